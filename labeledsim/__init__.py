@@ -1,0 +1,7 @@
+"""Compare labelled neural populations. Importing this package registers the accessors."""
+
+from labeledsim import accessors, datasets, sim
+from labeledsim.io.arrays import from_array, from_layers, to_trials
+from labeledsim.io.stores import open, save
+
+__all__ = ["accessors", "datasets", "from_array", "from_layers", "open", "save", "sim", "to_trials"]

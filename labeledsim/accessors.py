@@ -1,0 +1,40 @@
+"""The ``.sim`` accessor of DataArrays."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Concatenate, ParamSpec, TypeVar
+
+import xarray as xr
+
+from labeledsim import sim
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class _Accessor:
+    def __init__(self, array: xr.DataArray) -> None:
+        self._array = array
+
+
+def _method(
+    function: Callable[Concatenate[xr.DataArray, P], R],
+) -> Callable[Concatenate[_Accessor, P], R]:
+    @wraps(function)
+    def method(self: _Accessor, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return function(self._array, *args, **kwargs)
+
+    return method
+
+
+@xr.register_dataarray_accessor("sim")
+class SimAccessor(_Accessor):
+    """Similarity of populations: ``x.sim.ensd(y)`` is ``labeledsim.sim.ensd(x, y)``."""
+
+    participation_ratio = _method(sim.participation_ratio)
+    ensd = _method(sim.ensd)
+    cka = _method(sim.cka)
+    distance = _method(sim.distance)
+    compare = _method(sim.compare)
+    gram = _method(sim.gram)
+    plan = _method(sim.plan)

@@ -1,0 +1,209 @@
+"""What a schedule costs in reads, arithmetic, memory and time."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from labeledsim.engine.job import Job
+from labeledsim.engine.schedule import Basis, Lane, Schedule
+
+# Times, in float32 multiply-adds on the same core. They only rank schedules.
+_PER_BYTE_READ = 30
+_PER_VALUE_CENTRED = 80
+_PER_GRAM_ENTRY = 100
+_PER_TASK = 10_000_000
+
+_COPIES_IN_READING = 3
+"""A chunk as stored, as decoded, and as returned."""
+_SLACK = 2**26
+"""What the allocator keeps of freed blocks, and BLAS of its buffers, for each thread."""
+
+
+class Cost(NamedTuple):
+    passes: int
+    flops: int
+    peak_memory: int
+    tasks: int
+    time: float
+
+
+def estimate(schedule: Schedule) -> Cost:
+    job, lanes = schedule.job, schedule.lanes
+    passes = {side: _passes(schedule, side) for side in lanes}
+    work = multiply_adds(job, schedule.basis, schedule.narrow)
+    tasks = sum(_tasks(schedule, side, passes[side]) for side in lanes)
+    time = work + _PER_TASK * tasks + sum(_overhead(schedule, side, passes[side]) for side in lanes)
+    return Cost(max(passes.values(), default=1), 2 * work, _peak_memory(schedule), tasks, time)
+
+
+def multiply_adds(job: Job, basis: Basis, narrow: int | None) -> int:
+    p, paired = job.n_rows, job.goal == "pairs"
+    widths = {side: source.shape[2] for side, source in job.sources.items()}
+    if basis == "neuron":
+        work = sum(p * _within(job, side) for side in widths) / 2
+        if paired:
+            work = work + p * widths[0] * widths[1] if len(widths) == 2 else p * widths[0] ** 2 / 2
+    else:
+        work = sum(p * p * width for side, width in widths.items() if side != narrow) / 2
+        if narrow is not None:
+            work += p * p * widths[narrow] * job.n_populations[1 - narrow]
+            work += p * _within(job, narrow) / 2
+        elif paired:
+            work += p * p * job.n_populations[0] * job.n_populations[-1] / 2
+    return int(work * job.n_batch)
+
+
+def _within(job: Job, side: int) -> int:
+    """Count the entries of each population's product with itself."""
+    return int(np.square(job.sources[side].population_sizes, dtype=float).sum())
+
+
+def _longest(spans: Sequence[range]) -> int:
+    return max(map(len, spans))
+
+
+def _sweeps(schedule: Schedule, side: int, touched: int) -> int:
+    """Count the sweeps that include any of ``touched`` panels of one side."""
+    surveys = schedule.surveys_rows(side) + schedule.surveys_columns(side)
+    if not schedule.tiled:
+        return surveys + 1
+    panels = len(schedule.lanes[side].outer)
+    if schedule.basis == "neuron":
+        panels, touched = len(schedule.panels), touched * (1 + schedule.job.twins)
+    spared = panels - touched
+    return surveys * touched + (panels * (panels + 1) - spared * (spared + 1)) // 2
+
+
+def _passes(schedule: Schedule, side: int) -> int:
+    """Return how often the most-read chunk of one side is read."""
+    lane = schedule.lanes[side]
+    if lane.kept:
+        return 1
+    outer, inner = lane.tracks
+    rounds = [lane.extent(numbers) for numbers in lane.rounds(schedule.rounds)]
+    repeats = lane.grid.batch.touches(schedule.batches) * inner.touches(rounds)
+    return repeats * _sweeps(schedule, side, outer.touches(lane.outer))
+
+
+def _tasks(schedule: Schedule, side: int, passes: int) -> int:
+    """Count the blocks and the reads of one side."""
+    lane = schedule.lanes[side]
+    return (
+        lane.n_blocks(schedule.batches) * _sweeps(schedule, side, 1) + passes * lane.grid.n_chunks
+    )
+
+
+def _overhead(schedule: Schedule, side: int, passes: int) -> int:
+    """Return the time that one side takes in reading, centring and adding up."""
+    lane = schedule.lanes[side]
+    source = lane.grid.source
+    read = 0 if source.viewable else prod(source.array.shape) * source.array.dtype.itemsize
+    centred = _PER_VALUE_CENTRED * prod(source.shape)
+    added = _PER_GRAM_ENTRY * _entries(schedule, side).partial * lane.n_blocks(schedule.batches)
+    return _PER_BYTE_READ * passes * read + _sweeps(schedule, side, 1) * (centred + added)
+
+
+class _Entries(NamedTuple):
+    """The size of one side's share in the result of one block, and of a whole sweep."""
+
+    partial: int
+    whole: int
+
+
+def _entries(schedule: Schedule, side: int) -> _Entries:
+    job, lane = schedule.job, schedule.lanes[side]
+    batch, width = _longest(schedule.batches), _longest(lane.outer)
+    if side == schedule.narrow:
+        entries = _within(job, side) + job.n_rows * len(lane.grid.columns)
+    elif not lane.by_rows:
+        open_now = lane.grid.open_populations(lane.inner)
+        return _Entries(*(batch * width**2 * n for n in (open_now, job.n_populations[side])))
+    elif schedule.tiled:
+        entries = max(_longest(each.outer) for each in schedule.lanes.values()) ** 2
+        entries //= len(schedule.lanes)
+    elif len(schedule.lanes) == 2:
+        entries = _within(job, side) + width * len(schedule.lanes[1 - side].outer[0]) // 2
+    else:
+        entries = width**2 if job.goal == "pairs" else _within(job, side)
+    return _Entries(batch * entries, batch * entries)
+
+
+def _peak_memory(schedule: Schedule) -> int:
+    job, threads = schedule.job, schedule.rivals
+    lasting = sum(_lasting_bytes(schedule, side) for side in schedule.lanes)
+    for stored in job.stored.values():
+        lasting += stored.array.size * (stored.array.dtype.itemsize * 2 + 8)
+    if job.goal == "gram":
+        lasting += 8 * job.n_batch * job.n_rows**2 * job.n_populations[0]
+    passing = (_passing_bytes(schedule, company) for company in schedule.companies)
+    in_use = lasting + max(passing, default=0)
+    return int(in_use + min(in_use * 3 // 4, threads * _SLACK))
+
+
+def _piece_bytes(lane: Lane) -> int:
+    """Return the bytes held for each value of a chunk that has been read and averaged."""
+    source = lane.grid.source
+    return 0 if source.viewable else 8 if source.axes.trials else source.array.dtype.itemsize
+
+
+def _lasting_bytes(schedule: Schedule, side: int) -> int:
+    """Count what stays while the other side is swept: finished matrices and kept chunks."""
+    lane = schedule.lanes[side]
+    source = lane.grid.source
+    itemsize = source.product_dtype.itemsize if len(lane.inner) == 1 else 8
+    # Near the end of one sweep, idle threads begin the next.
+    at_once = min(2, schedule.rivals) if schedule.tiled or len(schedule.batches) > 1 else 1
+    lasting = at_once * itemsize * _entries(schedule, side).whole
+    if lane.kept:
+        lasting += _piece_bytes(lane) * prod(source.axes.sizes(source.array.shape)[1:])
+    if schedule.surveys_columns(side):
+        lasting += 17 * _longest(schedule.batches) * source.shape[2]
+    return int(lasting)
+
+
+def _passing_bytes(schedule: Schedule, company: list[int]) -> int:
+    """Count what a sweep needs while it lasts. A thread reads or multiplies, not both."""
+    waiting, working = np.sum([_sweep_bytes(schedule, side) for side in company], axis=0)
+    reading = max(_reading_bytes(schedule, schedule.lanes[side]) for side in company)
+    return int(waiting + max(working, reading))
+
+
+def _sweep_bytes(schedule: Schedule, side: int) -> tuple[int, int]:
+    """Count one side's chunks and partial sums that wait, and its blocks and products at work."""
+    lane, batch = schedule.lanes[side], _longest(schedule.batches)
+    source, inner = lane.grid.source, lane.tracks[1]
+    sweeps = len(schedule.batches) * len(lane.outer)
+    threads = min(schedule.job.resources.threads, sweeps * len(lane.inner))
+    panels = 2 if schedule.tiled and not (lane.by_rows and len(schedule.lanes) == 2) else 1
+    across = panels * batch * _longest(lane.outer)
+
+    held = 0
+    if not lane.kept:
+        longest_round = _longest([lane.extent(each) for each in lane.rounds(schedule.rounds)])
+        open_values = min(longest_round * min(sweeps, threads), threads * inner.reach(lane.inner))
+        held = _piece_bytes(lane) * across * open_values
+
+    exact, itemsize = source.exact_dtype.itemsize, source.product_dtype.itemsize
+    second_copy = exact if source.interleaved else itemsize * (exact != itemsize)
+    block = across * _longest(lane.inner) * (exact + second_copy)
+
+    partial = _entries(schedule, side).partial
+    waiting = 8 * partial * (len(lane.inner) - 1).bit_length() if len(lane.inner) > 1 else 0
+    fresh = itemsize * partial * (len(lane.inner) > 1)
+    return held + waiting, threads * (block + fresh)
+
+
+def _reading_bytes(schedule: Schedule, lane: Lane) -> int:
+    source, chunks = lane.grid.source, lane.grid.chunks
+    if source.viewable:
+        return 0
+    trials, *cell = source.axes.sizes([max(sizes) for sizes in chunks])
+    copies = 1 if isinstance(source.array, np.ndarray) else _COPIES_IN_READING
+    one_read = copies * trials * prod(cell) * source.array.dtype.itemsize
+    for axis in source.axes.trials:
+        one_read += (
+            prod(cell) * (12 + 2 * source.product_dtype.itemsize) * len(chunks[axis]).bit_length()
+        )
+    return int(one_read * min(schedule.job.resources.threads, lane.grid.n_chunks))

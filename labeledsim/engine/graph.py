@@ -1,0 +1,179 @@
+"""The one graph builder."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import count
+from typing import Any, NamedTuple
+
+import dask.array as da
+import dask.threaded
+import numpy as np
+from dask._task_spec import convert_legacy_graph  # Dask has no public way to copy a tuple task.
+from dask.base import tokenize
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.typing import Key
+from numpy.typing import DTypeLike
+
+from labeledsim.engine.resources import blas_threads
+
+Ref = Any
+"""What a task will return: a reference to it or, in an immediate graph, the value itself."""
+Outputs = Mapping[str, tuple[tuple[int, ...], DTypeLike]]
+
+
+class Visit(NamedTuple):
+    """One reading of some chunks, which starts only after ``gate``."""
+
+    tag: Hashable
+    gate: Ref = None
+
+
+class Graph:
+    """Collects tasks under keys that depend only on ``token`` and the order of calls.
+
+    An ``immediate`` graph runs each call on the spot, for work too small to be worth scheduling.
+    """
+
+    def __init__(self, token: str, threads: int, *, lazy: bool, immediate: bool = False) -> None:
+        self.token, self.threads, self.lazy, self.immediate = token, threads, lazy, immediate
+        self._tasks: dict[Key, Any] = {}
+        self._numbers = count()
+        self._inputs: dict[str, Any] = {}
+        self._input_tasks: dict[str, Mapping[Key, Any]] = {}
+        self._first_visit: dict[Key, Hashable] = {}
+        self._copies: dict[tuple[Key, Hashable], Key] = {}
+
+    def call(
+        self, function: Callable[..., Any], *args: Any, key: Key | None = None, rivals: int = 1
+    ) -> Ref:
+        """Add a task. It shares the cores' BLAS threads with ``rivals`` tasks, itself included."""
+        if self.immediate:
+            return function(*args)
+        key = key or self._key(getattr(function, "func", function).__name__.lstrip("_"))
+        if rivals > 1:
+            function, args = _limited, (max(1, self.threads // rivals), function, *args)
+        self._tasks[key] = _task(key, function, args)
+        return TaskRef(key)
+
+    def nested(self, function: Callable[..., Any], *args: Any) -> Ref:
+        """Return a call that runs inside the one task that takes it as an argument."""
+        return function(*args) if self.immediate else _task(None, function, args)
+
+    def share(self, value: object) -> Ref:
+        """Store once a value that many tasks need."""
+        if self.immediate:
+            return value
+        key = self._key("shared")
+        self._tasks[key] = DataNode(key, value)
+        return TaskRef(key)
+
+    def total(self, parts: Sequence[Ref]) -> Ref:
+        """Add parts up as a binary tree, which leaves the fewest partial sums waiting."""
+        if len(parts) == 1:
+            return parts[0]
+        middle = (len(parts) + 1) // 2
+        return self.call(add, self.total(parts[:middle]), self.total(parts[middle:]))
+
+    def gate(self, *after: Ref) -> Ref:
+        """Return a weightless task that waits for others, or None if there are none."""
+        awaited = [ref for ref in after if isinstance(ref, TaskRef)]
+        return self.call(_wait, *awaited) if awaited else None
+
+    def chunk(self, array: da.Array, coordinates: Sequence[int], visit: Visit | None) -> Ref:
+        """Refer to a chunk of an input.
+
+        Dask holds a chunk until its last use, so each later visit gets its own copy of the tasks
+        that make it. The first visit uses the input's own key, which other results can share.
+        """
+        self._inputs[array.name] = array
+        key = (array.name, *coordinates)
+        if visit is None or (
+            visit.gate is None and self._first_visit.setdefault(key, visit.tag) == visit.tag
+        ):
+            return TaskRef(key)
+        if array.name not in self._input_tasks:
+            self._input_tasks[array.name] = convert_legacy_graph(dict(array.dask))
+        return TaskRef(self._copy(self._input_tasks[array.name], key, visit))
+
+    def _copy(self, tasks: Mapping[Key, Any], target: Key, visit: Visit) -> Key:
+        pending = []
+
+        def renamed(key: Key) -> Key:
+            task = tasks.get(key)
+            if task is None or isinstance(
+                task, DataNode
+            ):  # Already in memory, here or on a worker.
+                return key
+            if (key, visit.tag) not in self._copies:
+                self._copies[key, visit.tag] = (f"reread-{self.token}", tokenize(key, visit.tag))
+                pending.append(key)
+            return self._copies[key, visit.tag]
+
+        result = renamed(target)
+        while pending:
+            key = pending.pop()
+            names = {old: new for old in tasks[key].dependencies if (new := renamed(old)) != old}
+            task = tasks[key].substitute(names, key=renamed(key))
+            if visit.gate is not None and not names:
+                task = Task(task.key, after, visit.gate, task)
+            self._tasks[task.key] = task
+        return result
+
+    def key_after(self, name: str, ref: Ref, *details: object) -> Key | None:
+        """Name a task for what it follows, where results of one job begin to differ."""
+        return (f"{name}-{tokenize(ref.key, details)}", 0) if self.lazy else None
+
+    def _key(self, name: str) -> Key:
+        return (f"{name}-{self.token}", next(self._numbers))
+
+    def deliver(self, result: Ref, outputs: Outputs) -> dict[str, Any]:
+        """Return the arrays of a task that yields a mapping: lazily if any input is lazy."""
+        if not self.lazy:
+            if not self.immediate:
+                result = dask.threaded.get(self._tasks, result.key, num_workers=self.threads)
+            return {name: _output(result, name, *spec) for name, spec in outputs.items()}
+        layer = f"labeledsim-{tokenize(result.key)}"
+        common = HighLevelGraph.from_collections(layer, self._tasks, list(self._inputs.values()))
+        arrays = {}
+        for name, (shape, dtype) in outputs.items():
+            label = f"{name}-{tokenize(result.key, shape)}"
+            key: Any = (label, *[0] * len(shape))
+            graph = HighLevelGraph(
+                {**common.layers, label: {key: Task(key, _output, result, name, shape, dtype)}},
+                {**common.dependencies, label: {layer}},
+            )
+            meta = np.empty((0,) * len(shape), dtype)
+            arrays[name] = da.Array(graph, label, tuple((size,) for size in shape), meta=meta)
+        return arrays
+
+
+def _task(key: Key | None, function: Callable[..., Any], args: Sequence[Any]) -> Task:
+    return Task(key, function, *(List(*arg) if isinstance(arg, list) else arg for arg in args))
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def add(left: Any, right: Any) -> Any:
+    """Add two partial results; mappings add key by key."""
+    if not isinstance(left, dict):
+        return left + right
+    return left | {
+        key: add(left[key], part) if key in left else part for key, part in right.items()
+    }
+
+
+def after(gate: None, value: Any) -> Any:
+    """Return ``value``. As a task, this makes a nested task wait for the gate."""
+    return value
+
+
+def _wait(*_: object) -> None:
+    return None
+
+
+def _limited(threads: int, function: Callable[..., Any], *args: Any) -> Any:
+    with blas_threads(threads):
+        return function(*args)
+
+
+def _output(result: Mapping[str, Any], name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+    return np.asarray(result[name], dtype).reshape(shape)

@@ -1,0 +1,61 @@
+"""What to compute."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from labeledsim.engine.resources import Resources
+from labeledsim.engine.source import Source, StoredGram
+from labeledsim.kernels.types import Center
+
+Missing = Literal["raise", "drop_neurons", "drop_stimuli"]
+Goal = Literal["own", "pairs", "gram"]
+"""The terms of one side, those of every pair of populations, or whole Gram matrices."""
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One or two aligned sides, and how to treat them. One side pairs with itself."""
+
+    sides: tuple[Source | StoredGram, ...]
+    goal: Goal
+    center: Center
+    missing: Missing
+    padded_rows: bool
+    """Whether a row with no value at all is padding, as when trials are rows."""
+    resources: Resources
+
+    @property
+    def lazy(self) -> bool:
+        return any(side.lazy for side in self.sides)
+
+    @property
+    def n_batch(self) -> int:
+        return self.sides[0].shape[0]
+
+    @property
+    def n_rows(self) -> int:
+        return self.sides[0].shape[1]
+
+    @property
+    def n_populations(self) -> list[int]:
+        return [side.n_populations for side in self.sides]
+
+    @property
+    def sources(self) -> dict[int, Source]:
+        return {at: side for at, side in enumerate(self.sides) if isinstance(side, Source)}
+
+    @property
+    def stored(self) -> dict[int, StoredGram]:
+        return {at: side for at, side in enumerate(self.sides) if isinstance(side, StoredGram)}
+
+    @property
+    def drops_rows(self) -> bool:
+        return self.padded_rows or self.missing == "drop_stimuli"
+
+    @property
+    def twins(self) -> bool:
+        """Whether both sides are the same Dask array, which is then read once for both."""
+        if len(self.sources) < 2:
+            return False
+        x, y = self.sources.values()
+        return x.lazy and y.lazy and (x.array.name, x.axes) == (y.array.name, y.axes)

@@ -1,0 +1,255 @@
+"""Choose the cheapest schedule that fits in memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from math import ceil, inf, prod
+from typing import NamedTuple
+
+import numpy as np
+from dask.utils import format_bytes
+
+from labeledsim.engine.costs import Cost, estimate, multiply_adds
+from labeledsim.engine.job import Job
+from labeledsim.engine.schedule import Basis, Lane, Route, Schedule
+from labeledsim.engine.source import Grid
+
+_BLOCK_VALUES = 2**22
+"""Enough values for a task to outweigh its scheduling."""
+_BLOCK_LENGTH = 4096
+"""Enough of the inner axis for a product to outweigh adding it to the sum."""
+_NARROWEST_TILE = 8
+_MOST_SHRUNK_BLOCKS = 1024
+_SMALL_WORK = 50_000_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a comparison would do.
+
+    Attributes
+    ----------
+    route : {"stimulus", "neuron", "mixed", "tiled"}
+        The side on which Gram matrices are formed, or "tiled" if they are formed in parts.
+    passes : int
+        How often the most-read chunk is read.
+    flops : int
+        Floating-point operations in the products, counting two for a multiply-add.
+    peak_memory : int
+        Bytes that one process needs, beyond the interpreter and any input already in memory.
+    """
+
+    route: Route
+    passes: int
+    flops: int
+    peak_memory: int
+
+    def __repr__(self) -> str:
+        return (
+            f"<Plan: {self.route} route, {self.passes} pass{'es' * (self.passes != 1)}, "
+            f"{self.flops:.2g} flops, peak memory {format_bytes(self.peak_memory)}>"
+        )
+
+
+class Choice(NamedTuple):
+    schedule: Schedule
+    cost: Cost
+
+    @property
+    def plan(self) -> Plan:
+        return Plan(self.schedule.route, self.cost.passes, self.cost.flops, self.cost.peak_memory)
+
+
+def is_small(job: Job) -> bool:
+    """Say whether a job would take longer to schedule than to do."""
+    values = sum(prod(side.array.shape) for side in job.sides)
+    widest = max(side.shape[2] for side in job.sides)
+    return not job.lazy and values * (50 + min(job.n_rows, widest)) < _SMALL_WORK
+
+
+def choose(job: Job) -> Choice:
+    """Return the quickest schedule that fits, or raise ``MemoryError`` with the amount needed."""
+    best, least_memory = None, inf
+    for work, basis, narrow in sorted(_routes(job), key=lambda route: route[0]):
+        if best and work >= best.cost.time:
+            break
+        grids = _grids(job, by_rows=basis == "neuron")
+        for tiles in _tilings(job, basis, grids):
+            before = best
+            for choice in _candidates(job, basis, narrow, grids, tiles):
+                if _is_practical(choice):
+                    least_memory = min(least_memory, choice.cost.peak_memory)
+                if _fits(choice) and (not best or choice.cost.time < best.cost.time):
+                    best = choice
+            # More tiles mean more passes, which pay only if they make room for something else.
+            if best and (best is before or best.cost.passes == 1) and best.schedule.basis == basis:
+                break
+            if best and best.cost.passes == 1:
+                break
+    if best is None:
+        raise MemoryError(_refusal(job, int(least_memory)))
+    return best
+
+
+def _fits(choice: Choice) -> bool:
+    return _is_practical(choice) and choice.cost.peak_memory <= choice.schedule.job.resources.memory
+
+
+def _is_practical(choice: Choice) -> bool:
+    """Rule out schedules that save memory only by taking forever, in a graph that would fill it."""
+    grids = [lane.grid for lane in choice.schedule.lanes.values()]
+    units = sum(grid.n_chunks + prod(grid.source.shape) // _BLOCK_VALUES for grid in grids)
+    return choice.cost.tasks <= 10_000 + 100 * units
+
+
+def _refusal(job: Job, needed: int) -> str:
+    remedy = "use smaller chunks or fewer threads"
+    if job.goal == "gram" or job.stored:
+        remedy = f"use fewer stimuli or groups: each Gram matrix is {job.n_rows} × {job.n_rows}"
+    return (
+        f"This needs at least {format_bytes(needed)} of working memory, and memory is "
+        f"{format_bytes(job.resources.memory)}. Pass memory={needed} or more, or {remedy}."
+    )
+
+
+def _routes(job: Job) -> Iterator[tuple[int, Basis, int | None]]:
+    options: list[tuple[Basis, int | None]] = [("stimulus", None)]
+    if job.goal != "gram" and not job.stored:
+        options.append(("neuron", None))
+    if len(job.sides) == 2 and not job.twins:
+        options += [("mixed", at) for at, side in job.sources.items() if side.shape[2] < job.n_rows]
+    return ((multiply_adds(job, *option), *option) for option in options)
+
+
+def _grids(job: Job, *, by_rows: bool) -> dict[int, Grid]:
+    """Lay out each source. Rows that stream do so in the order of the larger side."""
+    grids = {side: Grid.over(source, by_rows=by_rows) for side, source in job.sources.items()}
+    return _in_stored_order(grids) if by_rows else grids
+
+
+def _in_stored_order(grids: dict[int, Grid]) -> dict[int, Grid]:
+    def weight(grid: Grid) -> int:
+        return 0 if grid.source.viewable else prod(grid.source.array.shape)
+
+    positions = max(grids.values(), key=weight).rows.positions
+    if positions is None:
+        return grids
+    order = np.argsort(positions)
+    return {side: grid.with_rows(order) for side, grid in grids.items()}
+
+
+def _tilings(job: Job, basis: Basis, grids: dict[int, Grid]) -> Iterator[int]:
+    """Yield into how many panels the widest side may be cut."""
+    yield 1
+    whole = job.goal == "gram" or job.stored or basis == "mixed"
+    # Centring across a population needs all of its neurons in one panel.
+    if whole or (basis == "neuron" and job.center == "neuron"):
+        return
+    size = max(len(grid.columns if basis == "neuron" else grid.rows) for grid in grids.values())
+    tiles = 2
+    while size / tiles >= max(_NARROWEST_TILE, size / 256):
+        yield tiles
+        tiles = ceil(tiles * 1.3)
+
+
+def _candidates(
+    job: Job, basis: Basis, narrow: int | None, grids: dict[int, Grid], tiles: int
+) -> Iterator[Choice]:
+    """Yield schedules with ever smaller blocks, until one fits with no chunk read again."""
+    by_rows = basis == "neuron"
+    if tiles > 1 and not by_rows:
+        grids = _in_stored_order(grids)
+    outers = _panels(grids, by_rows, tiles)
+    for batches in _batchings(job, grids):
+        for shrink in (1, 2, 4, 16, 64, 1024):
+            inners = _block_spans(job, grids, by_rows, narrow, outers, batches, shrink)
+            lanes = {at: Lane(grid, by_rows, outers[at], inners[at]) for at, grid in grids.items()}
+            for choice in _holdings(Schedule(job, basis, batches, lanes, narrow=narrow)):
+                yield choice
+                if _fits(choice):
+                    break
+            if _fits(choice) and choice.schedule.rounds == 1:
+                if choice.cost.passes == 1:
+                    return
+                break
+
+
+def _panels(grids: dict[int, Grid], by_rows: bool, tiles: int) -> dict[int, list[range]]:
+    if not by_rows:
+        return {side: grids[min(grids)].rows.split(tiles) for side in grids}
+    widest = max(len(grid.columns) for grid in grids.values())
+    return {
+        side: grid.columns.split(ceil(tiles * len(grid.columns) / widest))
+        for side, grid in grids.items()
+    }
+
+
+def _batchings(job: Job, grids: dict[int, Grid]) -> Iterator[list[range]]:
+    """Yield ways to cut the batches: first so as to read no chunk twice, then ever finer."""
+    if job.n_batch == 1 or not grids:
+        yield [range(job.n_batch)]
+        return
+    values = max(len(grid.rows) * len(grid.columns) for grid in grids.values())
+    leader = max(grids.values(), key=lambda grid: (not grid.source.viewable, len(grid.columns)))
+    chunked = 1 if leader.source.viewable else int(leader.batch.cell_sizes.max())
+    size = max(chunked, _BLOCK_VALUES // values)
+    while size >= 1:
+        yield leader.batch.split(ceil(job.n_batch / size))
+        size = min(size, job.n_batch) // 2
+
+
+def _block_spans(
+    job: Job,
+    grids: dict[int, Grid],
+    by_rows: bool,
+    narrow: int | None,
+    outers: dict[int, list[range]],
+    batches: list[range],
+    shrink: int,
+) -> dict[int, list[range]]:
+    """Cut the inner axis of each side into blocks, as many as share out evenly among threads."""
+    threads = 1 if is_small(job) else job.resources.threads
+    spans = {}
+    for side, grid in grids.items():
+        track = grid.rows if by_rows else grid.columns
+        across = len(batches[0]) * len(outers[side][0])
+        length = max(min(_BLOCK_LENGTH, 16 * len(outers[side][0])), _BLOCK_VALUES // across)
+        if grid.source.interleaved and not by_rows:
+            length *= grid.source.n_populations
+        length = min(length, len(track))
+        count = ceil(len(track) / max(1, length // shrink))
+        count = min(count, max(_MOST_SHRUNK_BLOCKS, 16 * len(track) // length))
+        share = 1 if by_rows else len(track) / sum(len(each.columns) for each in grids.values())
+        rivals = max(1, round(threads * share / len(batches)))
+        if len(track) >= rivals * len(outers[side][0]) / 2:
+            count = ceil(count / rivals) * rivals
+        spans[side] = track.split(1 if side == narrow else count)
+    if by_rows or job.twins:
+        return dict.fromkeys(grids, max(spans.values(), key=len))
+    return spans
+
+
+def _holdings(schedule: Schedule) -> Iterator[Choice]:
+    """Yield the ways to hold chunks, from keeping all to reading them again for each block."""
+    lanes = schedule.lanes
+
+    def keeping(sides: list[int], rounds: int = 1) -> Choice:
+        marked = {
+            side: replace(lane, kept=side in sides or lane.grid.source.viewable)
+            for side, lane in lanes.items()
+        }
+        changed = replace(schedule, lanes=marked, rounds=rounds)
+        return Choice(changed, estimate(changed))
+
+    streaming = keeping([])
+    if streaming.cost.passes > 1:
+        by_size = sorted(lanes, key=lambda side: prod(lanes[side].grid.source.shape))
+        for count in range(len(lanes), 0, -1):
+            yield keeping(by_size[:count])
+    yield streaming
+    most = max((len(lane.inner) for lane in lanes.values()), default=1)
+    finest = keeping([], most)
+    rounds = 2
+    while _fits(finest) and rounds < most:
+        yield keeping([], rounds)
+        rounds = ceil(rounds * 1.3)
+    yield finest

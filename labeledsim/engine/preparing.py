@@ -1,0 +1,124 @@
+"""From raw values to a block that is ready to multiply: gaps, centring and precision."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from labeledsim.engine.job import Missing
+from labeledsim.engine.source import Complaint
+from labeledsim.engine.tracks import Index, listed
+from labeledsim.kernels.blocks import Block, safe_in_float32
+from labeledsim.kernels.centring import centre_columns, cover_rows, subtract_means
+from labeledsim.kernels.gaps import Census, peaks, take_census
+from labeledsim.kernels.products import Mean
+from labeledsim.kernels.types import Center, Floats, Ints, Mask, Segments
+
+
+class Sorting(NamedTuple):
+    """The ``order`` of columns that brings each population together, if they are not."""
+
+    order: Ints | None
+    segments: Segments
+
+    @classmethod
+    def of(cls, populations: Ints) -> Self:
+        order = None
+        if np.any(populations[1:] < populations[:-1]):
+            order = np.argsort(populations, kind="stable")
+            populations = populations[order]
+        edges = [0, *(np.flatnonzero(populations[1:] != populations[:-1]) + 1).tolist()]
+        ends = zip(edges, [*edges[1:], len(populations)], strict=True)
+        return cls(order, {int(populations[start]): slice(start, stop) for start, stop in ends})
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Where a block lies in its source, and what is to be done to it."""
+
+    batch: Index
+    rows: Index
+    columns: Index
+    visits: slice
+    """Its rows in the order that both sides share."""
+    sorting: Sorting
+    center: Center
+    missing: Missing
+    dtype: np.dtype[Any]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The gaps and means of some neurons, over the stimuli seen so far."""
+
+    census: Census
+    means: Mean | None
+
+    def __add__(self, other: Self) -> "Survey":
+        means = self.means + other.means if self.means and other.means else None
+        return Survey(self.census + other.census, means)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def prepare(
+    raw: Floats, recipe: Recipe, complain: Complaint, keep: Mask | None, survey: Survey | None
+) -> Block:
+    """Screen and centre a block: on its own means, unless a ``survey`` has those of all rows."""
+    values = _sorted(raw, recipe.sorting.order)
+    keep = np.ones(values.shape[1:3], bool) if keep is None else keep[:, recipe.visits]
+    cover_rows(values, keep)
+    peak = peaks(values)
+    if survey is None:
+        census = take_census(values, peak, listed(recipe.rows))
+        census.present[~keep.any(axis=1)] = False
+        check_gaps(census, recipe, complain)
+    else:
+        census = survey.census
+    usable = census.usable
+    values.mT[:, ~usable] = 0
+
+    dtype = recipe.dtype if safe_in_float32(peak[usable]) else np.dtype(np.float64)
+    values = values.astype(np.promote_types(values.dtype, dtype), copy=False)
+    neuron_means, stimulus_means = None, {}
+    if survey and survey.means:
+        subtract_means(values, np.where(usable, survey.means.value, 0))
+    elif recipe.center == "stimulus":
+        neuron_means = centre_columns(values, keep)
+    values[:, ~keep] = 0
+    if recipe.center == "neuron":
+        stimulus_means = {
+            population: centre_columns(values[..., columns].mT, usable[:, columns])
+            for population, columns in recipe.sorting.segments.items()
+        }
+    values = values.astype(dtype, copy=False)
+    return Block(values, recipe.sorting.segments, census, neuron_means, stimulus_means)
+
+
+def _sorted(values: Floats, order: Ints | None) -> Floats:
+    if order is None:
+        return values
+    return values.take(order, -1) if values.flags.c_contiguous else values.mT.take(order, -2).mT
+
+
+def check_gaps(census: Census, recipe: Recipe, complain: Complaint) -> Census:
+    """Refuse a neuron that has some values but not all, unless such neurons are to be dropped."""
+    if recipe.missing != "drop_neurons" and census.incomplete.any():
+        batch, column = np.argwhere(census.incomplete)[0]
+        row = census.gap[batch, column]
+        if recipe.sorting.order is not None:
+            column = recipe.sorting.order[column]
+        raise complain(listed(recipe.batch)[batch], row, listed(recipe.columns)[column])
+    return census
+
+
+def rows_to_keep(tally: Mapping[tuple[str, int], Any], missing: Missing) -> Mask:
+    """Decide on one side's rows from the counts of ``count_values``, added up by span."""
+
+    def joined(name: str) -> Any:
+        return np.concatenate([tally[key] for key in sorted(tally) if key[0] == name], axis=1)
+
+    keep: Mask = joined("rows present")
+    if missing == "drop_stimuli":
+        keep &= joined("finite") == joined("columns present").sum(axis=1, keepdims=True)
+    return keep

@@ -1,0 +1,77 @@
+"""Carry out a job."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from dask.base import tokenize
+
+from labeledsim.engine import by_neuron, by_stimulus
+from labeledsim.engine.graph import Graph, Outputs, Ref
+from labeledsim.engine.job import Job
+from labeledsim.engine.plan import choose, is_small
+from labeledsim.engine.sweeps import Shared, Sweeps
+from labeledsim.kernels.stimulus_side import Grams
+from labeledsim.kernels.terms import Terms
+from labeledsim.kernels.types import Array, Ints, Mask
+
+Measure = Callable[[Terms, Ints], Mapping[str, Array]]
+"""Turns the terms and the number of stimuli of some batches into arrays with a batch axis."""
+
+_ROUTES = {
+    "stimulus": by_stimulus.stimulus_terms,
+    "neuron": by_neuron.neuron_terms,
+    "mixed": by_stimulus.mixed_terms,
+}
+
+
+def measure(job: Job, formulas: Measure, outputs: Outputs) -> dict[str, Any]:
+    """Stream the terms and apply ``formulas`` to them."""
+
+    def evaluate(sweeps: Sweeps) -> Ref:
+        terms = _ROUTES[sweeps.schedule.basis](sweeps)
+        # Named apart, so that different measures of one job share the terms.
+        key = sweeps.graph.key_after("measure", terms, formulas)
+        return sweeps.graph.call(_evaluate, formulas, terms, sweeps.keep, job.n_rows, key=key)
+
+    return _run(job, evaluate, outputs)
+
+
+def gram_matrices(job: Job, outputs: Outputs) -> dict[str, Any]:
+    """Return ``gram`` (batch, population, row, row), NaN in dropped rows, and ``n_neurons``."""
+
+    def evaluate(sweeps: Sweeps) -> Ref:
+        return sweeps.graph.call(_stack, by_stimulus.grams(sweeps)[0], sweeps.keep)
+
+    return _run(job, evaluate, outputs)
+
+
+def _run(job: Job, evaluate: Callable[[Sweeps], Ref], outputs: Outputs) -> dict[str, Any]:
+    schedule = choose(job).schedule
+    token = tokenize(job) if job.lazy else "eager"
+    graph = Graph(token, job.resources.threads, lazy=job.lazy, immediate=is_small(job))
+    shared = Shared(graph, schedule)
+    parts = [evaluate(Sweeps(shared, batch)) for batch in schedule.batches]
+    if len(parts) > 1:
+        parts = [graph.call(_join, parts, key=graph.key_after("join", parts[0]))]
+    return graph.deliver(parts[0], outputs)
+
+
+def _evaluate(
+    formulas: Measure, terms: Terms, keep: Mask | None, n_rows: int
+) -> Mapping[str, Array]:
+    n_batch = terms.cross.shape[1]
+    return formulas(terms, np.full(n_batch, n_rows) if keep is None else keep.sum(axis=1))
+
+
+def _stack(grams: Grams, keep: Mask | None) -> dict[str, Array]:
+    ordered = [grams[population] for population in range(len(grams))]
+    gram = np.stack([each.scatter.matrix[0] for each in ordered], axis=1, dtype=np.float64)
+    if keep is not None:
+        batch, row = np.nonzero(~keep)
+        gram[batch, :, row] = gram[batch, :, :, row] = np.nan
+    return {"gram": gram, "n_neurons": np.stack([each.n_neurons for each in ordered], axis=1)}
+
+
+def _join(parts: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -1,0 +1,137 @@
+"""How a job is cut into blocks."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from labeledsim.engine.job import Job
+from labeledsim.engine.source import Grid
+from labeledsim.engine.tracks import Track
+
+Basis = Literal["stimulus", "neuron", "mixed"]
+Route = Literal["stimulus", "neuron", "mixed", "tiled"]
+
+
+class Panel(NamedTuple):
+    """One of the spans into which tiling cuts a side's Gram matrix."""
+
+    side: int
+    number: int
+
+
+@dataclass(frozen=True, eq=False)
+class Lane:
+    """The blocks of one side: every span of rows with every span of columns.
+
+    A *sweep* adds up products along the inner axis, for one or two panels of the outer axis.
+    """
+
+    grid: Grid
+    by_rows: bool
+    """Whether rows are the inner axis, which makes the products neuron × neuron."""
+    outer: list[range]
+    inner: list[range]
+    kept: bool = False
+    """Whether its chunks stay in memory between sweeps."""
+
+    @property
+    def rows(self) -> list[range]:
+        return self.inner if self.by_rows else self.outer
+
+    @property
+    def columns(self) -> list[range]:
+        return self.outer if self.by_rows else self.inner
+
+    @property
+    def tracks(self) -> tuple[Track, Track]:
+        """The outer and the inner track."""
+        rows, columns = self.grid.rows, self.grid.columns
+        return (columns, rows) if self.by_rows else (rows, columns)
+
+    def n_blocks(self, batches: list[range]) -> int:
+        return len(batches) * len(self.outer) * len(self.inner)
+
+    def rounds(self, count: int) -> list[range]:
+        """Deal the numbers of the inner spans into rounds."""
+        ends = np.linspace(0, len(self.inner), min(count, len(self.inner)) + 1)
+        return [range(*pair) for pair in pairwise(ends.round().astype(int).tolist())]
+
+    def extent(self, numbers: range) -> range:
+        """Join consecutive inner spans."""
+        return range(self.inner[numbers[0]].start, self.inner[numbers[-1]].stop)
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    """The blocks of a job and the order in which they are read."""
+
+    job: Job
+    basis: Basis
+    batches: list[range]
+    lanes: dict[int, Lane]
+    rounds: int = 1
+    """A sweep that cannot hold all open chunks reads them again for each round."""
+    narrow: int | None = None
+    """On the mixed route, the side that is held as one block."""
+
+    @property
+    def tiled(self) -> bool:
+        return any(len(lane.outer) > 1 for lane in self.lanes.values())
+
+    @property
+    def route(self) -> Route:
+        return "tiled" if self.tiled else self.basis
+
+    @property
+    def companies(self) -> list[list[int]]:
+        """The sides that are swept together."""
+        if self.basis == "neuron" or (self.basis == "stimulus" and self.job.twins):
+            return [list(self.lanes)]
+        return [[side] for side in self.lanes]
+
+    @property
+    def panels(self) -> list[Panel]:
+        return [
+            Panel(side, number)
+            for side, lane in self.lanes.items()
+            for number in range(len(lane.outer))
+        ]
+
+    @property
+    def cover(self) -> list[list[Panel]]:
+        """Sweeps that together pass over all the data once."""
+        if self.basis == "neuron" and self.tiled:
+            return [[panel] for panel in self.panels]
+        return [
+            [Panel(side, number) for side in company]
+            for company in self.companies
+            for number in range(len(self.lanes[company[0]].outer))
+        ]
+
+    @property
+    def rivals(self) -> int:
+        """How many products can run at once."""
+        sides = [sweep[0].side for sweep in self.cover]
+        blocks = sum(len(self.lanes[side].inner) for side in sides if side != self.narrow)
+        return max(1, min(self.job.resources.threads, len(self.batches) * blocks))
+
+    @property
+    def revisits(self) -> bool:
+        """Whether any values are needed in more than one sweep or round."""
+        surveys = (self.surveys_rows(side) or self.surveys_columns(side) for side in self.lanes)
+        return self.tiled or self.rounds > 1 or any(surveys)
+
+    def surveys_rows(self, side: int) -> bool:
+        """Whether a first pass must find the stimuli to leave out."""
+        return self.job.drops_rows and self.lanes[side].grid.source.may_have_gaps
+
+    def surveys_columns(self, side: int) -> bool:
+        """Whether a first pass must find neurons' means and gaps, because no block can."""
+        lane, job = self.lanes[side], self.job
+        if len(lane.rows) == 1:
+            return False
+        if lane.by_rows:
+            return job.missing == "drop_neurons" and lane.grid.source.may_have_gaps
+        return job.center == "stimulus" or lane.grid.source.may_have_gaps

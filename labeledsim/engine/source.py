@@ -1,0 +1,195 @@
+"""An array, described as batches of stimulus × neuron matrices."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from math import prod
+from typing import Any, NamedTuple, Self
+from uuid import uuid4
+
+import dask.array as da
+import numpy as np
+from dask.base import tokenize
+
+from labeledsim.engine.chunking import grow_chunk
+from labeledsim.engine.tracks import Chunks, Track, most_open
+from labeledsim.kernels.types import Array, Ints
+
+Complaint = Callable[[int, int, int], Exception]
+"""Makes the error for a gap at a (batch, row, column) index."""
+
+
+class Axes(NamedTuple):
+    """The axes of an array by role. The axes of one role are flattened in C order."""
+
+    trials: tuple[int, ...]
+    batch: tuple[int, ...]
+    rows: tuple[int, ...]
+    columns: tuple[int, ...]
+
+    def sizes(self, shape: Sequence[int]) -> tuple[int, ...]:
+        return tuple(prod(shape[axis] for axis in role) for role in self)
+
+    def flatten(self, array: Array, copy: bool | None = None) -> Array:
+        """Return the array as (trial, batch, row, column)."""
+        moved = array.transpose([axis for role in self for axis in role])
+        return moved.reshape(self.sizes(array.shape), copy=copy)
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """One side of a comparison."""
+
+    array: Any
+    """A NumPy array, a Dask array, or anything else that yields an array when sliced."""
+    axes: Axes
+    batch: Ints | None
+    """The indices to use, in the order that both sides share; None for all as they come."""
+    rows: Ints | None
+    populations: Ints | None
+    """The population of each column; None if all form one."""
+    n_populations: int
+    complain: Complaint
+    stored_chunk: tuple[int, ...] | None = None
+    """The shape that a file reads as one, if it has chunks and Dask does not cut it."""
+
+    @property
+    def lazy(self) -> bool:
+        return isinstance(self.array, da.Array)
+
+    @cached_property
+    def shape(self) -> tuple[int, int, int]:
+        """The number of batches, rows and columns in use."""
+        _, batch, rows, columns = self.axes.sizes(self.array.shape)
+        batch = batch if self.batch is None else len(self.batch)
+        return batch, rows if self.rows is None else len(self.rows), columns
+
+    @property
+    def may_have_gaps(self) -> bool:
+        return bool(self.array.dtype.kind == "f")
+
+    @property
+    def product_dtype(self) -> np.dtype[Any]:
+        dtype = self.array.dtype
+        return np.dtype(np.float64 if dtype.kind == "f" and dtype.itemsize >= 8 else np.float32)
+
+    @property
+    def exact_dtype(self) -> np.dtype[Any]:
+        """The dtype that holds the values without rounding until they are centred."""
+        wide = self.axes.trials or np.result_type(self.array.dtype, np.float32).itemsize > 4
+        return np.dtype(np.float64 if wide else np.float32)
+
+    @cached_property
+    def viewable(self) -> bool:
+        """Whether any part of the matrices can be had without reading or copying."""
+        if not isinstance(self.array, np.ndarray) or self.axes.trials:
+            return False
+        try:
+            self.axes.flatten(self.array, copy=False)
+        except ValueError:
+            return False
+        return True
+
+    @cached_property
+    def population_sizes(self) -> Ints:
+        if self.populations is None:
+            return np.array([self.shape[2]])
+        return np.bincount(self.populations)
+
+    @cached_property
+    def interleaved(self) -> bool:
+        return self.populations is not None and bool(np.any(np.diff(self.populations) < 0))
+
+    def __dask_tokenize__(self) -> object:
+        return _token(self)
+
+
+@dataclass(frozen=True, eq=False)
+class StoredGram:
+    """Gram matrices that stand in for one side: (batch, population, row, column), held whole."""
+
+    array: Any
+    n_neurons: Any
+    batch: Ints
+    rows: Ints
+    columns: Ints
+    complain: Complaint
+
+    @property
+    def lazy(self) -> bool:
+        return isinstance(self.array, da.Array) or isinstance(self.n_neurons, da.Array)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.batch), len(self.rows), len(self.rows)
+
+    @property
+    def n_populations(self) -> int:
+        return int(self.array.shape[1])
+
+    def __dask_tokenize__(self) -> object:
+        return _token(self)
+
+
+def _token(side: Source | StoredGram) -> str:
+    parts = {field.name: getattr(side, field.name) for field in fields(side)}
+    if not isinstance(side.array, np.ndarray | da.Array):
+        parts["array"] = uuid4().hex  # Hashing would read the whole file.
+    return tokenize(parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """A source with the chunks in which it is read."""
+
+    source: Source
+    chunks: Chunks
+    batch: Track
+    rows: Track
+    columns: Track
+
+    @classmethod
+    def over(cls, source: Source, *, by_rows: bool) -> Self:
+        """Use Dask's chunks, or choose ones that suit streaming by rows or by columns."""
+        chunks = source.array.chunks if source.lazy else _choose_chunks(source, by_rows)
+        _, batch, rows, columns = (tuple(chunks[axis] for axis in role) for role in source.axes)
+        tracks = Track.visiting(batch, source.batch), Track.visiting(rows, source.rows)
+        return cls(source, chunks, *tracks, Track(columns))
+
+    @property
+    def n_chunks(self) -> int:
+        return prod(map(len, self.chunks))
+
+    def with_rows(self, order: Ints) -> Self:
+        return replace(self, rows=self.rows.permuted(order))
+
+    def populations(self, columns: range) -> Ints:
+        if self.source.populations is None:
+            return np.zeros(len(columns), np.int8)
+        return self.source.populations[self.columns.indices(columns)]
+
+    def open_populations(self, spans: Sequence[range]) -> int:
+        """Return the most populations that are begun and not finished in one span of columns."""
+        if self.source.populations is None or len(spans) == 1:
+            return self.source.n_populations
+        return most_open(spans, *self._population_runs, np.ones(self.source.n_populations, int))
+
+    @cached_property
+    def _population_runs(self) -> tuple[Ints, Ints]:
+        populations = self.populations(range(len(self.columns)))
+        starts = np.flatnonzero(np.append(True, populations[1:] != populations[:-1]))
+        return populations[starts], np.append(starts, len(populations))
+
+
+def _choose_chunks(source: Source, by_rows: bool) -> Chunks:
+    shape, (trials, batch, rows, columns) = source.array.shape, source.axes
+    chunk = shape
+    if not source.viewable:
+        outer, inner = (columns, rows) if by_rows else (rows, columns)
+        axes = [*trials, *outer[::-1], *inner[::-1], *batch[::-1]]
+        unit = source.stored_chunk or [1] * len(shape)
+        chunk = grow_chunk(unit, shape, axes, source.array.dtype.itemsize)
+    return tuple(
+        (step,) * (size // step) + (size % step,) * bool(size % step)
+        for size, step in zip(shape, chunk, strict=True)
+    )

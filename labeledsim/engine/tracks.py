@@ -1,0 +1,173 @@
+"""One axis of a block as a path through the chunks of an array."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise, product
+from math import prod
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from labeledsim.kernels.types import Ints
+
+Chunks = tuple[tuple[int, ...], ...]
+Index = slice | Ints
+
+
+class Cut(NamedTuple):
+    """The entries to ``pick`` from one ``cell``, in rising order, and their ``place`` in a span."""
+
+    cell: int
+    pick: Index
+    place: Index
+
+    def after(self, crop: Self) -> "Cut":
+        """Return the same cut from a cell of which only ``crop`` was kept."""
+        if isinstance(crop.pick, slice) and isinstance(self.pick, slice):
+            offset = crop.pick.start
+            return self._replace(pick=slice(self.pick.start - offset, self.pick.stop - offset))
+        return self._replace(pick=_compact(np.searchsorted(listed(crop.pick), listed(self.pick))))
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """Some dims of an array, flattened, and the order in which to visit their entries.
+
+    The chunk grid cuts the dims into cells. An entry's *position* counts through the cells one
+    after another, and its *index* counts in C order, as labels do. A *span* is a range of visits.
+    """
+
+    chunks: Chunks
+    positions: Ints | None = None
+    """Where each visit goes; None for every position in turn."""
+
+    @classmethod
+    def visiting(cls, chunks: Chunks, indices: Ints | None) -> Self:
+        """Visit the given indices, or all in C order."""
+        order = cls(chunks)._index_by_position
+        if order is None:
+            return cls(chunks, indices)
+        positions = np.argsort(order)
+        return cls(chunks, positions if indices is None else positions[indices])
+
+    def permuted(self, order: Ints) -> Self:
+        return replace(self, positions=order if self.positions is None else self.positions[order])
+
+    @cached_property
+    def cell_sizes(self) -> Ints:
+        return np.array([prod(sizes) for sizes in product(*self.chunks)])
+
+    @cached_property
+    def _edges(self) -> Ints:
+        return np.concatenate([[0], np.cumsum(self.cell_sizes)])
+
+    @cached_property
+    def _index_by_position(self) -> Ints | None:
+        if all(len(sizes) == 1 for sizes in self.chunks[1:]):
+            return None
+        indices = np.arange(self._edges[-1]).reshape([sum(sizes) for sizes in self.chunks])
+        boxes = product(*map(chunk_slices, self.chunks))
+        return np.concatenate([indices[box].ravel() for box in boxes])
+
+    @cached_property
+    def _runs(self) -> tuple[Ints, Ints]:
+        """Return the edges of the runs of visits that stay within a cell, and each run's cell."""
+        if self.positions is None:
+            return np.unique(self._edges), np.flatnonzero(self.cell_sizes)
+        cells = np.searchsorted(self._edges, self.positions, side="right") - 1
+        starts = np.flatnonzero(np.diff(cells, prepend=-1))
+        return np.append(starts, len(cells)), cells[starts]
+
+    def __len__(self) -> int:
+        return int(self._edges[-1]) if self.positions is None else len(self.positions)
+
+    def coordinates(self, cell: int) -> tuple[int, ...]:
+        """Return a cell's chunk number along each dim."""
+        return tuple(map(int, np.unravel_index(cell, [len(sizes) for sizes in self.chunks])))
+
+    def indices(self, span: range) -> Index:
+        """Return the indices that a span visits."""
+        visits = slice(span.start, span.stop)
+        positions = visits if self.positions is None else self.positions[visits]
+        return positions if self._index_by_position is None else self._index_by_position[positions]
+
+    def split(self, count: int) -> list[range]:
+        """Return about ``count`` even spans, which end where cells do if those are small."""
+        size = len(self)
+        if count <= 1:
+            return [range(size)]
+        even = np.linspace(0, size, min(count, size) + 1)
+        edges, _ = self._runs
+        nearest = edges[np.searchsorted((edges[:-1] + edges[1:]) / 2, even)]
+        ends = np.where(abs(nearest - even) <= size / count / 2, nearest, even.round())
+        return [range(*pair) for pair in pairwise(np.unique(ends).astype(int).tolist())]
+
+    def cuts(self, span: range) -> list[Cut]:
+        """Say what each cell gives to a span."""
+        if self.positions is None:
+            first, last = np.searchsorted(self._edges, [span[0], span[-1]], side="right") - 1
+            return [
+                self._run(cell, span) for cell in range(first, last + 1) if self.cell_sizes[cell]
+            ]
+        positions = self.positions[span.start : span.stop]
+        places = np.argsort(positions)
+        rising = positions[places]
+        bounds = np.searchsorted(rising, self._edges)
+        cuts = []
+        for cell in np.flatnonzero(np.diff(bounds)).tolist():
+            part = slice(bounds[cell], bounds[cell + 1])
+            cuts.append(
+                Cut(cell, _compact(rising[part] - self._edges[cell]), _compact(places[part]))
+            )
+        return cuts
+
+    def _run(self, cell: int, span: range) -> Cut:
+        edge, end = self._edges[cell : cell + 2].tolist()
+        start, stop = max(edge, span.start), min(end, span.stop)
+        return Cut(
+            cell, slice(start - edge, stop - edge), slice(start - span.start, stop - span.start)
+        )
+
+    def touches(self, spans: Sequence[range]) -> int:
+        """Return the largest number of spans that need one cell."""
+        if len(spans) == 1:
+            return 1
+        edges, cells = self._runs
+        starts = np.array([span.start for span in spans])
+        both = np.union1d(edges[:-1], starts)
+        cell = cells[np.searchsorted(edges, both, side="right") - 1]
+        pairs = np.unique(cell * len(spans) + np.searchsorted(starts, both, side="right") - 1)
+        return int(np.bincount(pairs // len(spans)).max())
+
+    def reach(self, spans: Sequence[range]) -> int:
+        """Return the most entries whose cells are open at once while the spans pass in turn."""
+        if len(spans) == 1:
+            return int(self._edges[-1])
+        edges, cells = self._runs
+        return most_open(spans, cells, edges, self.cell_sizes)
+
+
+def most_open(spans: Sequence[range], items: Ints, edges: Ints, weights: Ints) -> int:
+    """Return the greatest weight in use in one span, if each item lasts from first to last run."""
+    first, last = np.full(len(weights), edges[-1]), np.full(len(weights), -1)
+    np.minimum.at(first, items, edges[:-1])
+    np.maximum.at(last, items, edges[1:] - 1)
+    used, starts = last >= 0, [span.start for span in spans]
+    opening = np.searchsorted(starts, first[used], side="right") - 1
+    closing = np.searchsorted(starts, last[used], side="right")
+    opened, closed = (np.bincount(at, weights[used], len(spans) + 1) for at in (opening, closing))
+    return int(np.cumsum(opened - closed).max())
+
+
+def chunk_slices(sizes: Sequence[int]) -> list[slice]:
+    return [slice(*pair) for pair in pairwise([0, *np.cumsum(sizes).tolist()])]
+
+
+def _compact(index: Ints) -> Index:
+    """Turn a run into a slice, which gives a view and keeps graphs small."""
+    return slice(int(index[0]), int(index[-1]) + 1) if np.all(np.diff(index) == 1) else index
+
+
+def listed(index: Index) -> Ints:
+    return np.arange(index.start, index.stop) if isinstance(index, slice) else index

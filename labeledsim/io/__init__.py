@@ -1,0 +1,1 @@
+"""Getting data in, and storing data and results."""

@@ -1,0 +1,54 @@
+"""Find what is missing from a block."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from labeledsim.kernels.types import Floats, Ints, Mask
+
+
+@dataclass(frozen=True)
+class Census:
+    """What is known of each (batch, neuron) over the stimuli seen so far."""
+
+    present: Mask
+    """It has a value somewhere; otherwise it is padding."""
+    gap: Ints
+    """A stimulus at which it has no finite value, or -1."""
+
+    def __add__(self, other: Self) -> "Census":
+        return Census(self.present | other.present, np.maximum(self.gap, other.gap))
+
+    @property
+    def usable(self) -> Mask:
+        return self.present & (self.gap < 0)
+
+    @property
+    def incomplete(self) -> Mask:
+        return self.present & (self.gap >= 0)
+
+
+def peaks(values: Floats) -> Floats:
+    """Return the largest magnitude of each (batch, neuron), which is not finite at a gap."""
+    peak: Floats = np.maximum(values.max(axis=-2), -values.min(axis=-2)).max(axis=0)
+    return peak
+
+
+def take_census(values: Floats, peak: Floats, stimuli: Ints) -> Census:
+    """Look closely, a few at a time, at the neurons whose ``peak`` shows a gap."""
+    present, gap = np.ones(peak.shape, bool), np.full(peak.shape, -1)
+    suspects = np.argwhere(~np.isfinite(peak))
+    step = max(1, 2**18 // len(stimuli))
+    for start in range(0, len(suspects), step):
+        batch, neuron = suspects[start : start + step].T
+        columns = values[:, batch, :, neuron]
+        present[batch, neuron] = ~np.isnan(columns).all(axis=(1, 2))
+        gap[batch, neuron] = stimuli[np.isfinite(columns).all(axis=1).argmin(axis=1)]
+    return Census(present, gap)
+
+
+def count_values(values: Floats) -> tuple[Ints, Mask, Mask]:
+    """Count each stimulus's finite values; say which stimuli and which neurons have any value."""
+    present = (values == values).any(axis=0)
+    return np.isfinite(values).all(axis=0).sum(axis=-1), present.any(axis=-1), present.any(axis=-2)

@@ -1,0 +1,15 @@
+"""Names for the kinds of array that kernels exchange."""
+
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
+
+Center = Literal["stimulus", "neuron"] | None
+Segments = dict[int, slice]
+"""The columns of a block that each population occupies."""

@@ -1,0 +1,1 @@
+"""The data model: the roles of dims, labels, alignment and groups."""

@@ -1,0 +1,104 @@
+"""From labelled arrays and options to a job, and from its output back to labels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import xarray as xr
+
+from labeledsim.engine.job import Goal, Job
+from labeledsim.engine.resources import find_resources
+from labeledsim.model.frames import Frame
+from labeledsim.model.labels import Match, match, unique_labels
+from labeledsim.model.options import Options, PairOptions, with_defaults
+from labeledsim.model.roles import NEURON, TRIAL, Roles, as_names, check_responses, find_roles
+from labeledsim.model.sides import center_attr, gram_roles, gram_side, is_gram, response_side
+
+SIDES = ("x", "other")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A job, with the frames that label its batches, its rows and each side's populations."""
+
+    job: Job
+    batch: Frame
+    rows: Frame
+    x: Frame
+    other: Frame
+    attrs: dict[str, Any]
+
+
+def describe(
+    x: xr.DataArray, other: xr.DataArray | None, given: Mapping[str, Any], goal: Goal
+) -> Comparison:
+    """Check and align one or two arrays, reading only their labels."""
+    options = with_defaults(given, PairOptions if goal == "pairs" else Options)
+    arrays = [x] if other is None else [x, other]
+    for array, side in zip(arrays, SIDES, strict=False):
+        check_responses(array, side)
+    roles = [_roles(x, "x", options, options["feature"], options["by"])]
+    if goal == "pairs":
+        roles.append(_other_roles(x, other, options))
+        if other is None and roles[1] != roles[0]:
+            arrays.append(x)
+
+    batch = tuple(dim for dim in roles[0].extra if dim in roles[-1].extra)
+    matches: list[dict[Any, Match]] = [{}, {}]
+    for dim in (*roles[0].dim, *batch):
+        if other is not None:
+            matches[0][dim], matches[1][dim] = match(x, other, dim, options["join"])
+            continue
+        if dim in roles[0].dim:
+            unique_labels(x, "x", dim)
+        matches[0][dim] = matches[1][dim] = Match(None, x.sizes[dim])
+
+    sides, frames = [], []
+    for array, side, role, matched in zip(arrays, SIDES, roles, matches, strict=False):
+        build = gram_side if is_gram(array, options["dim"]) else response_side
+        source, frame = build(array, side, role, batch, matched)
+        sides.append(source)
+        frames.append(frame)
+    resources = find_resources(options["memory"], lazy=any(side.lazy for side in sides))
+    padded = TRIAL in roles[0].dim
+    job = Job(tuple(sides), goal, options["center"], options["missing"], padded, resources)
+
+    shared = Frame.of(x, batch).matched(matches[0])
+    rows = Frame.of(x, roles[0].dim if goal == "gram" else ()).matched(matches[0])
+    second = frames[-1] if other is not None else frames[-1].without_scalars()
+    second = second.beside(shared.names | frames[0].names) if goal == "pairs" else Frame()
+    return Comparison(
+        job, shared, rows, frames[0].beside(shared.names), second, _attrs(options, roles)
+    )
+
+
+def _roles(x: xr.DataArray, side: str, options: Mapping[str, Any], feature: Any, by: Any) -> Roles:
+    if is_gram(x, options["dim"]):
+        return gram_roles(x, side, options["dim"], feature, by, options["center"])
+    return find_roles(x, side, options["dim"], feature, by)
+
+
+def _other_roles(x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any]) -> Roles:
+    feature, by = options["feature_other"], options["by_other"]
+    if other is None:
+        other, by = x, options["by"] if by is None else by
+        feature = options["feature"] if feature is None else feature
+    elif (
+        feature is None
+        and NEURON not in other.dims
+        and set(as_names(options["feature"])) <= set(other.dims)
+    ):
+        feature = options["feature"]
+    return _roles(other, "other", options, feature, by)
+
+
+def _attrs(options: Mapping[str, Any], roles: list[Roles]) -> dict[str, Any]:
+    """Record the options as plain text, which every file format can hold."""
+    attrs = {"dim": ", ".join(map(str, roles[0].dim)), "center": center_attr(options["center"])}
+    for role, suffix in zip(roles, ("", "_other"), strict=False):
+        attrs[f"feature{suffix}"] = ", ".join(map(str, role.feature))
+        if role.by is not None:
+            attrs[f"by{suffix}"] = str(role.by)
+    return (
+        attrs | {"missing": options["missing"]} | ({"join": options["join"]} if roles[1:] else {})
+    )

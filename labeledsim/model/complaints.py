@@ -1,0 +1,46 @@
+"""Errors about values, which tasks raise and which must therefore carry their labels along."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+
+from labeledsim.model.labels import labels_of
+from labeledsim.model.roles import Names
+
+_MOST_LABELS = 250_000
+"""Longer dims are reported by position, to keep graphs small."""
+
+
+@dataclass(frozen=True)
+class GapComplaint:
+    """Names the stimulus and the neuron of a missing value."""
+
+    side: str
+    roles: tuple[Names, Names, Names]
+    sizes: dict[Hashable, int]
+    labels: dict[Hashable, Any]
+    remedy: str
+
+    @classmethod
+    def about(
+        cls, x: xr.DataArray, side: str, roles: tuple[Names, Names, Names], remedy: str
+    ) -> Self:
+        short = [dim for role in roles for dim in role if x.sizes[dim] <= _MOST_LABELS]
+        labels = {dim: labels_of(x, dim) for dim in short}
+        return cls(side, roles, dict(x.sizes), labels, remedy)
+
+    def __call__(self, batch: int, row: int, column: int) -> Exception:
+        places = []
+        for dims, index in zip(self.roles, (batch, row, column), strict=True):
+            positions = np.unravel_index(index, [self.sizes[dim] for dim in dims])
+            places += [self._name(dim, int(at)) for dim, at in zip(dims, positions, strict=True)]
+        return ValueError(f"{self.side} is NaN or infinite at {', '.join(places)}. {self.remedy}")
+
+    def _name(self, dim: Hashable, position: int) -> str:
+        labels = self.labels.get(dim)
+        if labels is None:
+            return f"{dim} at position {position}"
+        return f"{dim} {labels[position : position + 1].tolist()[0]!r}"

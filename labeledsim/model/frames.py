@@ -1,0 +1,114 @@
+"""The dims and coordinates that a result takes over from its inputs."""
+
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from labeledsim.kernels.types import Ints
+from labeledsim.model.labels import Match
+from labeledsim.model.roles import Names, Roles, of_other
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Some dims of a result, in order, with their coordinates."""
+
+    sizes: Mapping[Hashable, int] = field(default_factory=dict)
+    coords: xr.Dataset = field(default_factory=xr.Dataset)
+
+    @classmethod
+    def of(cls, x: xr.DataArray, dims: Names, *, scalars: bool = False) -> Self:
+        """Take some dims of an array, and the coordinates that lie along them alone."""
+        wanted = {
+            name
+            for name, coord in x.coords.variables.items()
+            if set(coord.dims) <= set(dims) and (coord.dims or scalars)
+        }
+        sizes = {dim: x.sizes[dim] for dim in dims}
+        if not wanted:
+            return cls(sizes)
+        return cls(sizes, x.coords.to_dataset().drop_vars(set(x.coords) - wanted).drop_encoding())
+
+    @property
+    def names(self) -> set[Hashable]:
+        return {*self.sizes, *self.coords.variables}
+
+    def matched(self, matches: Mapping[Hashable, Match]) -> "Frame":
+        picks = {dim: at for dim in self.sizes if (at := matches[dim].positions) is not None}
+        if not picks:
+            return self
+        sizes = {dim: len(matches[dim].listed()) for dim in self.sizes}
+        return Frame(sizes, self.coords.isel(picks, missing_dims="ignore"))
+
+    def without_scalars(self) -> "Frame":
+        scalars = [name for name, coord in self.coords.variables.items() if not coord.dims]
+        return Frame(self.sizes, self.coords.drop_vars(scalars)) if scalars else self
+
+    def beside(self, taken: Collection[Hashable]) -> "Frame":
+        """Suffix the names that are ``taken``."""
+        renames = {}
+        for name in self.names.intersection(taken):
+            renames[name] = of_other(name)
+            while renames[name] in taken or renames[name] in self.names:
+                renames[name] = of_other(renames[name])
+        if not renames:
+            return self
+        known = {*self.coords.variables, *self.coords.dims}
+        coords = self.coords.rename({old: new for old, new in renames.items() if old in known})
+        return Frame({renames.get(dim, dim): size for dim, size in self.sizes.items()}, coords)
+
+    def __add__(self, other: "Frame") -> "Frame":
+        coords = self.coords if self.coords.variables else other.coords
+        if self.coords.variables and other.coords.variables:
+            coords = self.coords.assign_coords(other.coords.coords)
+        return Frame({**self.sizes, **other.sizes}, coords)
+
+
+def populations(x: xr.DataArray, roles: Roles, crossed: Names) -> tuple[Frame, Names, Ints | None]:
+    """Return the frame of a side's populations, the dims of its columns, and each column's number.
+
+    There is a population for each entry of the ``crossed`` dims and each group.
+    """
+    by = roles.by
+    as_dim = by in x.dims and by not in roles.feature
+    kept = (*crossed, by) if as_dim else crossed
+    frame = Frame.of(x, kept, scalars=True)
+    columns = tuple(dim for dim in x.dims if dim in kept or dim in roles.feature)
+    if not kept and by is None:
+        return frame, columns, None
+
+    shape = [x.sizes[dim] for dim in kept]
+    numbers = xr.Variable(kept, np.arange(np.prod(shape, dtype=int), dtype=np.int32).reshape(shape))
+    if by is not None and not as_dim:
+        codes, groups = _groups(x[by])
+        numbers = numbers * len(groups) + codes
+        frame = Frame(frame.sizes, frame.coords.drop_vars([by], errors="ignore"))
+        frame += Frame({by: len(groups)}, xr.Dataset(coords={by: groups}))
+    spread = numbers.set_dims({dim: x.sizes[dim] for dim in columns}).transpose(*columns)
+    return frame, columns, spread.values.ravel()
+
+
+def _groups(coordinate: xr.DataArray) -> tuple[xr.Variable, np.ndarray]:
+    """Number the groups in order of first appearance."""
+    labels = coordinate.to_numpy().ravel()
+    # Labels mostly come in long runs, and hashing millions of strings is slow.
+    plain = labels.dtype.kind in "iuU"
+    starts = (
+        np.flatnonzero(np.append(True, labels[1:] != labels[:-1]))
+        if plain
+        else np.arange(labels.size)
+    )
+    codes, _ = pd.factorize(labels[starts])
+    if (codes < 0).any():
+        name = coordinate.name
+        raise ValueError(
+            f"{(codes < 0).sum()} neurons have no {name!r} label. Give them one with fillna and "
+            f"assign_coords, or leave them out with x.where(x[{name!r}].notnull(), drop=True)."
+        )
+    groups = labels[starts[np.unique(codes, return_index=True)[1]]]
+    spread = np.repeat(codes.astype(np.int32), np.diff(starts, append=labels.size))
+    return xr.Variable(coordinate.dims, spread.reshape(coordinate.shape)), groups

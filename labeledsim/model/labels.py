@@ -1,0 +1,115 @@
+"""Match the two sides by label."""
+
+from collections.abc import Hashable, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from labeledsim.kernels.types import Ints
+from labeledsim.model.options import Join
+
+
+class Match(NamedTuple):
+    """Where the labels in use are found along one dim of one side; None for all as they come."""
+
+    positions: Ints | None
+    size: int
+
+    def listed(self) -> Ints:
+        return np.arange(self.size) if self.positions is None else self.positions
+
+
+def labels_of(x: xr.DataArray, dim: Hashable) -> "pd.Index[Any] | None":
+    if dim not in x.coords:
+        return None
+    return x.indexes[dim] if dim in x.xindexes else x[dim].to_index()
+
+
+def unique_labels(x: xr.DataArray, side: str, dim: Hashable) -> "pd.Index[Any] | None":
+    labels = labels_of(x, dim)
+    if labels is None:
+        return None
+    if not isinstance(labels, pd.MultiIndex) and labels.hasnans:
+        raise ValueError(f"{side} has missing {dim!r} labels. Fill them in, or drop those entries.")
+    if not labels.is_unique:
+        repeated = labels[labels.duplicated()].unique()
+        raise ValueError(
+            f"{side} repeats {dim!r} labels, such as {sample(repeated)}. "
+            f"If they are repeated presentations, use ls.to_trials({side}, by={dim!r})."
+        )
+    return labels
+
+
+def match(x: xr.DataArray, other: xr.DataArray, dim: Hashable, join: Join) -> tuple[Match, Match]:
+    """Pair the entries of one dim, in the order of ``x``."""
+    ours, theirs = unique_labels(x, "x", dim), unique_labels(other, "other", dim)
+    size, other_size = x.sizes[dim], other.sizes[dim]
+    if ours is None and theirs is None:
+        if size != other_size:
+            raise ValueError(
+                f"{dim!r} has no labels, and its lengths differ: {size} in x, "
+                f"{other_size} in other. Label both sides with assign_coords."
+            )
+        return Match(None, size), Match(None, size)
+    if ours is None or theirs is None:
+        raise ValueError(
+            f"Only {'other' if ours is None else 'x'} has {dim!r} labels (x has {size} entries, "
+            f"other {other_size}). Label both with assign_coords, or match by position with "
+            f"drop_vars({dim!r})."
+        )
+    ours, theirs = _comparable(ours, theirs, dim)
+    if ours.equals(theirs):
+        return Match(None, size), Match(None, size)
+    found = theirs.get_indexer(ours)
+    shared = np.flatnonzero(found >= 0)
+    if len(shared) == 0 or (join == "exact" and len(shared) < max(size, other_size)):
+        raise ValueError(_mismatch(ours, theirs, found, dim))
+    return Match(None if len(shared) == size else shared, size), Match(found[shared], other_size)
+
+
+def flat_positions(matches: Sequence[Match]) -> Ints | None:
+    """Combine the matches of several dims into indices of the flattened dims."""
+    if all(each.positions is None for each in matches):
+        return None
+    grid = np.ix_(*(each.listed() for each in matches))
+    return np.ravel(np.ravel_multi_index(grid, [each.size for each in matches]))
+
+
+def flat_listed(matches: Sequence[Match]) -> Ints:
+    return Match(flat_positions(matches), prod(each.size for each in matches)).listed()
+
+
+def sample(labels: "pd.Index[Any]") -> str:
+    return ", ".join([*map(repr, labels[:3].tolist()), *["…"] * (len(labels) > 3)])
+
+
+def _comparable(ours: "pd.Index[Any]", theirs: "pd.Index[Any]", dim: Hashable) -> tuple[Any, Any]:
+    """Rule out the ways in which pandas would match labels that are not the same."""
+    if isinstance(ours, pd.MultiIndex) and isinstance(theirs, pd.MultiIndex):
+        if set(ours.names) != set(theirs.names):
+            raise ValueError(
+                f"{dim!r} has the levels {list(ours.names)} in x and {list(theirs.names)} in "
+                "other. Give both the same ones with rename or set_index."
+            )
+        return ours, theirs.reorder_levels(list(ours.names))
+    if ours.dtype.kind in "iuf" and theirs.dtype.kind in "iuf":
+        return ours, theirs
+    if ours.dtype != theirs.dtype or isinstance(ours, pd.IntervalIndex):
+        return ours.to_flat_index().astype(object), theirs.to_flat_index().astype(object)
+    return ours, theirs
+
+
+def _mismatch(ours: "pd.Index[Any]", theirs: "pd.Index[Any]", found: Ints, dim: Hashable) -> str:
+    only = {"x": ours[found < 0], "other": theirs.delete(found[found >= 0])}
+    shared = len(ours) - len(only["x"])
+    counts = [
+        f"{len(left)} only in {side} ({sample(left)})" for side, left in only.items() if len(left)
+    ]
+    remedy = "Pass join='inner' to use the shared ones." if shared else "Give both the same labels."
+    loose = [{str(label).strip().casefold() for label in left} for left in only.values()]
+    if loose[0] & loose[1]:
+        remedy = "Some differ only by case, spaces or type: make them alike with assign_coords."
+    return f"The {dim!r} labels differ: {shared} shared, {', '.join(counts)}. {remedy}"

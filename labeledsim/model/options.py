@@ -1,0 +1,90 @@
+"""The options that every similarity function shares, declared and documented once."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from difflib import get_close_matches
+from inspect import cleandoc
+from typing import Any, Literal, TypedDict, TypeVar, get_args
+
+from labeledsim.engine.job import Missing
+from labeledsim.kernels.types import Center
+
+Dims = Hashable | Iterable[Hashable]
+Join = Literal["exact", "inner"]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Options(TypedDict, total=False):
+    """
+    dim : name or names, default "stimulus"
+        The dims along which populations are compared. ``trial`` is averaged unless it is here.
+    feature : name or names, optional
+        The dims of the population: ``neuron``, or else the only dim left over.
+    by : name, optional
+        A coordinate on the neurons, or a dim, that divides them into groups.
+    center : {"stimulus", "neuron", None}, default "stimulus"
+        Remove each neuron's mean over stimuli, each stimulus's mean over a group, or nothing.
+    missing : {"raise", "drop_neurons", "drop_stimuli"}, default "raise"
+        What to do about a NaN or inf that remains after averaging trials. A neuron with no value
+        at all is padding, and is always left out.
+    memory : int or str, optional
+        Working memory for each process, such as "4GB". By default, half of the machine's or of
+        the smallest worker's.
+    """
+
+    dim: Dims
+    feature: Dims | None
+    by: Hashable | None
+    center: Center
+    missing: Missing
+    memory: int | str | None
+
+
+class PairOptions(Options, total=False):
+    """
+    feature_other, by_other : optional
+        ``feature`` and ``by`` for ``other``. With no ``other``, they default to those of ``x``.
+    join : {"exact", "inner"}, default "exact"
+        Require both sides to have the same labels, in any order, or use those they share.
+    """
+
+    feature_other: Dims | None
+    by_other: Hashable | None
+    join: Join
+
+
+_DEFAULTS = {"dim": "stimulus", "center": "stimulus", "missing": "raise", "join": "exact"}
+_CHOICES = {
+    "center": ("stimulus", "neuron", None),
+    "missing": get_args(Missing),
+    "join": get_args(Join),
+}
+
+
+def with_defaults(given: Mapping[str, Any], accepted: type) -> dict[str, Any]:
+    """Check the options of one call, and fill in the rest."""
+    known = sorted(accepted.__annotations__)
+    for name in given:
+        if name not in known:
+            hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, known, 1))
+            raise TypeError(f"Unknown option {name!r}; the shared options are {known}.{hint}")
+    options = dict.fromkeys(PairOptions.__annotations__) | _DEFAULTS | dict(given)
+    for name, choices in _CHOICES.items():
+        check_choice(name, options[name], choices)
+    return options
+
+
+def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
+    if not isinstance(value, str | None) or value not in choices:
+        raise ValueError(f"{name} must be one of {choices}; got {value!r}.")
+
+
+def documents(*options: type) -> Callable[[Function], Function]:
+    """Append the descriptions of shared options to a function's docstring."""
+
+    def extend(function: Function) -> Function:
+        described = "\n".join(cleandoc(each.__doc__ or "") for each in options)
+        heading = "Other Parameters\n----------------"
+        function.__doc__ = f"{cleandoc(function.__doc__ or '')}\n\n{heading}\n{described}"
+        return function
+
+    return extend

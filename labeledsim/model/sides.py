@@ -1,0 +1,128 @@
+"""Turn a labelled array into one side of a job."""
+
+from collections.abc import Hashable, Mapping
+from math import prod
+from typing import Any
+
+import xarray as xr
+
+from labeledsim.engine.source import Axes, Source, StoredGram
+from labeledsim.kernels.types import Center
+from labeledsim.model.complaints import GapComplaint
+from labeledsim.model.frames import Frame, populations
+from labeledsim.model.labels import Match, flat_listed, flat_positions, match
+from labeledsim.model.options import Dims
+from labeledsim.model.roles import NEURON, Names, Roles, as_names, find_roles, of_other
+
+N_NEURONS = "n_neurons"
+Matches = Mapping[Hashable, Match]
+
+
+def is_gram(x: xr.DataArray, dim: Dims) -> bool:
+    return NEURON not in x.dims and any(of_other(name) in x.dims for name in as_names(dim))
+
+
+def center_attr(center: Center) -> str:
+    """Spell a centring so that any file format can hold it."""
+    return center or "none"
+
+
+def response_side(
+    x: xr.DataArray, side: str, roles: Roles, batch: Names, matches: Matches
+) -> tuple[Source, Frame]:
+    crossed = tuple(dim for dim in roles.extra if dim not in batch)
+    frame, columns, numbers = populations(x, roles, crossed)
+    remedy = (
+        "Pass missing='drop_neurons' or missing='drop_stimuli' to leave out what is incomplete."
+    )
+    preferred = x.encoding.get("preferred_chunks")
+    array = unread(x.variable)
+    source = Source(
+        array,
+        Axes(*(x.get_axis_num(role) for role in (roles.trial, batch, roles.dim, columns))),
+        flat_positions([matches[dim] for dim in batch]),
+        flat_positions([matches[dim] for dim in roles.dim]),
+        numbers,
+        prod(frame.sizes.values()),
+        GapComplaint.about(x, side, (batch, roles.dim, columns), remedy),
+        tuple(preferred.get(dim, 1) for dim in x.dims)
+        if preferred and array is x.variable
+        else None,
+    )
+    return source, frame
+
+
+def unread(variable: xr.Variable) -> Any:
+    """Return a variable's array or, where that would load a whole file, the variable itself."""
+    return variable.data if variable._in_memory or variable.chunks is not None else variable
+
+
+def gram_roles(
+    gram: xr.DataArray,
+    side: str,
+    dim: Dims,
+    feature: Dims | None,
+    by: Hashable | None,
+    center: Center,
+) -> Roles:
+    """Check that a Gram matrix can stand in for its data, and assign the roles."""
+    columns = tuple(map(of_other, as_names(dim)))
+    if N_NEURONS not in gram.coords or "center" not in gram.attrs or set(columns) - set(gram.dims):
+        raise ValueError(
+            f"{side} has dims like a Gram matrix, but not the record of its centring and neuron "
+            f"count for dim={dim!r}. Pass the result of .sim.gram() with its attrs and coordinates."
+        )
+    if gram.attrs["center"] != center_attr(center):
+        raise ValueError(
+            f"{side} is a Gram matrix made with center={gram.attrs['center']!r}, and this call has "
+            f"center={center!r}. Use the same for both, or pass the responses."
+        )
+    by = gram.attrs.get("by") if by is None and gram.attrs.get("by") in gram.dims else by
+    if feature is not None or (by is not None and (by not in gram.dims or by in columns)):
+        raise ValueError(
+            f"{side} is a Gram matrix, so its neurons cannot be chosen or grouped. Pass feature= "
+            "and by= to .sim.gram(), or pass the responses."
+        )
+    roles = find_roles(gram, side, dim, columns, by)
+    return Roles(roles.dim, (), columns, (*roles.extra, *roles.trial), by)
+
+
+def gram_side(
+    gram: xr.DataArray, side: str, roles: Roles, batch: Names, matches: Matches
+) -> tuple[StoredGram, Frame]:
+    crossed = tuple(dim for dim in roles.extra if dim not in batch)
+    kept = crossed if roles.by is None else (*crossed, roles.by)
+    frame = Frame.of(gram.drop_vars(N_NEURONS), kept, scalars=True)
+
+    def flattened(variable: xr.Variable, *groups: Names) -> Any:
+        spread = variable.set_dims({dim: gram.sizes[dim] for group in groups for dim in group})
+        data = spread.transpose(*(dim for group in groups for dim in group)).data
+        return data.reshape([prod(gram.sizes[dim] for dim in group) for group in groups])
+
+    stored = StoredGram(
+        flattened(gram.variable, batch, kept, roles.dim, roles.feature),
+        flattened(gram[N_NEURONS].variable, batch, kept),
+        flat_listed([matches[dim] for dim in batch]),
+        flat_listed([matches[dim] for dim in roles.dim]),
+        flat_listed([_column_match(gram, dim, matches[dim]) for dim in roles.dim]),
+        GapComplaint.about(gram, side, (batch, roles.dim, kept), "Pass missing='drop_stimuli'."),
+    )
+    return stored, frame
+
+
+def _column_match(gram: xr.DataArray, dim: Hashable, rows: Match) -> Match:
+    """Find the columns of the rows in use, even if the two were selected or sorted apart."""
+    column = of_other(dim)
+    if column in gram.coords and dim in gram.coords:
+        wanted, columns = (
+            xr.DataArray(gram[name].values, {dim: gram[name].values}, [dim])
+            for name in (dim, column)
+        )
+        found, where = match(wanted, columns, dim, "inner")
+        if found.positions is None:
+            return Match(where.listed()[rows.listed()], where.size)
+    elif gram.sizes[column] == gram.sizes[dim]:
+        return rows
+    raise ValueError(
+        f"The Gram matrix lacks columns for some {dim!r} rows. Select both dims alike."
+    )

@@ -1,0 +1,34 @@
+"""Run formulas on a comparison and label what they return."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from labeledsim.engine.run import Measure, measure
+from labeledsim.kernels.measures import STATUS
+from labeledsim.model.comparison import Comparison
+from labeledsim.model.results import Field, labelled, outputs, warn_if_undefined
+
+
+def evaluate(
+    comparison: Comparison, formulas: Measure, names: Sequence[str], attrs: Mapping[str, Any]
+) -> xr.Dataset:
+    """Return the named variables. Those not listed below have a value for each pair."""
+    batch = comparison.batch
+    own, others = batch + comparison.x, batch + comparison.other
+    pairs = own + comparison.other
+    special = {
+        "pr": Field(own),
+        "pr_other": Field(others),
+        "n_stimuli": Field(batch, np.int64),
+        "n_neurons": Field(own, np.int64),
+        "n_neurons_other": Field(others, np.int64),
+        "status": Field(pairs, STATUS),
+    }
+    fields = {name: special.get(name, Field(pairs)) for name in names}
+    wanted = {"status": (tuple(pairs.sizes.values()), STATUS), **outputs(fields, pairs)}
+    arrays = measure(comparison.job, formulas, wanted)
+    warn_if_undefined(arrays["status"], pairs)
+    return labelled(arrays, fields, pairs, {**attrs, **comparison.attrs})

@@ -1,0 +1,36 @@
+"""Whole stimulus × stimulus matrices."""
+
+from typing import Unpack
+
+import numpy as np
+import xarray as xr
+
+from labeledsim.engine.run import gram_matrices
+from labeledsim.model.comparison import describe
+from labeledsim.model.options import Options, documents
+from labeledsim.model.results import Field, labelled, outputs
+from labeledsim.model.sides import N_NEURONS
+
+
+@documents(Options)
+def gram(x: xr.DataArray, **options: Unpack[Options]) -> xr.DataArray:
+    """Return the Gram matrix XXᵀ of the centred responses, over ``stimulus, stimulus_other``.
+
+    It can be saved, and passed to any measure in place of the responses, so that a large model is
+    read only once. Lazy if ``x`` is. Raises ``MemoryError`` at once if the matrices do not fit.
+    Stimuli that ``missing`` drops are NaN.
+
+    Examples
+    --------
+    >>> x = ls.from_array([[1, 0], [-1, 0]])
+    >>> x.sim.gram().values
+    array([[ 1., -1.],
+           [-1.,  1.]])
+    """
+    comparison = describe(x, None, options, "gram")
+    own, rows = comparison.batch + comparison.x, comparison.rows
+    whole = own + rows + rows.beside(rows.names)
+    fields = {"gram": Field(whole), N_NEURONS: Field(own, np.int64)}
+    arrays = gram_matrices(comparison.job, outputs(fields, whole))
+    result = labelled(arrays, fields, whole, {}).set_coords(N_NEURONS)
+    return result["gram"].assign_attrs(estimator="gram", **comparison.attrs)

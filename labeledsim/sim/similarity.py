@@ -1,0 +1,150 @@
+"""Participation ratio, ENSD, CKA and distance.
+
+K = XXᵀ and L = YYᵀ are the Gram matrices of the two centred sides. Every function here is lazy if
+an input is a Dask array, and otherwise computes at once. It reads the data once where memory
+allows; ``plan`` gives the passes and the peak memory. A group with no neurons or no variance gets
+NaN, for the reason that ``compare`` gives in ``status``.
+"""
+
+from collections.abc import Mapping
+from typing import Any, Unpack
+
+import xarray as xr
+
+from labeledsim.engine.plan import Plan, choose
+from labeledsim.kernels import measures
+from labeledsim.model.comparison import describe
+from labeledsim.model.options import Options, PairOptions, documents
+from labeledsim.sim.evaluate import evaluate
+
+_COMPARED = (
+    *("ensd", "cka", "distance", "tau", "pr", "pr_other", "upper_bound", "chance"),
+    *("n_stimuli", "n_neurons", "n_neurons_other", "status"),
+)
+
+
+@documents(Options)
+def participation_ratio(x: xr.DataArray, **options: Unpack[Options]) -> xr.DataArray:
+    """Return the effective number of dimensions of a population: (tr K)² / tr K².
+
+    Lazy if ``x`` is; one pass where memory allows. NaN for a group with no variance.
+
+    Examples
+    --------
+    >>> x = ls.from_array([[3**0.5, 0], [0, 1]])
+    >>> round(x.sim.participation_ratio(center=None).item(), 2)
+    1.6
+    """
+    comparison = describe(x, None, options, "own")
+    result = evaluate(
+        comparison, measures.dimensionality, ["pr"], {"estimator": "participation_ratio"}
+    )
+    return result["pr"].assign_attrs(result.attrs)
+
+
+@documents(Options, PairOptions)
+def ensd(
+    x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[PairOptions]
+) -> xr.DataArray:
+    """Return the effective number of shared dimensions: tr K tr L tr KL / (tr K² tr L²).
+
+    From Giaffar, Rullán Buxó and Aoi (AISTATS 2024). With no ``other``, ``x`` is compared with
+    itself. Lazy if an input is; ``plan`` gives passes and memory. NaN for a group with no variance.
+
+    Examples
+    --------
+    >>> x, y, _ = ls.datasets.shared_dimensions(100, 40, 60, n_shared=3, n_dims=10)
+    >>> round(x.sim.ensd(y).compute().item(), 2)
+    3.0
+    """
+    return _one("ensd", x, other, options)
+
+
+@documents(Options, PairOptions)
+def cka(
+    x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[PairOptions]
+) -> xr.DataArray:
+    """Return linear centred kernel alignment: tr KL / √(tr K² tr L²).
+
+    From Kornblith et al. (ICML 2019). With no ``other``, ``x`` is compared with itself. Lazy if an
+    input is; ``plan`` gives passes and memory. NaN for a group with no variance.
+
+    Examples
+    --------
+    >>> x, y, _ = ls.datasets.shared_dimensions(100, 40, 60, n_shared=3, n_dims=10)
+    >>> round(x.sim.cka(y).compute().item(), 2)
+    0.3
+    """
+    return _one("cka", x, other, options)
+
+
+@documents(Options, PairOptions)
+def distance(
+    x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[PairOptions]
+) -> xr.DataArray:
+    """Return the ENSD paper's metric, (2/π) arccos CKA, which runs from 0 to 1.
+
+    With no ``other``, ``x`` is compared with itself. Lazy if an input is; ``plan`` gives passes and
+    memory. NaN for a group with no variance.
+
+    Examples
+    --------
+    >>> x, y, _ = ls.datasets.shared_dimensions(100, 40, 60, n_shared=5, n_dims=10)
+    >>> round(x.sim.distance(y).compute().item(), 2)
+    0.67
+    """
+    return _one("distance", x, other, options)
+
+
+@documents(Options, PairOptions)
+def compare(
+    x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[PairOptions]
+) -> xr.Dataset:
+    """Return every measure of two populations, for the cost of one.
+
+    Lazy if an input is; ``plan`` gives passes and memory.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``ensd``, ``cka``, ``distance``; ``tau`` = tr KL / (tr K tr L); the participation ratios
+        ``pr`` and ``pr_other``; ``upper_bound``, the largest ENSD that those allow; ``chance``,
+        the mean CKA over all shufflings of the stimuli; the counts ``n_stimuli``, ``n_neurons``
+        and ``n_neurons_other``; and ``status``, which is "ok" or the reason for a NaN.
+
+    Examples
+    --------
+    >>> x, y, _ = ls.datasets.shared_dimensions(101, 40, 60, n_shared=3, n_dims=10)
+    >>> result = x.sim.compare(y).compute()
+    >>> [round(result[name].item(), 2) for name in ("ensd", "upper_bound", "chance")]
+    [3.0, 10.0, 0.1]
+    """
+    comparison = describe(x, other, options, "pairs")
+    return evaluate(comparison, measures.similarity, _COMPARED, {"estimator": "compare"})
+
+
+@documents(Options, PairOptions)
+def plan(
+    x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[PairOptions]
+) -> Plan:
+    """Say what ``compare`` would do, without reading any responses.
+
+    Raises ``MemoryError``, with the amount needed, if nothing fits in ``memory``.
+
+    Examples
+    --------
+    >>> x, y, _ = ls.datasets.shared_dimensions(500, 1_000_000, 200_000)
+    >>> chosen = x.sim.plan(y)
+    >>> chosen.route, chosen.passes
+    ('stimulus', 1)
+    """
+    return choose(describe(x, other, options, "pairs").job).plan
+
+
+def _one(
+    name: str, x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any]
+) -> xr.DataArray:
+    result = evaluate(
+        describe(x, other, options, "pairs"), measures.similarity, [name], {"estimator": name}
+    )
+    return result[name].assign_attrs(result.attrs)

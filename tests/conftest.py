@@ -1,0 +1,72 @@
+import json
+import os
+from pathlib import Path
+
+import dask
+import pytest
+import xarray as xr
+from distributed import Client, LocalCluster
+from hypothesis import HealthCheck, Phase, settings
+
+settings.register_profile(
+    "quick",
+    max_examples=50,
+    phases=[Phase.explicit, Phase.generate],
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.register_profile(
+    "thorough", settings.get_profile("quick"), max_examples=2000, derandomize=False
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real recordings, which are not ours to distribute."""
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("LABELEDSIM_DATA", default))
+    if not folder.is_dir():
+        pytest.skip("the real recordings are absent; set LABELEDSIM_DATA to their folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def recording(data):
+    return lambda name: xr.load_dataarray(data / f"{name}.nc")
+
+
+@pytest.fixture(scope="session")
+def expected(data):
+    return json.loads((data / "expected.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def _cluster():
+    environment = dict(os.environ)
+    with LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        memory_limit="2GB",
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+    ) as cluster:
+        os.environ.clear()  # Starting it has limited BLAS for every later subprocess.
+        os.environ.update(environment)
+        yield cluster
+
+
+@pytest.fixture
+def client(_cluster):
+    with Client(_cluster) as client:
+        yield client
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _two_threads():
+    """Plans depend on the number of threads, so make it the same on every machine."""
+    with dask.config.set(num_workers=2):
+        yield

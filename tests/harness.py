@@ -1,0 +1,100 @@
+"""Count reads, and steer the planner."""
+
+import threading
+from collections import Counter
+from contextlib import contextmanager
+from unittest.mock import patch
+from uuid import uuid4
+
+import dask.array as da
+import numpy as np
+from hypothesis import strategies as st
+
+from labeledsim.engine import plan
+from labeledsim.engine.costs import estimate
+from labeledsim.engine.schedule import Lane, Schedule
+
+ROUTES = ["stimulus", "neuron", "mixed", "stimulus tiles", "neuron tiles"]
+
+
+class Reads:
+    """Makes Dask arrays that count how often each of their chunks is read."""
+
+    def __init__(self):
+        self.counts, self._lock = Counter(), threading.Lock()
+
+    def of(self, x, chunks):
+        name, values = uuid4().hex, x.values
+        meta = np.empty((0,) * x.ndim, x.dtype)
+
+        def read(block_info):
+            with self._lock:
+                self.counts[name, block_info[None]["chunk-location"]] += 1
+            chunk = values[
+                tuple(slice(*ends) for ends in block_info[None]["array-location"])
+            ].copy()
+            chunk.flags.writeable = False
+            return chunk
+
+        return x.copy(data=da.map_blocks(read, chunks=x.chunk(chunks).chunks, meta=meta, name=name))
+
+    @property
+    def most(self):
+        return max(self.counts.values(), default=0)
+
+
+@contextmanager
+def forced(route, *, tiles=2, blocks=3, batches=1, rounds=1, kept=False):
+    """Use a given schedule, so that small data meets what only large data would."""
+
+    def choose(job):
+        basis, by_rows = route.split()[0], route.startswith("neuron")
+        narrow = 0 if basis == "mixed" else None
+        grids = plan._grids(job, by_rows=by_rows)
+        outers = plan._panels(grids, by_rows, tiles if "tiles" in route else 1)
+        lanes = {}
+        for side, grid in grids.items():
+            track = grids[0].rows if by_rows else grid.columns
+            inner = track.split(1 if side == narrow else blocks)
+            lanes[side] = Lane(grid, by_rows, outers[side], inner, kept)
+        spans = grids[0].batch.split(batches)
+        schedule = Schedule(job, basis, spans, lanes, rounds, narrow)
+        return plan.Choice(schedule, estimate(schedule))
+
+    with (
+        patch("labeledsim.engine.run.choose", choose),
+        patch("labeledsim.sim.similarity.choose", choose),
+    ):
+        yield
+
+
+schedules = st.fixed_dictionaries(
+    {
+        "tiles": st.integers(2, 3),
+        "blocks": st.integers(1, 4),
+        "batches": st.integers(1, 2),
+        "rounds": st.integers(1, 3),
+        "kept": st.booleans(),
+    }
+)
+
+
+@st.composite
+def chunkings(draw, x):
+    """Up to three uneven chunks along each dim."""
+    chunks = {}
+    for dim, size in x.sizes.items():
+        cuts = draw(st.sets(st.integers(1, size), max_size=2))
+        chunks[dim] = tuple(np.diff([0, *sorted(cuts | {size})]).tolist())
+    return chunks
+
+
+@st.composite
+def disguised(draw, x, reads):
+    """The same data in another order of dims and of stimuli, and perhaps in chunks."""
+    if draw(st.booleans()):
+        x = x.isel(stimulus=draw(st.permutations(range(x.sizes["stimulus"]))))
+    x = x.transpose(*draw(st.permutations(x.dims)))
+    x = x.copy(data=np.array(x.values, order=draw(st.sampled_from("CF"))))
+    x.values.flags.writeable = False
+    return reads.of(x, draw(chunkings(x))) if draw(st.booleans()) else x

@@ -1,0 +1,191 @@
+"""What is saved comes back as it was."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+import zarr
+
+import labeledsim as ls
+from labeledsim.io.chunks import written_chunk
+from tests.oracles import population
+
+X = population(4, 3)
+
+
+@pytest.fixture(params=[".zarr", ".nc"])
+def path(request, tmp_path):
+    return tmp_path / f"x{request.param}"
+
+
+def assert_survives(x, path):
+    ls.save(x, path)
+    opened = ls.open(path)
+    xr.testing.assert_identical(opened.compute(), x.compute())
+    return opened
+
+
+@pytest.mark.parametrize(
+    "dtype", ["bool", "uint8", "int16", "int64", "float16", "float32", "float64"]
+)
+@pytest.mark.parametrize("lazy", [False, True])
+def test_values_keep_their_dtype(dtype, lazy, path):
+    extreme = np.iinfo(dtype).max if "int" in dtype else np.nan
+    x = ls.from_array(np.array([[0, 1, extreme], [0, 0, 0]], dtype))
+    opened = assert_survives(x.chunk(1) if lazy else x, path)
+    assert (opened.dtype, opened.chunks is not None) == (dtype, True)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        ["V1", "", "é $x$ 視覚 NA"],
+        ["1", "02", "nan"],
+        np.array(["a", None, "<missing>"], object),
+        np.array(["a", np.nan, "b"], object),
+        np.array([1, None, 2], object),
+        np.array([True, None, False], object),
+        np.array([b"a", b"bc", b""]),
+        np.array(["a", "bc", ""], np.dtypes.StringDType()),
+        pd.Categorical(["b", None, "a"], ["z", "b", "a"], ordered=True),
+        pd.Categorical([3, 1, 3]),
+        pd.array(["a", "b", "c"], "string"),
+        pd.array([2**60 + 1, None, 3], "Int64"),
+        pd.array([True, None, False], "boolean"),
+        np.array(["2020-01-01", "NaT", "2021-05-05T10:00:01"], "datetime64[s]"),
+        np.array([1, 2, 3], "timedelta64[ms]"),
+        [0.5, np.nan, 2],
+        [True, False, True],
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("name", ["neuron", "brain area"])
+def test_labels_survive(labels, name, path):
+    x = X.assign_coords({name: ("neuron", labels)})
+    ls.save(x, path)
+    opened = ls.open(path)[name]
+    assert opened.dtype == x[name].dtype
+    pd.testing.assert_index_equal(opened.to_index(), x[name].to_index())
+
+
+@pytest.mark.parametrize("levels", [["a", "b"], ["a"]])
+def test_a_multiindex_survives(levels, path):
+    index = pd.MultiIndex.from_arrays([list("xyz"), [1, 1, 2]][: len(levels)], names=levels)
+    assert_survives(X.assign_coords(xr.Coordinates.from_pandas_multiindex(index, "neuron")), path)
+
+
+def test_any_plain_attribute_survives_and_none_is_obeyed(path):
+    attrs = {
+        "none": None,
+        "flag": True,
+        "nested": {"a": [1, (2, "x")], 3: None},
+        "text": "a\nb",
+        "n": 3,
+    }
+    attrs |= {
+        "units": "days since 2000-01-01",
+        "scale_factor": 2,
+        "_FillValue": 0,
+        "a b": np.arange(2.0),
+        "blank": "",
+    }
+    x = X.assign_attrs(attrs).rename("spikes/s")
+    assert assert_survives(x, path).attrs["flag"] is True
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        (X.assign_attrs(function=len), "attribute value"),
+        (
+            X.assign_coords(area=("neuron", np.array(["a", 1, 2.0], object))),
+            "'area', which holds mixed",
+        ),
+        (X.assign_coords(area=("neuron", pd.interval_range(0, 3))), "'area'"),
+        (X.assign_coords({"a/b": 1}), "name 'a/b'"),
+        (X.values, "from_array"),
+    ],
+)
+def test_what_cannot_be_saved_is_refused_before_writing(x, message, path):
+    with pytest.raises((TypeError, ValueError), match=message):
+        ls.save(x, path)
+    assert not list(path.parent.iterdir())
+
+
+@pytest.mark.parametrize("by", [None, "area"])
+@pytest.mark.parametrize("lazy", [False, True])
+def test_results_survive(by, lazy, path):
+    x = population(area=["a", "b"] * 10)
+    result = (x.chunk() if lazy else x).sim.compare(by=by)
+    assert_survives(result, path)
+    xr.testing.assert_equal(ls.open(path, variable="cka"), result["cka"])
+
+
+def test_an_earlier_files_encoding_is_forgotten(path):
+    x = X.assign_coords(neuron=["a long label", "b", "c"])
+    x.encoding = {"dtype": "int16", "_FillValue": -1, "chunks": (1, 1)}
+    x["neuron"].encoding = {"dtype": "<U1"}
+    assert_survives(x, path)
+
+
+def test_plain_xarray_reads_our_stores(path):
+    x = X.assign_coords(area=("neuron", ["a", "b", "a"])).rename("rate")
+    ls.save(x, path)
+    with xr.open_zarr(path) if path.suffix == ".zarr" else xr.open_dataset(path) as plain:
+        np.testing.assert_array_equal(plain["rate"], x)
+        assert plain["rate"]["area"].values.tolist() == ["a", "b", "a"]
+        assert plain.attrs["labeledsim_format_version"] == 1
+
+
+def test_a_file_opened_without_chunks_is_saved_without_loading_it(path):
+    X.to_netcdf(path.with_name("source.nc"))
+    with xr.open_dataarray(path.with_name("source.nc")) as source:
+        ls.save(source, path)
+        assert not source.variable._in_memory
+    xr.testing.assert_identical(ls.open(path), X)
+
+
+def test_zeros_in_a_plain_format_2_store_stay_zeros(tmp_path):
+    counts = np.array([[0, 1], [0, 0]], np.int16)
+    array = zarr.open_group(tmp_path / "x.zarr", zarr_format=2).create_array(
+        "counts", data=counts, chunks=(1, 2)
+    )
+    array.attrs["_ARRAY_DIMENSIONS"] = ["stimulus", "neuron"]
+    np.testing.assert_array_equal(ls.open(tmp_path / "x.zarr"), counts, strict=True)
+
+
+def test_other_peoples_files(tmp_path):
+    x = population(40, 30).rename("a")
+    x.to_zarr(
+        tmp_path / "x.zarr",
+        consolidated=False,
+        encoding={"a": {"chunks": (4, 3), "shards": (8, 6)}},
+    )
+    opened = ls.open(tmp_path / "x.zarr")
+    xr.testing.assert_identical(opened, x)
+    assert opened.data.npartitions == 1
+    xr.Dataset({"a": x, "b": x + 1}).to_netcdf(tmp_path / "x.nc")
+    with pytest.raises(ValueError, match=r"\['a', 'b'\]. Choose one with variable="):
+        ls.open(tmp_path / "x.nc")
+    xr.testing.assert_equal(ls.open(tmp_path / "x.nc", variable="b"), x + 1)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "whole"),
+    [
+        ({"stimulus": 2000, "neuron": 10**5}, ["stimulus"]),
+        ({"neuron": 1000, "stimulus": 10**5}, ["neuron"]),
+        ({"trial": 50, "stimulus": 118, "neuron": 10**5}, ["trial", "stimulus"]),
+    ],
+)
+def test_chunks_span_the_trials_and_the_shorter_side(sizes, whole):
+    variable = xr.Variable(sizes, np.broadcast_to(np.float32(0), list(sizes.values())))
+    chunk = dict(zip(sizes, written_chunk(variable), strict=True))
+    assert [dim for dim in sizes if chunk[dim] == sizes[dim]] == whole
+    assert 2**22 < 4 * np.prod(list(chunk.values())) <= 2**23
+
+
+def test_saving_one_stimulus_a_chunk_gathers_few_at_a_time():
+    variable = ls.datasets.power_law(500, 4_000_000, n_dims=1)[0].variable
+    rows, _ = written_chunk(variable.chunk({"stimulus": 1, "neuron": -1}))
+    assert rows * 4_000_000 * 4 <= 2**27

@@ -1,0 +1,135 @@
+"""No failure loses a store, and no damaged store gives numbers."""
+
+import subprocess
+import sys
+
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import labeledsim as ls
+from tests.oracles import population
+
+X = population(area=["a", "b"] * 10)
+
+
+@pytest.fixture(params=[".zarr", ".nc"])
+def saved(request, tmp_path):
+    ls.save(X, tmp_path / f"x{request.param}")
+    return tmp_path / f"x{request.param}"
+
+
+@pytest.fixture
+def store(tmp_path):
+    ls.save(X * 0, tmp_path / "x.zarr")
+    return tmp_path / "x.zarr"
+
+
+def test_overwriting_needs_a_request(saved):
+    with pytest.raises(FileExistsError, match="overwrite=True"):
+        ls.save(X + 1, saved)
+    xr.testing.assert_identical(ls.open(saved), X)
+
+
+def test_only_a_store_is_overwritten(store):
+    for notes, target in ((store / "notes.txt", store), (store.with_name("notes.nc"),) * 2):
+        notes.write_text("mine")
+        with pytest.raises(FileExistsError, match="not a store"):
+            ls.save(X, target, overwrite=True)
+        assert notes.read_text() == "mine"
+
+
+def test_a_lazy_array_is_saved_over_its_source_which_then_says_so(saved):
+    before = ls.open(saved)
+    ls.save(before + 1, saved, overwrite=True)
+    xr.testing.assert_identical(ls.open(saved), X + 1)
+    assert ls.open(saved).data.name == ls.open(saved).data.name != before.data.name
+    assert list(saved.parent.iterdir()) == [saved]
+    with pytest.raises(OSError, match="overwritten after it was opened"):
+        before.compute()
+
+
+def test_a_failed_save_leaves_the_old_store_alone(saved):
+    gappy = X.where(X > -2).chunk()
+    with pytest.raises(ValueError, match="NaN or infinite"):
+        ls.save(gappy.sim.gram(), saved, overwrite=True)
+    assert list(saved.parent.iterdir()) == [saved]
+    xr.testing.assert_identical(ls.open(saved), X)
+
+
+_KILLED = """
+import os, pathlib, sys, labeledsim as ls
+x = ls.open(sys.argv[1]) + 1
+if sys.argv[2] == "writing":
+    x = x.copy(data=x.data.map_blocks(lambda block: os._exit(9), meta=x.data._meta))
+else:
+    replace = pathlib.Path.replace
+    pathlib.Path.replace = lambda a, b: os._exit(9) if str(b) == sys.argv[1] else replace(a, b)
+ls.save(x, sys.argv[1], overwrite=True)
+"""
+
+
+@pytest.mark.parametrize("moment", ["writing", "swapping"])
+def test_a_killed_save_leaves_the_old_store_whole(saved, moment):
+    assert subprocess.run([sys.executable, "-c", _KILLED, saved.resolve(), moment]).returncode == 9
+    xr.testing.assert_identical(ls.open(saved), X)
+    if (moment, saved.suffix) == ("writing", ".zarr"):
+        (half,) = saved.parent.glob(".*.partial/new")
+        with pytest.raises(OSError, match="incomplete"):
+            ls.open(half.rename(saved.with_name("half.zarr")))
+    ls.save(X + 2, saved, overwrite=True)
+    xr.testing.assert_identical(ls.open(saved), X + 2)
+
+
+@pytest.mark.parametrize("chunk", ["response/c/0/0", "stimulus/c/0", "area/c/0", "area"])
+def test_a_missing_chunk_is_an_error_even_if_it_held_zeros(store, chunk):
+    (store / chunk).rename(store.with_name("removed"))
+    with pytest.raises(OSError, match=r"missing|lost"):
+        ls.open(store).compute()
+
+
+@pytest.mark.parametrize("chunk", ["response/c/0/0", "stimulus/c/0", "area/c/0"])
+def test_every_flipped_bit_and_truncation_is_caught(store, chunk):
+    whole = (store / chunk).read_bytes()
+    bits = np.random.default_rng(0).integers(8 * len(whole), size=20).tolist()
+    flipped = [(int.from_bytes(whole) ^ (1 << bit)).to_bytes(len(whole)) for bit in bits]
+    for damaged in (*flipped, whole[:-1], b""):
+        (store / chunk).write_bytes(damaged)
+        with pytest.raises(OSError, match="corrupt"):
+            ls.open(store).compute()
+
+
+def test_a_flipped_bit_in_netcdf_is_caught(tmp_path):
+    ls.save(X, tmp_path / "x.nc")
+    content = bytearray((tmp_path / "x.nc").read_bytes())
+    content[content.index(X.values[3].tobytes())] ^= 1
+    (tmp_path / "x.nc").write_bytes(content)
+    with pytest.raises(OSError, match="corrupt"):
+        ls.open(tmp_path / "x.nc").compute()
+
+
+def test_a_newer_format_is_refused(saved):
+    if saved.suffix == ".zarr":
+        zarr.open_group(saved, use_consolidated=False).attrs["labeledsim_format_version"] = 2
+    else:
+        with netCDF4.Dataset(saved, "a") as file:
+            file.labeledsim_format_version = 2
+    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+        ls.open(saved)
+
+
+def test_a_cluster_in_another_folder_sees_each_write(saved, client, monkeypatch):
+    monkeypatch.chdir(saved.parent)
+    held = ls.open(saved.name).persist()
+    xr.testing.assert_identical(held.compute(), X)
+    ls.save(ls.open(saved.name) + 1, saved.name, overwrite=True)
+    xr.testing.assert_identical(ls.open(saved.name).compute(), X + 1)
+
+
+def test_bad_paths(tmp_path):
+    with pytest.raises(ValueError, match="must end in"):
+        ls.save(X, tmp_path / "x.csv")
+    with pytest.raises(FileNotFoundError, match="nothing at"):
+        ls.open(tmp_path / "x.zarr")
