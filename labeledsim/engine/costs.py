@@ -39,6 +39,8 @@ def estimate(schedule: Schedule) -> Cost:
 
 
 def multiply_adds(job: Job, basis: Basis, narrow: int | None) -> int:
+    if job.kernel:
+        return 0
     p, paired = job.n_rows, job.goal == "pairs"
     widths = {side: source.shape[2] for side, source in job.sources.items()}
     if basis == "neuron":
@@ -115,6 +117,8 @@ class _Entries(NamedTuple):
 def _entries(schedule: Schedule, side: int) -> _Entries:
     job, lane = schedule.job, schedule.lanes[side]
     batch, width = _longest(schedule.batches), _longest(lane.outer)
+    if job.kernel:
+        return _Entries(job.kernel.fixed_bytes // 4, job.kernel.fixed_bytes // 4)
     if side == schedule.narrow:
         entries = _within(job, side) + job.n_rows * len(lane.grid.columns)
     elif not lane.by_rows:
@@ -187,6 +191,8 @@ def _sweep_bytes(schedule: Schedule, side: int) -> tuple[int, int]:
 
     exact, itemsize = source.exact_dtype.itemsize, source.product_dtype.itemsize
     second_copy = exact if source.interleaved else itemsize * (exact != itemsize)
+    if schedule.job.kernel:
+        second_copy = schedule.job.kernel.bytes_per_value
     block = across * _longest(lane.inner) * (exact + second_copy)
 
     partial = _entries(schedule, side).partial

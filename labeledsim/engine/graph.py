@@ -128,23 +128,53 @@ class Graph:
 
     def deliver(self, result: Ref, outputs: Outputs) -> dict[str, Any]:
         """Return the arrays of a task that yields a mapping: lazily if any input is lazy."""
-        if not self.lazy:
-            if not self.immediate:
-                result = dask.threaded.get(self._tasks, result.key, num_workers=self.threads)
-            return {name: _output(result, name, *spec) for name, spec in outputs.items()}
-        layer = f"labeledsim-{tokenize(result.key)}"
-        common = HighLevelGraph.from_collections(layer, self._tasks, list(self._inputs.values()))
+        return self._deliver([result], [()], outputs)
+
+    def deliver_blocks(
+        self, parts: Sequence[Ref], widths: Sequence[int], outputs: Outputs
+    ) -> dict[str, Any]:
+        """Do the same for tasks whose arrays are to be joined along a further, last axis."""
+        return self._deliver(parts, [(width,) for width in widths], outputs)
+
+    def _deliver(
+        self, parts: Sequence[Ref], tails: Sequence[tuple[int, ...]], outputs: Outputs
+    ) -> dict[str, Any]:
+        if self.lazy:
+            layer = f"labeledsim-{tokenize(parts[0].key)}"
+            common = HighLevelGraph.from_collections(layer, self._tasks, [*self._inputs.values()])
+            return {
+                name: _lazy(common, layer, parts, tails, name, *spec)
+                for name, spec in outputs.items()
+            }
+        if not self.immediate:
+            keys = [part.key for part in parts]
+            parts = dask.threaded.get(self._tasks, keys, num_workers=self.threads)
         arrays = {}
         for name, (shape, dtype) in outputs.items():
-            label = f"{name}-{tokenize(result.key, shape)}"
-            key: Any = (label, *[0] * len(shape))
-            graph = HighLevelGraph(
-                {**common.layers, label: {key: Task(key, _output, result, name, shape, dtype)}},
-                {**common.dependencies, label: {layer}},
-            )
-            meta = np.empty((0,) * len(shape), dtype)
-            arrays[name] = da.Array(graph, label, tuple((size,) for size in shape), meta=meta)
+            blocks = [
+                _output(part, name, shape + tail, dtype)
+                for part, tail in zip(parts, tails, strict=True)
+            ]
+            arrays[name] = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=-1)
         return arrays
+
+
+def _lazy(
+    common: HighLevelGraph,
+    layer: str,
+    parts: Sequence[Ref],
+    tails: Sequence[tuple[int, ...]],
+    name: str,
+    shape: tuple[int, ...],
+    dtype: DTypeLike,
+) -> da.Array:
+    label, tasks = f"{name}-{tokenize(parts[0].key, shape)}", {}
+    for number, (part, tail) in enumerate(zip(parts, tails, strict=True)):
+        key: Any = (label, *[0] * len(shape), *[number] * len(tail))
+        tasks[key] = Task(key, _output, part, name, shape + tail, dtype)
+    graph = HighLevelGraph({**common.layers, label: tasks}, {**common.dependencies, label: {layer}})
+    chunks = (*((size,) for size in shape), *zip(*tails, strict=True))
+    return da.Array(graph, label, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
 
 def _task(key: Key | None, function: Callable[..., Any], args: Sequence[Any]) -> Task:

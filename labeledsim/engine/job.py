@@ -1,15 +1,26 @@
 """What to compute."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from labeledsim.engine.resources import Resources
 from labeledsim.engine.source import Source, StoredGram
 from labeledsim.kernels.types import Center
 
 Missing = Literal["raise", "drop_neurons", "drop_stimuli"]
-Goal = Literal["own", "pairs", "gram"]
-"""The terms of one side, those of every pair of populations, or whole Gram matrices."""
+Goal = Literal["own", "pairs", "gram", "neurons"]
+"""The terms of one side or of every pair of populations, whole Gram matrices, or raw blocks."""
+
+
+class KernelNeeds(NamedTuple):
+    """What the planner must know of a kernel that takes raw blocks."""
+
+    block_values: int = 2**21
+    """How many values make a block worth a task: fewer, the slower the kernel."""
+    bytes_per_value: int = 16
+    """Its scratch space and its output, for each value of a block."""
+    fixed_bytes: int = 0
+    """The size of its result, if that is added up over blocks."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +34,7 @@ class Job:
     padded_rows: bool
     """Whether a row with no value at all is padding, as when trials are rows."""
     resources: Resources
+    kernel: KernelNeeds | None = None
 
     @property
     def lazy(self) -> bool:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from dask.utils import format_bytes
 
+from labeledsim.engine.chunking import CHUNK_BYTES
 from labeledsim.engine.costs import Cost, estimate, multiply_adds
 from labeledsim.engine.job import Job
 from labeledsim.engine.schedule import Basis, Lane, Route, Schedule
@@ -62,6 +63,8 @@ class Choice(NamedTuple):
 def is_small(job: Job) -> bool:
     """Say whether a job would take longer to schedule than to do."""
     values = sum(prod(side.array.shape) for side in job.sides)
+    if job.kernel:
+        return not job.lazy and 16 * values < job.kernel.block_values
     widest = max(side.shape[2] for side in job.sides)
     return not job.lazy and values * (50 + min(job.n_rows, widest)) < _SMALL_WORK
 
@@ -113,16 +116,21 @@ def _refusal(job: Job, needed: int) -> str:
 
 def _routes(job: Job) -> Iterator[tuple[int, Basis, int | None]]:
     options: list[tuple[Basis, int | None]] = [("stimulus", None)]
-    if job.goal != "gram" and not job.stored:
+    if not _needs_whole_rows(job):
         options.append(("neuron", None))
     if len(job.sides) == 2 and not job.twins:
         options += [("mixed", at) for at, side in job.sources.items() if side.shape[2] < job.n_rows]
     return ((multiply_adds(job, *option), *option) for option in options)
 
 
+def _needs_whole_rows(job: Job) -> bool:
+    return job.goal in ("gram", "neurons") or bool(job.stored)
+
+
 def _grids(job: Job, *, by_rows: bool) -> dict[int, Grid]:
     """Lay out each source. Rows that stream do so in the order of the larger side."""
-    grids = {side: Grid.over(source, by_rows=by_rows) for side, source in job.sources.items()}
+    size = min(CHUNK_BYTES, max(2**14, job.resources.memory // (64 * job.resources.threads)))
+    grids = {side: Grid.over(source, size, by_rows=by_rows) for side, source in job.sources.items()}
     return _in_stored_order(grids) if by_rows else grids
 
 
@@ -140,7 +148,7 @@ def _in_stored_order(grids: dict[int, Grid]) -> dict[int, Grid]:
 def _tilings(job: Job, basis: Basis, grids: dict[int, Grid]) -> Iterator[int]:
     """Yield into how many panels the widest side may be cut."""
     yield 1
-    whole = job.goal == "gram" or job.stored or basis == "mixed"
+    whole = _needs_whole_rows(job) or basis == "mixed"
     # Centring across a population needs all of its neurons in one panel.
     if whole or (basis == "neuron" and job.center == "neuron"):
         return
@@ -213,14 +221,16 @@ def _block_spans(
         track = grid.rows if by_rows else grid.columns
         across = len(batches[0]) * len(outers[side][0])
         length = max(min(_BLOCK_LENGTH, 16 * len(outers[side][0])), _BLOCK_VALUES // across)
-        if grid.source.interleaved and not by_rows:
+        if job.kernel:
+            length = max(1, job.kernel.block_values // across)
+        elif grid.source.interleaved and not by_rows:
             length *= grid.source.n_populations
         length = min(length, len(track))
         count = ceil(len(track) / max(1, length // shrink))
         count = min(count, max(_MOST_SHRUNK_BLOCKS, 16 * len(track) // length))
         share = 1 if by_rows else len(track) / sum(len(each.columns) for each in grids.values())
         rivals = max(1, round(threads * share / len(batches)))
-        if len(track) >= rivals * len(outers[side][0]) / 2:
+        if job.kernel or len(track) >= rivals * len(outers[side][0]) / 2:
             count = ceil(count / rivals) * rivals
         spans[side] = track.split(1 if side == narrow else count)
     if by_rows or job.twins:

@@ -46,12 +46,17 @@ def gram_matrices(job: Job, outputs: Outputs) -> dict[str, Any]:
     return _run(job, evaluate, outputs)
 
 
-def _run(job: Job, evaluate: Callable[[Sweeps], Ref], outputs: Outputs) -> dict[str, Any]:
-    schedule = choose(job).schedule
-    token = tokenize(job) if job.lazy else "eager"
+def begin(job: Job, *details: object) -> Shared:
+    """Plan a job and start its graph, whose keys depend on the job and the ``details``."""
+    token = tokenize(job, details) if job.lazy else "eager"
     graph = Graph(token, job.resources.threads, lazy=job.lazy, immediate=is_small(job))
-    shared = Shared(graph, schedule)
-    parts = [evaluate(Sweeps(shared, batch)) for batch in schedule.batches]
+    return Shared(graph, choose(job).schedule)
+
+
+def _run(job: Job, evaluate: Callable[[Sweeps], Ref], outputs: Outputs) -> dict[str, Any]:
+    shared = begin(job)
+    graph = shared.graph
+    parts = [evaluate(Sweeps(shared, batch)) for batch in shared.schedule.batches]
     if len(parts) > 1:
         parts = [graph.call(_join, parts, key=graph.key_after("join", parts[0]))]
     return graph.deliver(parts[0], outputs)

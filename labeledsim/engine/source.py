@@ -149,9 +149,11 @@ class Grid:
     columns: Track
 
     @classmethod
-    def over(cls, source: Source, *, by_rows: bool) -> Self:
+    def over(cls, source: Source, chunk_bytes: int, *, by_rows: bool) -> Self:
         """Use Dask's chunks, or choose ones that suit streaming by rows or by columns."""
-        chunks = source.array.chunks if source.lazy else _choose_chunks(source, by_rows)
+        chunks = (
+            source.array.chunks if source.lazy else _choose_chunks(source, chunk_bytes, by_rows)
+        )
         _, batch, rows, columns = (tuple(chunks[axis] for axis in role) for role in source.axes)
         tracks = Track.visiting(batch, source.batch), Track.visiting(rows, source.rows)
         return cls(source, chunks, *tracks, Track(columns))
@@ -181,14 +183,14 @@ class Grid:
         return populations[starts], np.append(starts, len(populations))
 
 
-def _choose_chunks(source: Source, by_rows: bool) -> Chunks:
+def _choose_chunks(source: Source, chunk_bytes: int, by_rows: bool) -> Chunks:
     shape, (trials, batch, rows, columns) = source.array.shape, source.axes
     chunk = shape
     if not source.viewable:
         outer, inner = (columns, rows) if by_rows else (rows, columns)
         axes = [*trials, *outer[::-1], *inner[::-1], *batch[::-1]]
         unit = source.stored_chunk or [1] * len(shape)
-        chunk = grow_chunk(unit, shape, axes, source.array.dtype.itemsize)
+        chunk = grow_chunk(unit, shape, axes, source.array.dtype.itemsize, chunk_bytes)
     return tuple(
         (step,) * (size // step) + (size % step,) * bool(size % step)
         for size, step in zip(shape, chunk, strict=True)

@@ -152,7 +152,7 @@ def _decode_variable(stored: xr.Variable, notes: Notes) -> xr.Variable:
         data[missing] = None if spelling == "None" else np.nan
     if "categories" in notes:
         categories, ordered = notes["categories"]
-        data = pd.Categorical(np.asarray(data), attributes.from_json(categories), ordered)
+        data = pd.CategoricalIndex(np.asarray(data), attributes.from_json(categories), ordered)
     elif "pandas" in notes:
         data = pd.Index(np.asarray(data), dtype=notes["pandas"])
     elif notes["dtype"] in ("str", "bytes"):

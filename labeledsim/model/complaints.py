@@ -22,22 +22,23 @@ class GapComplaint:
     roles: tuple[Names, Names, Names]
     sizes: dict[Hashable, int]
     labels: dict[Hashable, Any]
-    remedy: str
+    message: str
+    """A template with the fields ``side`` and ``place``."""
 
     @classmethod
     def about(
-        cls, x: xr.DataArray, side: str, roles: tuple[Names, Names, Names], remedy: str
+        cls, x: xr.DataArray, side: str, roles: tuple[Names, Names, Names], message: str
     ) -> Self:
         short = [dim for role in roles for dim in role if x.sizes[dim] <= _MOST_LABELS]
         labels = {dim: labels_of(x, dim) for dim in short}
-        return cls(side, roles, dict(x.sizes), labels, remedy)
+        return cls(side, roles, dict(x.sizes), labels, message)
 
     def __call__(self, batch: int, row: int, column: int) -> Exception:
         places = []
         for dims, index in zip(self.roles, (batch, row, column), strict=True):
             positions = np.unravel_index(index, [self.sizes[dim] for dim in dims])
             places += [self._name(dim, int(at)) for dim, at in zip(dims, positions, strict=True)]
-        return ValueError(f"{self.side} is NaN or infinite at {', '.join(places)}. {self.remedy}")
+        return ValueError(self.message.format(side=self.side, place=", ".join(places)))
 
     def _name(self, dim: Hashable, position: int) -> str:
         labels = self.labels.get(dim)

@@ -15,6 +15,11 @@ from labeledsim.model.options import Dims
 from labeledsim.model.roles import NEURON, Names, Roles, as_names, find_roles, of_other
 
 N_NEURONS = "n_neurons"
+GAP = (
+    "{side} is NaN or infinite at {place}. Pass missing='drop_neurons' or missing='drop_stimuli' "
+    "to leave out what is incomplete."
+)
+_GRAM_GAP = "{side} is NaN or infinite at {place}. Pass missing='drop_stimuli' to leave it out."
 Matches = Mapping[Hashable, Match]
 
 
@@ -28,13 +33,10 @@ def center_attr(center: Center) -> str:
 
 
 def response_side(
-    x: xr.DataArray, side: str, roles: Roles, batch: Names, matches: Matches
+    x: xr.DataArray, side: str, roles: Roles, batch: Names, matches: Matches, message: str = GAP
 ) -> tuple[Source, Frame]:
     crossed = tuple(dim for dim in roles.extra if dim not in batch)
     frame, columns, numbers = populations(x, roles, crossed)
-    remedy = (
-        "Pass missing='drop_neurons' or missing='drop_stimuli' to leave out what is incomplete."
-    )
     preferred = x.encoding.get("preferred_chunks")
     array = unread(x.variable)
     source = Source(
@@ -44,7 +46,7 @@ def response_side(
         flat_positions([matches[dim] for dim in roles.dim]),
         numbers,
         prod(frame.sizes.values()),
-        GapComplaint.about(x, side, (batch, roles.dim, columns), remedy),
+        GapComplaint.about(x, side, (batch, roles.dim, columns), message),
         tuple(preferred.get(dim, 1) for dim in x.dims)
         if preferred and array is x.variable
         else None,
@@ -105,7 +107,7 @@ def gram_side(
         flat_listed([matches[dim] for dim in batch]),
         flat_listed([matches[dim] for dim in roles.dim]),
         flat_listed([_column_match(gram, dim, matches[dim]) for dim in roles.dim]),
-        GapComplaint.about(gram, side, (batch, roles.dim, kept), "Pass missing='drop_stimuli'."),
+        GapComplaint.about(gram, side, (batch, roles.dim, kept), _GRAM_GAP),
     )
     return stored, frame
 

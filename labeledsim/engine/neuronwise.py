@@ -1,0 +1,96 @@
+"""Stream blocks of whole neurons, with every row and no centring, through a kernel."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import dask.array as da
+import numpy as np
+
+from labeledsim.engine.graph import Outputs, Ref
+from labeledsim.engine.job import Job
+from labeledsim.engine.preparing import Recipe
+from labeledsim.engine.run import begin
+from labeledsim.engine.schedule import Panel
+from labeledsim.engine.source import Complaint
+from labeledsim.engine.sweeps import Site, Sweeps
+from labeledsim.engine.tracks import listed
+from labeledsim.kernels.types import Array, Floats, Ints
+
+
+class Neurons(NamedTuple):
+    """Some whole columns of a source."""
+
+    values: Floats
+    """(row, neuron) in either memory order, as float32 where that is exact. NaN is missing."""
+    numbers: Ints
+    """Which columns they are, whatever the chunking."""
+    populations: Ints
+
+
+def map_neurons(
+    job: Job, kernel: Callable[[Neurons], Mapping[str, Array]], outputs: Outputs
+) -> dict[str, Any]:
+    """Return arrays whose last axis is the columns; ``outputs`` gives the shapes before it.
+
+    Lazy results have one chunk a block, so they too may be larger than memory.
+    """
+    sweeps = Sweeps(begin(job, kernel), range(1))
+    lane, parts = sweeps.schedule.lanes[0], []
+
+    def leaf(sites: list[Site]) -> Ref:
+        parts.append(_call(sweeps, kernel, sites[0]))
+        return sweeps.graph.call(_done, parts[-1])
+
+    sweeps.fold([Panel(0, 0)], leaf)
+    arrays = sweeps.graph.deliver_blocks(parts, [len(span) for span in lane.columns], outputs)
+    order = lane.grid.columns.indices(range(len(lane.grid.columns)))
+    if isinstance(order, slice):
+        return arrays
+    take = da.take if job.lazy else np.take
+    return {name: take(array, np.argsort(order), axis=-1) for name, array in arrays.items()}
+
+
+def sum_neurons(
+    job: Job,
+    kernel: Callable[[Neurons], Any],
+    finish: Callable[[Any], Mapping[str, Array]],
+    outputs: Outputs,
+) -> dict[str, Any]:
+    """Add up what ``kernel`` returns for each block (mappings by key), and ``finish`` the sum."""
+    sweeps = Sweeps(begin(job, kernel, finish), range(1))
+    total = sweeps.fold([Panel(0, 0)], lambda sites: _call(sweeps, kernel, sites[0]))
+    return sweeps.graph.deliver(sweeps.graph.call(_finish, finish, total), outputs)
+
+
+def _call(sweeps: Sweeps, kernel: Callable[[Neurons], Any], site: Site) -> Ref:
+    lane = sweeps.schedule.lanes[0]
+    runs = _runs(lane.grid.populations(lane.columns[site.column]))
+    where = sweeps.recipe(0, 0, site.column), runs, sweeps.complaint(0)
+    return sweeps.multiply(_apply, kernel, site.read(), *where)
+
+
+def _runs(populations: Ints) -> tuple[Ints, Ints]:
+    starts = np.flatnonzero(np.diff(populations, prepend=-1))
+    return populations[starts], np.diff(starts, append=len(populations))
+
+
+def _apply(
+    kernel: Callable[[Neurons], Any],
+    raw: Floats,
+    recipe: Recipe,
+    runs: Sequence[Ints],
+    complain: Complaint,
+) -> Any:
+    values, numbers = raw[0, 0], listed(recipe.columns)
+    if (infinite := np.isinf(values)).any():
+        row, column = np.argwhere(infinite)[0]
+        raise complain(0, listed(recipe.rows)[row], numbers[column])
+    return kernel(Neurons(values, numbers, np.repeat(*runs)))
+
+
+def _finish(finish: Callable[[Any], Mapping[str, Array]], total: Any) -> Mapping[str, Array]:
+    return finish(total)
+
+
+def _done(part: object) -> int:
+    return 0
