@@ -11,7 +11,6 @@ import numpy as np
 from hypothesis import strategies as st
 
 from labeledsim.engine import plan
-from labeledsim.engine.costs import estimate
 from labeledsim.engine.schedule import Lane, Schedule
 
 ROUTES = ["stimulus", "neuron", "mixed", "stimulus tiles", "neuron tiles"]
@@ -58,12 +57,11 @@ def forced(route, *, tiles=2, blocks=3, batches=1, rounds=1, kept=False):
             inner = track.split(1 if side == narrow else blocks)
             lanes[side] = Lane(grid, by_rows, outers[side], inner, kept)
         spans = grids[0].batch.split(batches)
-        schedule = Schedule(job, basis, spans, lanes, rounds, narrow)
-        return plan.Choice(schedule, estimate(schedule))
+        return Schedule(job, basis, spans, lanes, rounds, narrow)
 
     with (
         patch("labeledsim.engine.run.choose", choose),
-        patch("labeledsim.sim.similarity.choose", choose),
+        patch("labeledsim.engine.plan.choose", choose),
     ):
         yield
 

@@ -196,7 +196,8 @@ def _sweep_bytes(schedule: Schedule, side: int) -> tuple[int, int]:
     block = across * _longest(lane.inner) * (exact + second_copy)
 
     partial = _entries(schedule, side).partial
-    waiting = 8 * partial * (len(lane.inner) - 1).bit_length() if len(lane.inner) > 1 else 0
+    sums = min(len(lane.inner) - 1, 1 + schedule.job.resources.slots).bit_length()
+    waiting = 8 * partial * (sums + (len(lane.inner) > 4))
     fresh = itemsize * partial * (len(lane.inner) > 1)
     return held + waiting, threads * (block + fresh)
 
@@ -209,7 +210,6 @@ def _reading_bytes(schedule: Schedule, lane: Lane) -> int:
     copies = 1 if isinstance(source.array, np.ndarray) else _COPIES_IN_READING
     one_read = copies * trials * prod(cell) * source.array.dtype.itemsize
     for axis in source.axes.trials:
-        one_read += (
-            prod(cell) * (12 + 2 * source.product_dtype.itemsize) * len(chunks[axis]).bit_length()
-        )
+        sums = min(len(chunks[axis]), 3) * (12 + 2 * source.product_dtype.itemsize)
+        one_read += prod(cell) * sums
     return int(one_read * min(schedule.job.resources.threads, lane.grid.n_chunks))

@@ -1,6 +1,7 @@
 """The one graph builder."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial, reduce
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -68,11 +69,16 @@ class Graph:
         return TaskRef(key)
 
     def total(self, parts: Sequence[Ref]) -> Ref:
-        """Add parts up as a binary tree, which leaves the fewest partial sums waiting."""
+        """Add parts up as a binary tree."""
         if len(parts) == 1:
             return parts[0]
         middle = (len(parts) + 1) // 2
         return self.call(add, self.total(parts[:middle]), self.total(parts[middle:]))
+
+    def running_total(self, parts: Sequence[Ref], width: int) -> Ref:
+        """Add parts up ``width`` at a time, so that what waits does not grow with their number."""
+        groups = (self.total(parts[at : at + width]) for at in range(0, len(parts), width))
+        return reduce(partial(self.call, add), groups)
 
     def gate(self, *after: Ref) -> Ref:
         """Return a weightless task that waits for others, or None if there are none."""
@@ -105,7 +111,7 @@ class Graph:
             ):  # Already in memory, here or on a worker.
                 return key
             if (key, visit.tag) not in self._copies:
-                self._copies[key, visit.tag] = (f"reread-{self.token}", tokenize(key, visit.tag))
+                self._copies[key, visit.tag] = self._key("reread")
                 pending.append(key)
             return self._copies[key, visit.tag]
 

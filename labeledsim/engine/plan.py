@@ -18,9 +18,13 @@ _BLOCK_VALUES = 2**22
 """Enough values for a task to outweigh its scheduling."""
 _BLOCK_LENGTH = 4096
 """Enough of the inner axis for a product to outweigh adding it to the sum."""
+_SLIVER = 2**16
 _NARROWEST_TILE = 8
 _MOST_SHRUNK_BLOCKS = 1024
+_NO_GAIN = 0.98
 _SMALL_WORK = 50_000_000
+_AMPLE_MEMORY = 2**28
+"""More than any small job needs, so that it can skip the search."""
 
 
 @dataclass(frozen=True)
@@ -51,13 +55,15 @@ class Plan:
         )
 
 
-class Choice(NamedTuple):
+def describe_plan(job: Job) -> Plan:
+    schedule = choose(job)
+    cost = estimate(schedule)
+    return Plan(schedule.route, cost.passes, cost.flops, cost.peak_memory)
+
+
+class _Choice(NamedTuple):
     schedule: Schedule
     cost: Cost
-
-    @property
-    def plan(self) -> Plan:
-        return Plan(self.schedule.route, self.cost.passes, self.cost.flops, self.cost.peak_memory)
 
 
 def is_small(job: Job) -> bool:
@@ -69,35 +75,68 @@ def is_small(job: Job) -> bool:
     return not job.lazy and values * (50 + min(job.n_rows, widest)) < _SMALL_WORK
 
 
-def choose(job: Job) -> Choice:
+def choose(job: Job) -> Schedule:
     """Return the quickest schedule that fits, or raise ``MemoryError`` with the amount needed."""
-    best, least_memory = None, inf
-    for work, basis, narrow in sorted(_routes(job), key=lambda route: route[0]):
-        if best and work >= best.cost.time:
-            break
-        grids = _grids(job, by_rows=basis == "neuron")
-        for tiles in _tilings(job, basis, grids):
-            before = best
-            for choice in _candidates(job, basis, narrow, grids, tiles):
-                if _is_practical(choice):
-                    least_memory = min(least_memory, choice.cost.peak_memory)
-                if _fits(choice) and (not best or choice.cost.time < best.cost.time):
-                    best = choice
+    routes = sorted(_routes(job), key=lambda route: route[0])
+    if (
+        is_small(job)
+        and job.resources.memory >= _AMPLE_MEMORY
+        and not job.kernel
+        and sum(job.n_populations) <= 2
+    ):
+        return _in_one_block(job, *routes[0][1:])
+    search = _Search(job)
+    for work, basis, narrow in routes:
+        if not search.best or work < search.best.cost.time:
+            search.explore(basis, narrow)
+    if search.best is None:
+        raise MemoryError(_refusal(job, int(search.least_memory)))
+    return search.best.schedule
+
+
+@dataclass
+class _Search:
+    """Tries ever smaller tiles and blocks, for as long as that helps."""
+
+    job: Job
+    best: _Choice | None = None
+    least_memory: float = inf
+
+    def explore(self, basis: Basis, narrow: int | None) -> None:
+        grids = _grids(self.job, by_rows=basis == "neuron")
+        quickest = leanest = inf
+        for tiles in _tilings(self.job, basis, grids):
+            if tiles == 2 and basis == "stimulus":
+                grids = _in_stored_order(grids)
+            choices = list(
+                filter(_is_practical, _candidates(self.job, basis, narrow, grids, tiles))
+            )
+            memory = min((choice.cost.peak_memory for choice in choices), default=inf)
+            self.least_memory = min(self.least_memory, memory)
+            found = min(filter(_fits, choices), key=lambda choice: choice.cost.time, default=None)
+            if found and (not self.best or found.cost.time < self.best.cost.time):
+                self.best = found
             # More tiles mean more passes, which pay only if they make room for something else.
-            if best and (best is before or best.cost.passes == 1) and best.schedule.basis == basis:
-                break
-            if best and best.cost.passes == 1:
-                break
-    if best is None:
-        raise MemoryError(_refusal(job, int(least_memory)))
-    return best
+            if self.best and self.best.cost.passes == 1:
+                return
+            if found.cost.time >= quickest if found else tiles > 4 and memory > _NO_GAIN * leanest:
+                return
+            quickest, leanest = found.cost.time if found else quickest, min(leanest, memory)
 
 
-def _fits(choice: Choice) -> bool:
+def _in_one_block(job: Job, basis: Basis, narrow: int | None) -> Schedule:
+    by_rows, lanes = basis == "neuron", {}
+    for side, grid in _grids(job, by_rows=by_rows).items():
+        spans = [range(len(grid.rows))], [range(len(grid.columns))]
+        lanes[side] = Lane(grid, by_rows, *(spans[::-1] if by_rows else spans), kept=True)
+    return Schedule(job, basis, [range(job.n_batch)], lanes, narrow=narrow)
+
+
+def _fits(choice: _Choice) -> bool:
     return _is_practical(choice) and choice.cost.peak_memory <= choice.schedule.job.resources.memory
 
 
-def _is_practical(choice: Choice) -> bool:
+def _is_practical(choice: _Choice) -> bool:
     """Rule out schedules that save memory only by taking forever, in a graph that would fill it."""
     grids = [lane.grid for lane in choice.schedule.lanes.values()]
     units = sum(grid.n_chunks + prod(grid.source.shape) // _BLOCK_VALUES for grid in grids)
@@ -161,14 +200,13 @@ def _tilings(job: Job, basis: Basis, grids: dict[int, Grid]) -> Iterator[int]:
 
 def _candidates(
     job: Job, basis: Basis, narrow: int | None, grids: dict[int, Grid], tiles: int
-) -> Iterator[Choice]:
+) -> Iterator[_Choice]:
     """Yield schedules with ever smaller blocks, until one fits with no chunk read again."""
     by_rows = basis == "neuron"
-    if tiles > 1 and not by_rows:
-        grids = _in_stored_order(grids)
     outers = _panels(grids, by_rows, tiles)
     for batches in _batchings(job, grids):
-        for shrink in (1, 2, 4, 16, 64, 1024):
+        leanest = inf
+        for shrink in (1, 2, 4, 16, 64, 256, 1024):
             inners = _block_spans(job, grids, by_rows, narrow, outers, batches, shrink)
             lanes = {at: Lane(grid, by_rows, outers[at], inners[at]) for at, grid in grids.items()}
             for choice in _holdings(Schedule(job, basis, batches, lanes, narrow=narrow)):
@@ -179,6 +217,9 @@ def _candidates(
                 if choice.cost.passes == 1:
                     return
                 break
+            if not _is_practical(choice) or choice.cost.peak_memory > _NO_GAIN * leanest:
+                break
+            leanest = choice.cost.peak_memory
 
 
 def _panels(grids: dict[int, Grid], by_rows: bool, tiles: int) -> dict[int, list[range]]:
@@ -218,19 +259,13 @@ def _block_spans(
     threads = 1 if is_small(job) else job.resources.threads
     spans = {}
     for side, grid in grids.items():
-        track = grid.rows if by_rows else grid.columns
-        across = len(batches[0]) * len(outers[side][0])
-        length = max(min(_BLOCK_LENGTH, 16 * len(outers[side][0])), _BLOCK_VALUES // across)
-        if job.kernel:
-            length = max(1, job.kernel.block_values // across)
-        elif grid.source.interleaved and not by_rows:
-            length *= grid.source.n_populations
-        length = min(length, len(track))
+        track, width = grid.rows if by_rows else grid.columns, len(outers[side][0])
+        length = min(len(track), _block_length(job, grid, by_rows, len(batches[0]), width))
         count = ceil(len(track) / max(1, length // shrink))
         count = min(count, max(_MOST_SHRUNK_BLOCKS, 16 * len(track) // length))
         share = 1 if by_rows else len(track) / sum(len(each.columns) for each in grids.values())
         rivals = max(1, round(threads * share / len(batches)))
-        if job.kernel or len(track) >= rivals * len(outers[side][0]) / 2:
+        if job.kernel or len(track) >= rivals * width / 2:
             count = ceil(count / rivals) * rivals
         spans[side] = track.split(1 if side == narrow else count)
     if by_rows or job.twins:
@@ -238,28 +273,48 @@ def _block_spans(
     return spans
 
 
-def _holdings(schedule: Schedule) -> Iterator[Choice]:
+def _block_length(job: Job, grid: Grid, by_rows: bool, n_batch: int, width: int) -> int:
+    """Return how much of the inner axis a block should have, memory permitting."""
+    across = n_batch * width
+    if job.kernel:
+        return max(1, job.kernel.block_values // across)
+    # With no chunks to hold beside it, a block can be longer.
+    length = min(_BLOCK_LENGTH * (1 + grid.source.viewable), 8 * _BLOCK_VALUES // across)
+    length = max(length, min(_BLOCK_LENGTH, 2 * width), _BLOCK_VALUES // across)
+    if grid.source.interleaved and not by_rows:
+        length *= min(
+            grid.source.n_populations, ceil(grid.source.n_populations * 4 * width / length)
+        )
+    outer, inner = (grid.columns, grid.rows) if by_rows else (grid.rows, grid.columns)
+    if (thickness := int(outer.cell_sizes.max())) < width:
+        # Chunks that lie along the inner axis would otherwise each give a block only a sliver.
+        length = max(length, min(int(inner.cell_sizes.max()), _SLIVER // thickness))
+    return length
+
+
+def _holdings(schedule: Schedule) -> Iterator[_Choice]:
     """Yield the ways to hold chunks, from keeping all to reading them again for each block."""
     lanes = schedule.lanes
 
-    def keeping(sides: list[int], rounds: int = 1) -> Choice:
+    def keeping(sides: list[int], rounds: int = 1) -> _Choice:
         marked = {
             side: replace(lane, kept=side in sides or lane.grid.source.viewable)
             for side, lane in lanes.items()
         }
         changed = replace(schedule, lanes=marked, rounds=rounds)
-        return Choice(changed, estimate(changed))
+        return _Choice(changed, estimate(changed))
 
     streaming = keeping([])
+    by_size = sorted(lanes, key=lambda side: prod(lanes[side].grid.source.shape))
     if streaming.cost.passes > 1:
-        by_size = sorted(lanes, key=lambda side: prod(lanes[side].grid.source.shape))
         for count in range(len(lanes), 0, -1):
             yield keeping(by_size[:count])
     yield streaming
+    room = schedule.job.resources.memory // 100
+    slight = [side for side in by_size if prod(lanes[side].grid.source.array.shape) < room]
     most = max((len(lane.inner) for lane in lanes.values()), default=1)
-    finest = keeping([], most)
-    rounds = 2
-    while _fits(finest) and rounds < most:
-        yield keeping([], rounds)
+    finest, rounds = keeping(slight, most), 2
+    while finest.cost.peak_memory <= schedule.job.resources.memory and rounds < most:
+        yield keeping(slight, rounds)
         rounds = ceil(rounds * 1.3)
     yield finest

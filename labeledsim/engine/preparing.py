@@ -8,7 +8,7 @@ import numpy as np
 
 from labeledsim.engine.job import Missing
 from labeledsim.engine.source import Complaint
-from labeledsim.engine.tracks import Index, listed
+from labeledsim.engine.tracks import Index, listed, runs
 from labeledsim.kernels.blocks import Block, safe_in_float32
 from labeledsim.kernels.centring import centre_columns, cover_rows, subtract_means
 from labeledsim.kernels.gaps import Census, peaks, take_census
@@ -28,9 +28,8 @@ class Sorting(NamedTuple):
         if np.any(populations[1:] < populations[:-1]):
             order = np.argsort(populations, kind="stable")
             populations = populations[order]
-        edges = [0, *(np.flatnonzero(populations[1:] != populations[:-1]) + 1).tolist()]
-        ends = zip(edges, [*edges[1:], len(populations)], strict=True)
-        return cls(order, {int(populations[start]): slice(start, stop) for start, stop in ends})
+        edges, labels = (each.tolist() for each in runs(populations))
+        return cls(order, dict(zip(labels, map(slice, edges, edges[1:]), strict=True)))
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,7 @@ class Reading:
             return self._read(at, visit)
         numbers = [number for number, size in enumerate(self.grid.chunks[trials[0]]) if size]
         sums = [self._read(at | {trials[0]: number}, visit) for number in numbers]
-        return self.graph.call(TrialSums.means, self.graph.total(sums))
+        return self.graph.call(TrialSums.means, self.graph.running_total(sums, self.graph.threads))
 
     def _read(self, at: dict[int, int], visit: Visit) -> Ref:
         source = self.grid.source

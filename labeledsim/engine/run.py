@@ -50,7 +50,7 @@ def begin(job: Job, *details: object) -> Shared:
     """Plan a job and start its graph, whose keys depend on the job and the ``details``."""
     token = tokenize(job, details) if job.lazy else "eager"
     graph = Graph(token, job.resources.threads, lazy=job.lazy, immediate=is_small(job))
-    return Shared(graph, choose(job).schedule)
+    return Shared(graph, choose(job))
 
 
 def _run(job: Job, evaluate: Callable[[Sweeps], Ref], outputs: Outputs) -> dict[str, Any]:

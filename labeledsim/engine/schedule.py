@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-import numpy as np
-
 from labeledsim.engine.job import Job
 from labeledsim.engine.source import Grid
 from labeledsim.engine.tracks import Track
@@ -55,8 +53,9 @@ class Lane:
 
     def rounds(self, count: int) -> list[range]:
         """Deal the numbers of the inner spans into rounds."""
-        ends = np.linspace(0, len(self.inner), min(count, len(self.inner)) + 1)
-        return [range(*pair) for pair in pairwise(ends.round().astype(int).tolist())]
+        count = min(count, len(self.inner))
+        ends = (number * len(self.inner) // count for number in range(count + 1))
+        return [range(*pair) for pair in pairwise(ends)]
 
     def extent(self, numbers: range) -> range:
         """Join consecutive inner spans."""

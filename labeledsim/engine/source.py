@@ -12,7 +12,7 @@ import numpy as np
 from dask.base import tokenize
 
 from labeledsim.engine.chunking import grow_chunk
-from labeledsim.engine.tracks import Chunks, Track, most_open
+from labeledsim.engine.tracks import Chunks, Lifetimes, Track, runs
 from labeledsim.kernels.types import Array, Ints
 
 Complaint = Callable[[int, int, int], Exception]
@@ -174,13 +174,12 @@ class Grid:
         """Return the most populations that are begun and not finished in one span of columns."""
         if self.source.populations is None or len(spans) == 1:
             return self.source.n_populations
-        return most_open(spans, *self._population_runs, np.ones(self.source.n_populations, int))
+        return self._population_lifetimes.most_open(spans)
 
     @cached_property
-    def _population_runs(self) -> tuple[Ints, Ints]:
+    def _population_lifetimes(self) -> Lifetimes:
         populations = self.populations(range(len(self.columns)))
-        starts = np.flatnonzero(np.append(True, populations[1:] != populations[:-1]))
-        return populations[starts], np.append(starts, len(populations))
+        return Lifetimes.of(*runs(populations), self.source.n_populations)
 
 
 def _choose_chunks(source: Source, chunk_bytes: int, by_rows: bool) -> Chunks:

@@ -95,7 +95,8 @@ class Sweeps:
                 visit = Visit(tag, self._shared.turn(barrier))
                 parts.append(leaf(list(map(partial(self._site, number, visit), panels, readings))))
                 self._shared.recent.append(parts[-1])
-            totals = [self.graph.total([*totals, self.graph.total(parts)])]
+            total = self.graph.running_total(parts, self.job.resources.slots)
+            totals = [self.graph.total([*totals, total])]
         return totals[0]
 
     def multiply(self, function: Callable[..., Any], *args: Any) -> Ref:

@@ -75,9 +75,7 @@ class Track:
         """Return the edges of the runs of visits that stay within a cell, and each run's cell."""
         if self.positions is None:
             return np.unique(self._edges), np.flatnonzero(self.cell_sizes)
-        cells = np.searchsorted(self._edges, self.positions, side="right") - 1
-        starts = np.flatnonzero(np.diff(cells, prepend=-1))
-        return np.append(starts, len(cells)), cells[starts]
+        return runs(np.searchsorted(self._edges, self.positions, side="right") - 1)
 
     def __len__(self) -> int:
         return int(self._edges[-1]) if self.positions is None else len(self.positions)
@@ -99,7 +97,8 @@ class Track:
             return [range(size)]
         even = np.linspace(0, size, min(count, size) + 1)
         edges, _ = self._runs
-        nearest = edges[np.searchsorted((edges[:-1] + edges[1:]) / 2, even)]
+        above = np.searchsorted(edges, even).clip(1)
+        nearest = edges[above - (even - edges[above - 1] < edges[above] - even)]
         ends = np.where(abs(nearest - even) <= size / count / 2, nearest, even.round())
         return [range(*pair) for pair in pairwise(np.unique(ends).astype(int).tolist())]
 
@@ -133,31 +132,68 @@ class Track:
         """Return the largest number of spans that need one cell."""
         if len(spans) == 1:
             return 1
-        edges, cells = self._runs
-        starts = np.array([span.start for span in spans])
-        both = np.union1d(edges[:-1], starts)
-        cell = cells[np.searchsorted(edges, both, side="right") - 1]
-        pairs = np.unique(cell * len(spans) + np.searchsorted(starts, both, side="right") - 1)
-        return int(np.bincount(pairs // len(spans)).max())
+        opening, closing = self._lifetimes.in_spans(spans)
+        if self._visits_by_cell is None:
+            return int((closing - opening).max())
+        most, starts = 0, [span.start for span in spans]
+        for cell in np.argsort(opening - closing):
+            if closing[cell] - opening[cell] <= most:
+                break
+            most = max(
+                most, len(np.unique(np.searchsorted(starts, self._visits_by_cell[cell], "right")))
+            )
+        return most
 
     def reach(self, spans: Sequence[range]) -> int:
         """Return the most entries whose cells are open at once while the spans pass in turn."""
         if len(spans) == 1:
             return int(self._edges[-1])
-        edges, cells = self._runs
-        return most_open(spans, cells, edges, self.cell_sizes)
+        return self._lifetimes.most_open(spans, self.cell_sizes)
+
+    @cached_property
+    def _lifetimes(self) -> "Lifetimes":
+        return Lifetimes.of(*self._runs, len(self.cell_sizes))
+
+    @cached_property
+    def _visits_by_cell(self) -> list[Ints] | None:
+        """Return when each cell is visited, if any is left and then visited again."""
+        cells = self._runs[1]
+        if self.positions is None or len(cells) == np.count_nonzero(np.bincount(cells)):
+            return None
+        visits = np.argsort(self.positions)
+        return np.split(visits, np.searchsorted(self.positions[visits], self._edges[1:-1]))
 
 
-def most_open(spans: Sequence[range], items: Ints, edges: Ints, weights: Ints) -> int:
-    """Return the greatest weight in use in one span, if each item lasts from first to last run."""
-    first, last = np.full(len(weights), edges[-1]), np.full(len(weights), -1)
-    np.minimum.at(first, items, edges[:-1])
-    np.maximum.at(last, items, edges[1:] - 1)
-    used, starts = last >= 0, [span.start for span in spans]
-    opening = np.searchsorted(starts, first[used], side="right") - 1
-    closing = np.searchsorted(starts, last[used], side="right")
-    opened, closed = (np.bincount(at, weights[used], len(spans) + 1) for at in (opening, closing))
-    return int(np.cumsum(opened - closed).max())
+class Lifetimes(NamedTuple):
+    """The first and the last visit to each of some items; -1 for one never visited."""
+
+    first: Ints
+    last: Ints
+
+    @classmethod
+    def of(cls, edges: Ints, items: Ints, count: int) -> Self:
+        """Take runs of visits, each to one item."""
+        first, last = np.full(count, edges[-1]), np.full(count, -1)
+        np.minimum.at(first, items, edges[:-1])
+        np.maximum.at(last, items, edges[1:] - 1)
+        return cls(np.minimum(first, last), last)
+
+    def in_spans(self, spans: Sequence[range]) -> tuple[Ints, Ints]:
+        """Return the span in which each item opens, and the first in which it is closed."""
+        starts = np.array([span.start for span in spans])
+        opening = np.maximum(np.searchsorted(starts, self.first, "right") - 1, 0)
+        return opening, np.searchsorted(starts, self.last, "right")
+
+    def most_open(self, spans: Sequence[range], weights: Ints | None = None) -> int:
+        """Return the greatest weight, or number, of items that are open in one span."""
+        opened, closed = (np.bincount(at, weights, len(spans) + 1) for at in self.in_spans(spans))
+        return int(np.cumsum(opened - closed).max())
+
+
+def runs(labels: Ints) -> tuple[Ints, Ints]:
+    """Return the edges of the runs of equal labels, and the label of each."""
+    starts = np.flatnonzero(np.append(True, labels[1:] != labels[:-1]))
+    return np.append(starts, len(labels)), labels[starts]
 
 
 def chunk_slices(sizes: Sequence[int]) -> list[slice]:

@@ -1,6 +1,6 @@
 """Terms from stimulus × stimulus Gram matrices, or from one tile of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -54,17 +54,13 @@ def tile_terms(
     first, diagonal = matrices[0][0], tile[0] == tile[1]
     terms = Terms.zeros(first.shape[1], [len(side) for side in sides], paired=paired)
     for rows in strips(first, copies=max(1, sum(map(len, sides)) // 4)):
-        for columns, weight in _regions(rows) if diagonal else [(slice(None), 2)]:
+        for columns, weight in _regions(rows, first.shape[-1]) if diagonal else [(slice(None), 2)]:
             packed = [_pack(side, rows, columns, mirror=split and diagonal) for side in matrices]
             for own, flat in zip(terms.sides, packed, strict=True):
-                own.squares[0] += weight * np.vecdot(flat, flat[::-1]).mean(axis=0)
-                own.squares[1] += weight * np.vecdot(flat, flat).mean(axis=0)
-                own.total[...] += weight * flat.sum(axis=-1).mean(axis=0)
+                own.squares[...] += weight * _both_sums(np.vecdot, flat, flat)
+                own.total[...] += weight * np.matvec(flat[0], np.ones(flat.shape[-1]))
             if paired:
-                x, y = packed[0], packed[-1]
-                alike = product(x, y).mean(axis=0)
-                terms.cross[0] += weight * (product(x, y[::-1]).mean(axis=0) if split else alike)
-                terms.cross[1] += weight * alike
+                terms.cross[...] += weight * _both_sums(product, packed[0], packed[-1])
     if diagonal:
         for own, grams in zip(terms.sides, sides, strict=True):
             for population, gram in grams.items():
@@ -73,9 +69,17 @@ def tile_terms(
     return terms
 
 
-def _regions(rows: slice) -> list[tuple[slice, int]]:
+def _both_sums(inner: Callable[[Floats, Floats], Floats], x: Floats, y: Floats) -> Floats:
+    """Return S₁ and S₂ of packed regions, which are one number unless trials are split."""
+    if len(x) == len(y) == 1:
+        return inner(x, y)
+    sums: Floats = np.mean([inner(x, y[::-1]), inner(x, y)], axis=1)
+    return sums
+
+
+def _regions(rows: slice, size: int) -> list[tuple[slice, int]]:
     """Return the square on the diagonal and what lies right of it, which counts twice."""
-    return [(rows, 1), (slice(rows.stop, None), 2)]
+    return [(rows, 1), (slice(rows.stop, size), 2)][: 1 + (rows.stop < size)]
 
 
 def _pack(matrices: Sequence[Floats], rows: slice, columns: slice, *, mirror: bool) -> Floats:

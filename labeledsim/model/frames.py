@@ -12,13 +12,15 @@ from labeledsim.kernels.types import Ints
 from labeledsim.model.labels import Match
 from labeledsim.model.roles import Names, Roles, of_other
 
+_NO_COORDS = xr.Dataset()  # Shared, because making one takes as long as a small product.
+
 
 @dataclass(frozen=True)
 class Frame:
     """Some dims of a result, in order, with their coordinates."""
 
     sizes: Mapping[Hashable, int] = field(default_factory=dict)
-    coords: xr.Dataset = field(default_factory=xr.Dataset)
+    coords: xr.Dataset = field(default_factory=lambda: _NO_COORDS)
 
     @classmethod
     def of(cls, x: xr.DataArray, dims: Names, *, scalars: bool = False) -> Self:

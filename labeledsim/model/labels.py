@@ -23,9 +23,8 @@ class Match(NamedTuple):
 
 
 def labels_of(x: xr.DataArray, dim: Hashable) -> "pd.Index[Any] | None":
-    if dim not in x.coords:
-        return None
-    return x.indexes[dim] if dim in x.xindexes else x[dim].to_index()
+    variable = x.coords.variables.get(dim)
+    return None if variable is None else variable.to_index()
 
 
 def unique_labels(x: xr.DataArray, side: str, dim: Hashable) -> "pd.Index[Any] | None":

@@ -11,7 +11,7 @@ from typing import Any, Unpack
 
 import xarray as xr
 
-from labeledsim.engine.plan import Plan, choose
+from labeledsim.engine.plan import Plan, describe_plan
 from labeledsim.kernels import measures
 from labeledsim.model.comparison import describe
 from labeledsim.model.options import Options, PairOptions, documents
@@ -138,7 +138,7 @@ def plan(
     >>> chosen.route, chosen.passes
     ('stimulus', 1)
     """
-    return choose(describe(x, other, options, "pairs").job).plan
+    return describe_plan(describe(x, other, options, "pairs").job)
 
 
 def _one(
