@@ -217,7 +217,8 @@ def _candidates(
                 if choice.cost.passes == 1:
                     return
                 break
-            if not _is_practical(choice) or choice.cost.peak_memory > _NO_GAIN * leanest:
+            stalled = shrink > 4 and choice.cost.peak_memory > _NO_GAIN * leanest
+            if stalled or not _is_practical(choice):
                 break
             leanest = choice.cost.peak_memory
 
