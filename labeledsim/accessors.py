@@ -36,5 +36,8 @@ class SimAccessor(_Accessor):
     cka = _method(sim.cka)
     distance = _method(sim.distance)
     compare = _method(sim.compare)
+    cka_denoised = _method(sim.cka_denoised)
+    resolvable = _method(sim.resolvable)
+    cka_curve = _method(sim.cka_curve)
     gram = _method(sim.gram)
     plan = _method(sim.plan)

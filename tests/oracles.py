@@ -1,5 +1,7 @@
 """The definitions, in slow and obvious float64."""
 
+import itertools
+
 import numpy as np
 import xarray as xr
 
@@ -57,3 +59,54 @@ def population(n_stimuli=64, n_neurons=20, *, seed=0, dtype=np.float64, **coords
     coords = {name: ("neuron", labels) for name, labels in coords.items()}
     coords["stimulus"] = np.arange(n_stimuli)
     return xr.DataArray(values.astype(dtype), coords, ("stimulus", "neuron"))
+
+
+def halves(x):
+    """Return the centred means of the even and the odd trials; with no trials, the data twice."""
+    parts = [x[{"trial": slice(at, None, 2)}] for at in range(2)] if "trial" in x.dims else [x, x]
+    return [centred(matrix(part)) for part in parts]
+
+
+def pair_estimates(ours, theirs, stimuli):
+    """Estimate tr KL and tr K tr L for each pair of neurons, over distinct stimuli if asked."""
+    (a, b), (c, d) = ours, theirs
+    if not stimuli:
+        return (a.T @ d) * (b.T @ c), np.outer((a * b).sum(0), (c * d).sum(0))
+    # Differences between stimuli need no centring, and the four in one term are all different.
+    p, q, r, s = np.array(list(itertools.permutations(range(len(a)), 4))).T
+    a, b1, b2 = a[p] - a[q], b[p] - b[q], b[r] - b[s]
+    c, d1, d2 = c[r] - c[s], d[p] - d[q], d[r] - d[s]
+    return (a * b2).T @ (d1 * c), (a * b1).T @ (c * d2)
+
+
+def corrected(x, y, correct, sizes=(np.inf, None), shared=None):
+    """Return corrected measures. ``shared`` marks which pairs of x and y are one neuron."""
+
+    def split(each):
+        return halves(each) if "noise" in correct else [centred(matrix(each))] * 2
+
+    def estimate(ours, theirs, same, fraction):
+        product, traces = pair_estimates(ours, theirs, "stimuli" in correct)
+        if fraction == 1 or not same.any():
+            return product.sum(), traces.sum()
+        ratio = product[~same].sum() / traces[~same].sum()
+        kept = fraction * product[same].sum()
+        return kept + (traces.sum() - fraction * traces[same].sum()) * ratio, traces.sum()
+
+    x, y = split(x), split(y)
+    widths = x[0].shape[1], y[0].shape[1]
+    fractions = [
+        n / size if size and "neurons" in correct else 1
+        for n, size in zip(widths, sizes, strict=True)
+    ]
+    (xx, tx), (yy, ty) = (
+        estimate(each, each, np.eye(n, dtype=bool), f)
+        for each, n, f in zip((x, y), widths, fractions, strict=True)
+    )
+    xy, txy = estimate(x, y, np.zeros(widths, bool) if shared is None else shared, max(fractions))
+    return {
+        "cka": xy / np.sqrt(xx * yy),
+        "ensd": txy * xy / xx / yy,
+        "pr": tx / xx,
+        "pr_other": ty / yy,
+    }

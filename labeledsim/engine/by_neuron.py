@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from labeledsim.engine.details import Parts, as_parts, influence_of
 from labeledsim.engine.graph import Ref
 from labeledsim.engine.preparing import Recipe, check_gaps
 from labeledsim.engine.schedule import Panel
 from labeledsim.engine.source import Complaint
 from labeledsim.engine.sweeps import Site, Sweeps
-from labeledsim.kernels import neuron_side
+from labeledsim.kernels import eigen, neuron_side
 from labeledsim.kernels.blocks import Block
+from labeledsim.kernels.influence import by_factor
 from labeledsim.kernels.terms import Terms
+from labeledsim.kernels.types import Floats, Segments
 
 Pair = tuple[Panel, Panel]
 
@@ -41,17 +44,28 @@ def neuron_terms(sweeps: Sweeps) -> Ref:
         tiles = _Tiles(panels, tuple(together), job.goal == "pairs" and len(job.sides) == 1)
 
         def leaf(sites: list[Site], tiles: _Tiles = tiles) -> Ref:
-            return sweeps.multiply(_multiply, tiles, [sweeps.block(site) for site in sites])
+            return sweeps.on_blocks(_multiply, sites, tiles)
 
         recipes = {panel: sweeps.recipe(panel.side, 0, panel.number) for panel in panels}
         complaints = [sweeps.complaint(side) for side in schedule.lanes]
         empty = Terms.zeros(len(sweeps.batch), job.n_populations, paired=job.goal == "pairs")
         total = sweeps.fold(panels, leaf)
+        sweeps.note_margins(total)
         parts.append(sweeps.multiply(_reduce, total, tiles, recipes, complaints, empty))
-    return sweeps.graph.total(parts)
+    if job.wishes and job.wishes.spectrum:
+        sweeps.parts.append(sweeps.graph.call(_spectrum, total, recipes, job.rank))
+    terms = sweeps.detailed(sweeps.graph.total(parts))
+
+    def second_leaf(sites: list[Site]) -> Ref:
+        assert job.wishes is not None
+        blocks = [sweeps.block(site) for site in sites]
+        places = {side: sweeps.recipe(*sites[side][:3]) for side in job.wishes.neurons}
+        return sweeps.multiply(_influence, blocks, places, terms, total)
+
+    return sweeps.revisited(terms, second_leaf)
 
 
-def _multiply(tiles: _Tiles, blocks: Sequence[Block]) -> dict[Any, Any]:
+def _multiply(blocks: Sequence[Block], tiles: _Tiles) -> dict[Any, Any]:
     block = dict(zip(tiles.panels, blocks, strict=True))
     sums: dict[Any, Any] = {}
     for left, right in tiles.pairs:
@@ -89,6 +103,47 @@ def _reduce(
             cross = cross if left == right else cross + cross.mT
             own.squares[...] += np.linalg.diagonal(cross)
             if left == right:
-                own.trace[:, list(rows)] += neuron_side.traces(product.matrix, rows)
+                own.trace[..., list(rows)] += neuron_side.traces(product.matrix, rows)
         terms.cross[...] += cross
     return terms
+
+
+def _between(sums: Mapping[Any, Any], left: int, right: int) -> Floats:
+    """Return the untiled product of two sides, whichever way round it was formed."""
+    matrix: Floats = sums[Panel(min(left, right), 0), Panel(max(left, right), 0)].matrix
+    return matrix if left <= right else matrix.swapaxes(0, 1).mT
+
+
+def _within(sums: Mapping[Any, Any], side: int, segments: Segments) -> dict[int, Floats]:
+    """Return the untiled product of each population with itself."""
+    formed = sums[Panel(side, 0), Panel(side, 0)]
+    if isinstance(formed, dict):
+        return {population: formed[population].matrix for population in segments}
+    return {population: formed.matrix[..., part, part] for population, part in segments.items()}
+
+
+def _spectrum(sums: Mapping[Any, Any], recipes: Mapping[Panel, Recipe], rank: int) -> Parts:
+    rows, *columns = (recipe.sorting.segments for recipe in recipes.values())
+    within = {population: matrix[0, 0] for population, matrix in _within(sums, 0, rows).items()}
+    between = _between(sums, 0, 1)[0, 0] if columns else None
+    found = eigen.from_products(within, between, rows, columns[0] if columns else {}, rank)
+    return as_parts(0, found, slice(None))
+
+
+def _influence(
+    blocks: Sequence[Block], recipes: Mapping[int, Recipe], terms: Terms, sums: Mapping[Any, Any]
+) -> Parts:
+    parts: Parts = {}
+    for side, recipe in recipes.items():
+        block, other = blocks[side], len(blocks) - 1 - side
+        within, between = _within(sums, side, block.segments), _between(sums, other, side)
+        own = {
+            population: by_factor(block.values[..., part], within[population], part.start)
+            for population, part in block.segments.items()
+        }
+        others = [
+            by_factor(blocks[other].values[..., part], between[..., part, :])
+            for part in blocks[other].segments.values()
+        ]
+        parts |= influence_of(side, block, recipe, terms, own, others)
+    return parts

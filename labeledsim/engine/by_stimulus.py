@@ -1,17 +1,20 @@
 """The stimulus route, its tiles, and the mixed route."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from itertools import combinations_with_replacement
+from operator import getitem
 
 from labeledsim.engine import stored
+from labeledsim.engine.details import Parts, as_parts, influence_of
 from labeledsim.engine.graph import Ref
+from labeledsim.engine.preparing import Recipe
 from labeledsim.engine.schedule import Panel
 from labeledsim.engine.sweeps import Site, Sweeps
-from labeledsim.kernels import neuron_side, stimulus_side
+from labeledsim.kernels import eigen, mixed, stimulus_side
 from labeledsim.kernels.blocks import Block
-from labeledsim.kernels.stimulus_side import Grams
-from labeledsim.kernels.terms import Own, Terms
+from labeledsim.kernels.influence import by_gram
+from labeledsim.kernels.stimulus_side import Grams, matrices
+from labeledsim.kernels.terms import PLAIN, Terms
 
 
 def grams(sweeps: Sweeps, tile: tuple[int, int] = (0, 0)) -> dict[int, Ref]:
@@ -20,8 +23,7 @@ def grams(sweeps: Sweeps, tile: tuple[int, int] = (0, 0)) -> dict[int, Ref]:
     numbers = sorted(set(tile))
 
     def leaf(sites: list[Site]) -> Ref:
-        blocks = [sweeps.block(site) for site in sites]
-        return sweeps.multiply(_multiply, tuple(site.side for site in sites), blocks)
+        return sweeps.on_blocks(_multiply, sites, tuple(site.side for site in sites))
 
     found = {
         side: stored.grams(graph, gram, sweeps.batch, sweeps.keep, job.center)
@@ -30,44 +32,81 @@ def grams(sweeps: Sweeps, tile: tuple[int, int] = (0, 0)) -> dict[int, Ref]:
     for company in sweeps.schedule.companies:
         if company != [sweeps.schedule.narrow]:
             total = sweeps.fold([Panel(side, at) for side in company for at in numbers], leaf)
-            found |= {side: graph.call(_of_side, total, side) for side in company}
+            sweeps.note_margins(total)
+            found |= {side: graph.call(getitem, total, side) for side in company}
+    if job.wishes and len(numbers) == 1:
+        rows = sweeps.schedule.row_spans[tile[0]]
+        sweeps.parts += [graph.call(_diagonals, side, each, rows) for side, each in found.items()]
     return dict(sorted(found.items()))
 
 
+def whole_block(sweeps: Sweeps) -> Ref:
+    """Return the narrow side of the mixed route."""
+    assert sweeps.schedule.narrow is not None
+    panel = Panel(sweeps.schedule.narrow, 0)
+    total = sweeps.fold([panel], lambda sites: sweeps.on_blocks(_hold, sites))
+    sweeps.note_margins(total)
+    return sweeps.graph.call(getitem, total, "block")
+
+
 def stimulus_terms(sweeps: Sweeps) -> Ref:
-    panels = max((len(lane.outer) for lane in sweeps.schedule.lanes.values()), default=1)
-    reduce = partial(stimulus_side.tile_terms, split=False, paired=sweeps.job.goal == "pairs")
-    tiles = ((row, column) for row, column in combinations_with_replacement(range(panels), 2))
-    parts = [sweeps.multiply(reduce, list(grams(sweeps, tile).values()), tile) for tile in tiles]
-    return sweeps.graph.total(parts)
+    job, parts = sweeps.job, []
+    for row, column in combinations_with_replacement(range(len(sweeps.schedule.row_spans)), 2):
+        sides = list(grams(sweeps, (row, column)).values())
+        parts.append(
+            sweeps.multiply(stimulus_side.tile_terms, sides, (row, column), job.goal == "pairs")
+        )
+    if job.wishes and job.wishes.spectrum:
+        sweeps.parts.append(sweeps.graph.call(_spectrum, sides, job.rank))
+    terms = sweeps.detailed(sweeps.graph.total(parts))
+
+    def leaf(sites: list[Site]) -> Ref:
+        blocks, recipes = zip(
+            *((sweeps.block(site), sweeps.recipe(*site[:3])) for site in sites), strict=True
+        )
+        places = dict(zip((site.side for site in sites), recipes, strict=True))
+        return sweeps.multiply(_influence, list(blocks), places, terms, sides)
+
+    return sweeps.revisited(terms, leaf)
 
 
 def mixed_terms(sweeps: Sweeps) -> Ref:
-    narrow = sweeps.schedule.narrow
-    assert narrow is not None
-    block = sweeps.fold([Panel(narrow, 0)], lambda sites: sweeps.block(sites[0]))
-    return sweeps.graph.call(_mixed, block, grams(sweeps)[1 - narrow], narrow)
+    block, (wide,) = whole_block(sweeps), grams(sweeps).values()
+    return sweeps.detailed(sweeps.graph.call(_mixed, block, wide, sweeps.schedule.narrow))
 
 
-def _multiply(sides: Sequence[int], blocks: Sequence[Block]) -> dict[int, Grams]:
-    return {
-        side: stimulus_side.multiply(
-            *(b for of, b in zip(sides, blocks, strict=True) if of == side)
-        )
-        for side in set(sides)
-    }
+def _multiply(blocks: Sequence[Block], sides: Sequence[int]) -> dict[int, Grams]:
+    by_side: dict[int, list[Block]] = {}
+    for side, block in zip(sides, blocks, strict=True):
+        by_side.setdefault(side, []).append(block)
+    return {side: stimulus_side.multiply(*panels) for side, panels in by_side.items()}
 
 
-def _of_side(by_side: dict[int, Grams], side: int) -> Grams:
-    return by_side[side]
+def _hold(blocks: Sequence[Block]) -> dict[str, Block]:
+    return {"block": blocks[0]}
 
 
 def _mixed(block: Block, wide: Grams, narrow: int) -> Terms:
-    own = Own.zeros(block.values.shape[1], len(block.segments))
-    products = {at: each.matrix for at, each in neuron_side.within(block, block).items()}
-    neuron_side.add_squares(own, products, diagonal=True)
-    sums = neuron_side.column_sums(block)
-    neuron_side.add_neurons(own, block.segments, block.census.usable, sums)
-    sides = own, stimulus_side.own_terms(wide, split=False)
-    cross = stimulus_side.mixed_cross(block, wide)
-    return Terms(sides, cross) if narrow == 0 else Terms(sides[::-1], cross.mT)
+    terms = mixed.mixed_terms(block, wide, mixed.wide_terms(wide))
+    return terms if narrow == 0 else Terms(terms.sides[::-1], terms.cross.mT)
+
+
+def _diagonals(side: int, tile: Grams, rows: range) -> Parts:
+    # Taken from the matrix itself, its rounding cancels when a correction subtracts it.
+    return as_parts(side, {"diagonal": stimulus_side.diagonals(tile)}, slice(rows.start, rows.stop))
+
+
+def _spectrum(sides: Sequence[Grams], rank: int) -> Parts:
+    ours, *theirs = ([each[PLAIN] for each in matrices(side)] for side in sides)
+    return as_parts(0, eigen.from_grams(ours, theirs[0] if theirs else [], rank), slice(None))
+
+
+def _influence(
+    blocks: Sequence[Block], recipes: Mapping[int, Recipe], terms: Terms, sides: Sequence[Grams]
+) -> Parts:
+    parts: Parts = {}
+    for block, (side, recipe) in zip(blocks, recipes.items(), strict=True):
+        own = {at: by_gram(sides[side][at].scatter.matrix, block.values) for at in block.segments}
+        others = [by_gram(matrix, block.values) for matrix in matrices(sides[-1 - side])]
+        parts |= influence_of(side, block, recipe, terms, own, others)
+    return parts

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labeledsim.engine.job import Job
+from labeledsim.engine.job import Job, Wishes
 from labeledsim.engine.schedule import Basis, Lane, Schedule
+from labeledsim.kernels.influence import NARROWEST_SLICE, SLICE_VALUES
 
 # Times, in float32 multiply-adds on the same core. They only rank schedules.
 _PER_BYTE_READ = 30
@@ -43,17 +44,25 @@ def multiply_adds(job: Job, basis: Basis, narrow: int | None) -> int:
         return 0
     p, paired = job.n_rows, job.goal == "pairs"
     widths = {side: source.shape[2] for side, source in job.sources.items()}
+    halves = {side: source.halves for side, source in job.sources.items()}
     if basis == "neuron":
-        work = sum(p * _within(job, side) for side in widths) / 2
+        work = sum(p * _within(job, side) * halves[side] ** 2 for side in widths) / 2
         if paired:
-            work = work + p * widths[0] * widths[1] if len(widths) == 2 else p * widths[0] ** 2 / 2
+            between = p * prod(widths[side] * halves[side] for side in (0, len(widths) - 1))
+            work = work + between if len(widths) == 2 else between / 2
     else:
-        work = sum(p * p * width for side, width in widths.items() if side != narrow) / 2
+        work = sum(p * p * widths[side] * halves[side] for side in widths if side != narrow) / 2
         if narrow is not None:
-            work += p * p * widths[narrow] * job.n_populations[1 - narrow]
-            work += p * _within(job, narrow) / 2
+            work += p * p * widths[narrow] * halves[narrow] * job.n_populations[1 - narrow]
+            work += p * _within(job, narrow) * halves[narrow] ** 2 / 2
         elif paired:
             work += p * p * job.n_populations[0] * job.n_populations[-1] / 2
+    for side in job.wishes.neurons if job.wishes and job.wishes.influence else ():
+        other = len(job.sides) - 1 - side
+        if basis == "neuron":
+            work += p * halves[side] * (_within(job, side) + widths[side] * widths[other])
+        else:
+            work += p * p * halves[side] * widths[side] * (1 + job.n_populations[other])
     return int(work * job.n_batch)
 
 
@@ -68,7 +77,7 @@ def _longest(spans: Sequence[range]) -> int:
 
 def _sweeps(schedule: Schedule, side: int, touched: int) -> int:
     """Count the sweeps that include any of ``touched`` panels of one side."""
-    surveys = schedule.surveys_rows(side) + schedule.surveys_columns(side)
+    surveys = schedule.extra_passes(side)
     if not schedule.tiled:
         return surveys + 1
     panels = len(schedule.lanes[side].outer)
@@ -119,11 +128,17 @@ def _entries(schedule: Schedule, side: int) -> _Entries:
     batch, width = _longest(schedule.batches), _longest(lane.outer)
     if job.kernel:
         return _Entries(job.kernel.fixed_bytes // 4, job.kernel.fixed_bytes // 4)
+    halves = lane.grid.source.halves
     if side == schedule.narrow:
-        entries = _within(job, side) + job.n_rows * len(lane.grid.columns)
+        entries = _within(job, side) * halves + 4 * job.n_rows * len(lane.grid.columns)
     elif not lane.by_rows:
         open_now = lane.grid.open_populations(lane.inner)
-        return _Entries(*(batch * width**2 * n for n in (open_now, job.n_populations[side])))
+        return _Entries(
+            *(
+                batch * width**2 * min(halves, 2 + schedule.tiled) * n
+                for n in (open_now, job.n_populations[side])
+            )
+        )
     elif schedule.tiled:
         entries = max(_longest(each.outer) for each in schedule.lanes.values()) ** 2
         entries //= len(schedule.lanes)
@@ -131,7 +146,8 @@ def _entries(schedule: Schedule, side: int) -> _Entries:
         entries = _within(job, side) + width * len(schedule.lanes[1 - side].outer[0]) // 2
     else:
         entries = width**2 if job.goal == "pairs" else _within(job, side)
-    return _Entries(batch * entries, batch * entries)
+    entries *= batch * halves ** (1 + lane.by_rows)
+    return _Entries(entries, entries)
 
 
 def _peak_memory(schedule: Schedule) -> int:
@@ -141,15 +157,40 @@ def _peak_memory(schedule: Schedule) -> int:
         lasting += stored.array.size * (stored.array.dtype.itemsize * 2 + 8)
     if job.goal == "gram":
         lasting += 8 * job.n_batch * job.n_rows**2 * job.n_populations[0]
+    if job.wishes:
+        lasting += _detail_bytes(schedule, job.wishes)
     passing = (_passing_bytes(schedule, company) for company in schedule.companies)
     in_use = lasting + max(passing, default=0)
     return int(in_use + min(in_use * 3 // 4, threads * _SLACK))
 
 
+def _detail_bytes(schedule: Schedule, wishes: Wishes) -> int:
+    """Count the details, as parts and joined, and the scratch space in which they are made."""
+    job, batch = schedule.job, _longest(schedule.batches)
+    values = 2 * job.n_rows * sum(job.n_populations)
+    for side in wishes.neurons:
+        source, lane = job.sources[side], schedule.lanes[side]
+        others = job.n_populations[-1 - side] * wishes.influence
+        values += source.shape[2] * (20 + 30 * others)
+        if wishes.influence:
+            values += 3 * job.n_rows * source.n_populations * others * (source.halves > 1)
+            part = _longest(lane.rows) * _longest(lane.columns)
+            part = min(part, max(SLICE_VALUES // batch, NARROWEST_SLICE * _longest(lane.rows)))
+            matrices = _entries(schedule, side).whole // batch + job.n_rows**2 * others * (
+                not lane.by_rows
+            )
+            values += schedule.rivals * (8 * part * source.halves + matrices // 2)
+    if wishes.spectrum:
+        values += 4 * (job.rank if schedule.basis == "neuron" else job.n_rows) ** 2
+    return 8 * batch * values
+
+
 def _piece_bytes(lane: Lane) -> int:
     """Return the bytes held for each value of a chunk that has been read and averaged."""
     source = lane.grid.source
-    return 0 if source.viewable else 8 if source.axes.trials else source.array.dtype.itemsize
+    if source.axes.trials:
+        return 8 * source.halves
+    return 0 if source.viewable else int(source.array.dtype.itemsize)
 
 
 def _lasting_bytes(schedule: Schedule, side: int) -> int:
@@ -193,7 +234,7 @@ def _sweep_bytes(schedule: Schedule, side: int) -> tuple[int, int]:
     second_copy = exact if source.interleaved else itemsize * (exact != itemsize)
     if schedule.job.kernel:
         second_copy = schedule.job.kernel.bytes_per_value
-    block = across * _longest(lane.inner) * (exact + second_copy)
+    block = across * _longest(lane.inner) * (exact + second_copy) * source.halves
 
     partial = _entries(schedule, side).partial
     sums = min(len(lane.inner) - 1, 1 + schedule.job.resources.slots).bit_length()
@@ -210,6 +251,6 @@ def _reading_bytes(schedule: Schedule, lane: Lane) -> int:
     copies = 1 if isinstance(source.array, np.ndarray) else _COPIES_IN_READING
     one_read = copies * trials * prod(cell) * source.array.dtype.itemsize
     for axis in source.axes.trials:
-        sums = min(len(chunks[axis]), 3) * (12 + 2 * source.product_dtype.itemsize)
+        sums = min(len(chunks[axis]), 3) * (12 + 2 * source.product_dtype.itemsize) * source.halves
         one_read += prod(cell) * sums
     return int(one_read * min(schedule.job.resources.threads, lane.grid.n_chunks))

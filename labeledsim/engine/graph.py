@@ -11,7 +11,7 @@ import numpy as np
 from dask._task_spec import convert_legacy_graph  # Dask has no public way to copy a tuple task.
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.task_spec import Alias, DataNode, List, Task, TaskRef
 from dask.typing import Key
 from numpy.typing import DTypeLike
 
@@ -106,9 +106,9 @@ class Graph:
 
         def renamed(key: Key) -> Key:
             task = tasks.get(key)
-            if task is None or isinstance(
-                task, DataNode
-            ):  # Already in memory, here or on a worker.
+            if isinstance(task, Alias) and task.target != key:
+                return renamed(task.target)
+            if not isinstance(task, Task):  # Already in memory, here or on a worker.
                 return key
             if (key, visit.tag) not in self._copies:
                 self._copies[key, visit.tag] = self._key("reread")

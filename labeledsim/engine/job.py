@@ -8,8 +8,22 @@ from labeledsim.engine.source import Source, StoredGram
 from labeledsim.kernels.types import Center
 
 Missing = Literal["raise", "drop_neurons", "drop_stimuli"]
-Goal = Literal["own", "pairs", "gram", "neurons"]
-"""The terms of one side or of every pair of populations, whole Gram matrices, or raw blocks."""
+Goal = Literal["own", "pairs", "gram", "block", "neurons"]
+"""The terms of one side, or of every pair of populations; whole Gram matrices; the first side as
+one block, beside those of the second; or raw blocks for a kernel."""
+
+
+class Wishes(NamedTuple):
+    """Which ``Details`` a measure needs, beyond the diagonals of the Gram matrices."""
+
+    neurons: tuple[int, ...] = ()
+    """The sides whose neurons are wanted one by one."""
+    influence: bool = False
+    spectrum: bool = False
+
+    @property
+    def need_whole_matrices(self) -> bool:
+        return self.influence or self.spectrum
 
 
 class KernelNeeds(NamedTuple):
@@ -35,6 +49,7 @@ class Job:
     """Whether a row with no value at all is padding, as when trials are rows."""
     resources: Resources
     kernel: KernelNeeds | None = None
+    wishes: Wishes | None = None
 
     @property
     def lazy(self) -> bool:
@@ -51,6 +66,11 @@ class Job:
     @property
     def n_populations(self) -> list[int]:
         return [side.n_populations for side in self.sides]
+
+    @property
+    def rank(self) -> int:
+        """The highest rank that a population of the first side can have."""
+        return min(self.n_rows, int(self.sources[0].population_sizes.max()))
 
     @property
     def sources(self) -> dict[int, Source]:

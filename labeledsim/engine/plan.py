@@ -145,7 +145,9 @@ def _is_practical(choice: _Choice) -> bool:
 
 def _refusal(job: Job, needed: int) -> str:
     remedy = "use smaller chunks or fewer threads"
-    if job.goal == "gram" or job.stored:
+    if _needs_one_tile(job):
+        remedy = "use .cka(correct=...), which has no interval and can work in tiles"
+    if job.goal in ("gram", "block") or job.stored:
         remedy = f"use fewer stimuli or groups: each Gram matrix is {job.n_rows} × {job.n_rows}"
     return (
         f"This needs at least {format_bytes(needed)} of working memory, and memory is "
@@ -154,16 +156,22 @@ def _refusal(job: Job, needed: int) -> str:
 
 
 def _routes(job: Job) -> Iterator[tuple[int, Basis, int | None]]:
-    options: list[tuple[Basis, int | None]] = [("stimulus", None)]
+    options: list[tuple[Basis, int | None]] = [
+        ("mixed", 0) if job.goal == "block" else ("stimulus", None)
+    ]
     if not _needs_whole_rows(job):
         options.append(("neuron", None))
-    if len(job.sides) == 2 and not job.twins:
+    if len(job.sides) == 2 and job.goal == "pairs" and not (job.twins or _needs_one_tile(job)):
         options += [("mixed", at) for at, side in job.sources.items() if side.shape[2] < job.n_rows]
     return ((multiply_adds(job, *option), *option) for option in options)
 
 
 def _needs_whole_rows(job: Job) -> bool:
-    return job.goal in ("gram", "neurons") or bool(job.stored)
+    return job.goal in ("gram", "block", "neurons") or bool(job.stored)
+
+
+def _needs_one_tile(job: Job) -> bool:
+    return job.wishes is not None and job.wishes.need_whole_matrices
 
 
 def _grids(job: Job, *, by_rows: bool) -> dict[int, Grid]:
@@ -187,7 +195,7 @@ def _in_stored_order(grids: dict[int, Grid]) -> dict[int, Grid]:
 def _tilings(job: Job, basis: Basis, grids: dict[int, Grid]) -> Iterator[int]:
     """Yield into how many panels the widest side may be cut."""
     yield 1
-    whole = _needs_whole_rows(job) or basis == "mixed"
+    whole = _needs_whole_rows(job) or _needs_one_tile(job) or basis == "mixed"
     # Centring across a population needs all of its neurons in one panel.
     if whole or (basis == "neuron" and job.center == "neuron"):
         return
@@ -269,7 +277,7 @@ def _block_spans(
         if job.kernel or len(track) >= rivals * width / 2:
             count = ceil(count / rivals) * rivals
         spans[side] = track.split(1 if side == narrow else count)
-    if by_rows or job.twins:
+    if by_rows or (job.twins and narrow is None):
         return dict.fromkeys(grids, max(spans.values(), key=len))
     return spans
 

@@ -46,6 +46,12 @@ class Recipe:
     missing: Missing
     dtype: np.dtype[Any]
 
+    @property
+    def sorted_columns(self) -> Index:
+        """Its columns in the order that the block has them."""
+        order = self.sorting.order
+        return self.columns if order is None else listed(self.columns)[order]
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -105,9 +111,7 @@ def check_gaps(census: Census, recipe: Recipe, complain: Complaint) -> Census:
     if recipe.missing != "drop_neurons" and census.incomplete.any():
         batch, column = np.argwhere(census.incomplete)[0]
         row = census.gap[batch, column]
-        if recipe.sorting.order is not None:
-            column = recipe.sorting.order[column]
-        raise complain(listed(recipe.batch)[batch], row, listed(recipe.columns)[column])
+        raise complain(listed(recipe.batch)[batch], row, listed(recipe.sorted_columns)[column])
     return census
 
 

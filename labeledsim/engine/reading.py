@@ -12,8 +12,8 @@ from dask.base import tokenize
 from labeledsim.engine.graph import Graph, Ref, Visit
 from labeledsim.engine.source import Axes, Grid
 from labeledsim.engine.tracks import Cut, Index, Track, chunk_slices
-from labeledsim.kernels.trials import TrialSums, sum_trials
-from labeledsim.kernels.types import Array, Floats
+from labeledsim.kernels.trials import HalfSums, TrialSums, sum_halves, sum_trials
+from labeledsim.kernels.types import Array, Floats, Ints
 
 Cells = tuple[int, ...]
 
@@ -72,7 +72,7 @@ class Reading:
 
     @cached_property
     def _piece_name(self) -> str:
-        return f"piece-{tokenize(self.grid.source.axes)}"
+        return f"piece-{tokenize(self.grid.source.axes, self.grid.source.trial_ranks)}"
 
     def _piece(self, cells: Cells, visit: Visit) -> Ref:
         if cells not in self._pieces:
@@ -98,30 +98,42 @@ class Reading:
             return self._read(at, visit)
         numbers = [number for number, size in enumerate(self.grid.chunks[trials[0]]) if size]
         sums = [self._read(at | {trials[0]: number}, visit) for number in numbers]
-        return self.graph.call(TrialSums.means, self.graph.running_total(sums, self.graph.threads))
+        return self.graph.call(_means, self.graph.running_total(sums, self.graph.threads))
 
     def _read(self, at: dict[int, int], visit: Visit) -> Ref:
         source = self.grid.source
         coordinates = [at[axis] for axis in range(len(at))]
+        ranks = source.trial_ranks
+        if ranks is not None:
+            (axis,) = source.axes.trials
+            ranks = ranks[self._slices[axis][at[axis]]]
         if source.lazy:
             chunk = self.graph.chunk(source.array, coordinates, None if self.kept else visit)
             name, *numbers = chunk.key
             # Named after the chunk, not the job, so that different results share it.
             key = (f"{self._piece_name}-{name}", *numbers)
-            return self.graph.call(_piece, chunk, source.axes, key=key)
+            return self.graph.call(_piece, chunk, source.axes, ranks, key=key)
         box = tuple(
             slices[number] for slices, number in zip(self._slices, coordinates, strict=True)
         )
-        return self.graph.call(_piece, source.array[box], source.axes, visit.gate)
+        return self.graph.call(_piece, source.array[box], source.axes, ranks, visit.gate)
 
 
 def _takes_all(pick: Index, size: int) -> bool:
     return isinstance(pick, slice) and pick.stop - pick.start == size
 
 
-def _piece(chunk: Any, axes: Axes, gate: None = None) -> Array | TrialSums:
+def _piece(
+    chunk: Any, axes: Axes, ranks: Ints | None, gate: None = None
+) -> Array | TrialSums | HalfSums:
     values = axes.flatten(np.asarray(chunk))
+    if ranks is not None:
+        return sum_halves(values, ranks)
     return sum_trials(values) if axes.trials else values
+
+
+def _means(sums: TrialSums | HalfSums) -> Floats:
+    return sums.means()
 
 
 def _pick(piece: Array, picks: Sequence[Index]) -> Array:

@@ -11,12 +11,16 @@ from labeledsim.engine.graph import Graph, Outputs, Ref
 from labeledsim.engine.job import Job
 from labeledsim.engine.plan import choose, is_small
 from labeledsim.engine.sweeps import Shared, Sweeps
+from labeledsim.engine.tracks import listed
+from labeledsim.kernels.blocks import Block
 from labeledsim.kernels.stimulus_side import Grams
 from labeledsim.kernels.terms import Terms
 from labeledsim.kernels.types import Array, Ints, Mask
 
 Measure = Callable[[Terms, Ints], Mapping[str, Array]]
 """Turns the terms and the number of stimuli of some batches into arrays with a batch axis."""
+BlockAnalysis = Callable[[Block, Ints, Grams, Mask | None], Mapping[str, Array]]
+"""Does the same with a block, the numbers of its columns, Gram matrices and the rows in use."""
 
 _ROUTES = {
     "stimulus": by_stimulus.stimulus_terms,
@@ -46,6 +50,25 @@ def gram_matrices(job: Job, outputs: Outputs) -> dict[str, Any]:
     return _run(job, evaluate, outputs)
 
 
+def analyse_block(job: Job, analysis: BlockAnalysis, outputs: Outputs) -> dict[str, Any]:
+    """Hold the first side whole, beside the Gram matrices of the second, and apply ``analysis``."""
+
+    def evaluate(sweeps: Sweeps) -> Ref:
+        block, numbers = (
+            by_stimulus.whole_block(sweeps),
+            listed(sweeps.recipe(0, 0, 0).sorted_columns),
+        )
+        return sweeps.graph.call(
+            _analyse, analysis, block, numbers, by_stimulus.grams(sweeps)[1], sweeps.keep
+        )
+
+    return _run(job, evaluate, outputs, analysis)
+
+
+def _analyse(analysis: BlockAnalysis, *args: Any) -> Mapping[str, Array]:
+    return analysis(*args)
+
+
 def begin(job: Job, *details: object) -> Shared:
     """Plan a job and start its graph, whose keys depend on the job and the ``details``."""
     token = tokenize(job, details) if job.lazy else "eager"
@@ -53,8 +76,10 @@ def begin(job: Job, *details: object) -> Shared:
     return Shared(graph, choose(job))
 
 
-def _run(job: Job, evaluate: Callable[[Sweeps], Ref], outputs: Outputs) -> dict[str, Any]:
-    shared = begin(job)
+def _run(
+    job: Job, evaluate: Callable[[Sweeps], Ref], outputs: Outputs, *details: object
+) -> dict[str, Any]:
+    shared = begin(job, *details)
     graph = shared.graph
     parts = [evaluate(Sweeps(shared, batch)) for batch in shared.schedule.batches]
     if len(parts) > 1:

@@ -119,8 +119,21 @@ class Schedule:
     @property
     def revisits(self) -> bool:
         """Whether any values are needed in more than one sweep or round."""
-        surveys = (self.surveys_rows(side) or self.surveys_columns(side) for side in self.lanes)
-        return self.tiled or self.rounds > 1 or any(surveys)
+        return self.tiled or self.rounds > 1 or any(map(self.extra_passes, self.lanes))
+
+    @property
+    def row_spans(self) -> list[range]:
+        return next((lane.rows for lane in self.lanes.values()), [range(self.job.n_rows)])
+
+    def extra_passes(self, side: int) -> int:
+        return self.surveys_rows(side) + self.surveys_columns(side) + self.looks_again(side)
+
+    def looks_again(self, side: int) -> bool:
+        """Whether a last pass must apply the finished matrices to this side."""
+        wishes = self.job.wishes
+        if not (wishes and wishes.influence and wishes.neurons):
+            return False
+        return self.basis == "neuron" or side in wishes.neurons
 
     def surveys_rows(self, side: int) -> bool:
         """Whether a first pass must find the stimuli to leave out."""
@@ -132,5 +145,6 @@ class Schedule:
         if len(lane.rows) == 1:
             return False
         if lane.by_rows:
-            return job.missing == "drop_neurons" and lane.grid.source.may_have_gaps
+            drops = job.missing == "drop_neurons" and lane.grid.source.may_have_gaps
+            return drops or job.wishes is not None
         return job.center == "stimulus" or lane.grid.source.may_have_gaps

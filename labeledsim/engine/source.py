@@ -52,6 +52,13 @@ class Source:
     complain: Complaint
     stored_chunk: tuple[int, ...] | None = None
     """The shape that a file reads as one, if it has chunks and Dask does not cut it."""
+    trial_ranks: Ints | None = None
+    """Given if trials are to be split: even ranks form one half and odd ranks the other."""
+
+    @property
+    def halves(self) -> int:
+        """The length of a block's first axis."""
+        return 1 if self.trial_ranks is None else 3
 
     @property
     def lazy(self) -> bool:

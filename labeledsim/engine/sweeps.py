@@ -1,14 +1,15 @@
 """Stream the blocks of a schedule: the one block source."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import count
+from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from labeledsim.engine import stored
+from labeledsim.engine import details, stored
 from labeledsim.engine.graph import Graph, Ref, Visit
 from labeledsim.engine.job import Missing
 from labeledsim.engine.preparing import (
@@ -37,6 +38,7 @@ class Site(NamedTuple):
 
 
 Leaf = Callable[[list[Site]], Ref]
+_MARGINS = "margins"
 
 
 class Shared:
@@ -80,6 +82,9 @@ class Sweeps:
         self._surveys: dict[tuple[int, int], Ref] = {}
         self.keep: Ref = None
         """Which (batch, row) are in use; None for all."""
+        self.parts: list[Ref] = []
+        """The details that are yet to be attached to the terms."""
+        self._measured: set[tuple[int, ...]] = set()
         self._survey_rows()
         self._survey_columns()
 
@@ -102,6 +107,44 @@ class Sweeps:
     def multiply(self, function: Callable[..., Any], *args: Any) -> Ref:
         """Add a task that calls BLAS while others do."""
         return self.graph.call(function, *args, rivals=self._shared.rivals)
+
+    def on_blocks(self, function: Callable[..., Any], sites: Sequence[Site], *args: Any) -> Ref:
+        """Apply a function to some blocks, and take the margins of those met for the first time."""
+        wishes, margins = self.job.wishes, {}
+        for at, (side, row, column, _) in enumerate(sites):
+            if wishes and (side, row, column) not in self._measured:
+                self._measured.add((side, row, column))
+                has_gram = self.schedule.basis != "neuron" and side != self.schedule.narrow
+                margins[at] = partial(
+                    details.margins_of,
+                    recipe=self.recipe(side, row, column),
+                    side=side,
+                    neurons=side in wishes.neurons,
+                    n_populations=0 if has_gram else self.job.n_populations[side],
+                )
+        return self.multiply(_multiply, function, list(map(self.block, sites)), margins, *args)
+
+    def note_margins(self, total: Ref) -> None:
+        """Keep the margins from a fold of ``on_blocks``."""
+        if self.job.wishes:
+            self.parts.append(self.graph.call(getitem, total, _MARGINS))
+
+    def detailed(self, terms: Ref) -> Ref:
+        """Attach the details gathered so far."""
+        if not self.parts:
+            return terms
+        parts, self.parts = self.graph.total(self.parts), []
+        return self.graph.call(
+            details.attach, terms, parts, tuple(side.shape for side in self.job.sides)
+        )
+
+    def revisited(self, terms: Ref, leaf: Leaf) -> Ref:
+        """Attach what a further pass finds, now that the terms are known, if one is wished for."""
+        if not any(map(self.schedule.looks_again, self.schedule.lanes)):
+            return terms
+        self._gate = self.graph.gate(terms)
+        self.parts = self._survey(self.schedule.looks_again, leaf)
+        return self.detailed(terms)
 
     def block(self, site: Site) -> Ref:
         """Return the task that makes a site's ``Block``."""
@@ -182,6 +225,16 @@ class Sweeps:
                     _checked, surveys, side, column, *checks
                 )
         self._gate = self.graph.gate(surveys)
+
+
+def _multiply(
+    function: Callable[..., dict[Any, Any]],
+    blocks: Sequence[Block],
+    margins: Mapping[int, Callable[[Block], details.Parts]],
+    *args: Any,
+) -> dict[Any, Any]:
+    parts = {key: part for at, take in margins.items() for key, part in take(blocks[at]).items()}
+    return function(blocks, *args) | {_MARGINS: parts}
 
 
 def _tally(values: Floats, side: int, row: int, column: int) -> dict[int, Any]:

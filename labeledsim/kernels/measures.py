@@ -1,81 +1,97 @@
 """The measures, as formulas on the terms.
 
 With Gram matrices K and L of the two sides, PR = (tr K)² / tr K², τ = tr KL / (tr K tr L),
-ENSD = PR · PR' · τ and CKA = ENSD / √(PR · PR').
+ENSD = PR · PR' · τ and CKA = tr KL / √(tr K² tr L²).
 """
 
 import numpy as np
 
-from labeledsim.kernels.terms import Own, Terms
+from labeledsim.kernels.corrections import Corrections, Estimate, Pairs, Sample, outer
+from labeledsim.kernels.terms import PLAIN, Own, Terms
 from labeledsim.kernels.types import Array, Floats, Ints
 
 OK = "ok"
 STATUS = np.dtype("U48")
 _TRACE_LIMIT = 1e140
+_ROUNDING = 2.0**-26
+"""The share of a sum below which what a correction leaves of it is rounding error."""
 
 
-def _check_range(own: Own) -> None:
-    size = np.abs(own.trace)
+@np.errstate(all="ignore")
+def dimensionality(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[str, Array]:
+    """Return the measures of one side, each (batch, population)."""
+    sample = Sample.of(terms, 0, corrections.sizes[0])
+    own, status = _judged(sample, n_stimuli, corrections, "x")
+    return {"pr": own.traces / own.product, "status": status}
+
+
+@np.errstate(all="ignore")
+def similarity(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[str, Array]:
+    """Return every measure of a pair, over whichever of (batch, x, other) it depends on."""
+    pairs = Pairs.of(terms, n_stimuli, corrections)
+    x, status = _judged(pairs.x, n_stimuli, corrections, "x")
+    y, other_status = _judged(pairs.y, n_stimuli, corrections, "other")
+    cross = pairs.cross.estimate(pairs.n_stimuli)
+    scale = outer(np.sqrt(x.product), np.sqrt(y.product))
+    pr, pr_other = x.traces / x.product, y.traces / y.product
+
+    first, second = terms.sides[0], terms.sides[-1]
+    plain_scale = outer(np.sqrt(first.squares[PLAIN]), np.sqrt(second.squares[PLAIN]))
+    naive = np.where(plain_scale > 0, np.clip(terms.cross[PLAIN] / plain_scale, 0, 1), np.nan)
+    # Only a correction can take CKA out of [0, 1]; otherwise that is rounding.
+    cka = np.where(
+        cross.product / scale == terms.cross[PLAIN] / plain_scale, naive, cross.product / scale
+    )
+    shuffled = 0 if corrections.stimuli else _shuffled_product(first, second, n_stimuli)
+    return {
+        "ensd": cka * (cross.traces / scale),
+        "cka": cka,
+        "distance": 2 / np.pi * np.arccos(np.clip(cka, 0, 1)),
+        "tau": cka / (cross.traces / scale),
+        "pr": pr,
+        "pr_other": pr_other,
+        "upper_bound": np.sqrt(outer(pr, pr_other)),
+        "chance": shuffled / scale,
+        "naive": naive,
+        "n_stimuli": n_stimuli,
+        "n_neurons": first.n_neurons.astype(np.int64),
+        "n_neurons_other": second.n_neurons.astype(np.int64),
+        "status": np.where(status[:, :, None] == OK, other_status[:, None], status[:, :, None]),
+    }
+
+
+def _judged(
+    sample: Sample, n_stimuli: Ints, corrections: Corrections, name: str
+) -> tuple[Estimate, Array]:
+    """Return a side's estimate with itself, as NaN where it has none, and the reasons."""
+    own = sample.own
+    size = own.trace[PLAIN]
     if not np.all((size == 0) | ((size > 1 / _TRACE_LIMIT) & (size < _TRACE_LIMIT))):
         raise ValueError(
             "The responses are too large or too small for float64 to hold their fourth powers. "
             "Rescale them to lie between 1e-60 and 1e60; no measure depends on the unit."
         )
-
-
-def side_status(own: Own, n_stimuli: Ints, name: str) -> Array:
-    """Say, for each (batch, population), why it has no value."""
+    estimate = sample.sums.estimate(n_stimuli if corrections.stimuli else None)
+    lone = sample.size is not None and (sample.n_varying() < 2) & (sample.sums.fraction < 1)
     reasons = {
-        "no stimuli are left": np.broadcast_to(n_stimuli[:, None] == 0, own.trace.shape),
+        "no stimuli are left": n_stimuli[:, None] == 0,
         f"{name} has no neurons": own.n_neurons == 0,
-        f"{name} has no variance": own.squares[1] == 0,
+        f"{name} has no variance": size == 0,
+        "fewer than 4 stimuli are left": corrections.stimuli & (n_stimuli[:, None] < 4),
+        f"{name} has fewer than 2 neurons that vary": lone,
+        f"{name} has no signal left after correction": ~(
+            np.minimum(*estimate) > _ROUNDING * own.squares[PLAIN]
+        ),
     }
-    return np.select(list(reasons.values()), list(reasons), OK).astype(STATUS)
+    status = np.full(size.shape, OK, STATUS)
+    for reason, applies in reversed(reasons.items()):
+        np.copyto(status, reason, where=applies)
+    return Estimate(np.where(status == OK, estimate.product, np.nan), estimate.traces), status
 
 
-@np.errstate(divide="ignore", invalid="ignore")
-def dimensionality(terms: Terms, n_stimuli: Ints) -> dict[str, Array]:
-    """Return the measures of one side, each (batch, population)."""
-    own = terms.sides[0]
-    _check_range(own)
-    return {"pr": own.trace**2 / own.squares[0], "status": side_status(own, n_stimuli, "x")}
-
-
-@np.errstate(divide="ignore", invalid="ignore")
-def similarity(terms: Terms, n_stimuli: Ints) -> dict[str, Array]:
-    """Return every measure of a pair, over whichever of (batch, x, other) it depends on."""
-    x, y = terms.sides[0], terms.sides[-1]
-    _check_range(x)
-    _check_range(y)
-    pr, pr_other = x.trace**2 / x.squares[0], y.trace**2 / y.squares[0]
-    upper_bound = np.sqrt(outer(pr, pr_other))
-    cka = np.clip(terms.cross[0] / outer(np.sqrt(x.squares[0]), np.sqrt(y.squares[0])), 0, 1)
-    cka[np.isnan(upper_bound)] = np.nan
-    status = side_status(x, n_stimuli, "x")[:, :, None]
-    return {
-        "ensd": cka * upper_bound,
-        "cka": cka,
-        "distance": 2 / np.pi * np.arccos(cka),
-        "tau": cka / upper_bound,
-        "pr": pr,
-        "pr_other": pr_other,
-        "upper_bound": upper_bound,
-        "chance": _shuffled_tau(x, y, n_stimuli) * upper_bound,
-        "n_stimuli": n_stimuli,
-        "n_neurons": x.n_neurons.astype(np.int64),
-        "n_neurons_other": y.n_neurons.astype(np.int64),
-        "status": np.where(status == OK, side_status(y, n_stimuli, "other")[:, None], status),
-    }
-
-
-def outer(x: Floats, y: Floats) -> Floats:
-    """Multiply each population of one side with each of the other."""
-    return x[..., :, None] * y[..., None, :]
-
-
-def _shuffled_tau(x: Own, y: Own, n_stimuli: Ints) -> Floats:
-    """Return the mean τ over all shufflings, which pair diagonal entries with diagonal ones."""
+def _shuffled_product(x: Own, y: Own, n_stimuli: Ints) -> Floats:
+    """Return the mean tr KL over all shufflings, which pair diagonal entries with diagonal ones."""
     p = n_stimuli[:, None, None]
-    off_diagonal = outer(x.total / x.trace - 1, y.total / y.trace - 1)
-    tau: Floats = (1 + off_diagonal / np.maximum(p - 1, 1)) / p
-    return tau
+    off_diagonal = outer(x.total - x.trace[0], y.total - y.trace[0])
+    mean: Floats = (outer(x.trace[0], y.trace[0]) + off_diagonal / np.maximum(p - 1, 1)) / p
+    return mean

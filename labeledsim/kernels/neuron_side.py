@@ -1,6 +1,6 @@
 """Terms from neuron × neuron products, or from one tile of them.
 
-A product has the axes (half, half, batch, neuron, neuron), so it holds AᵀA, AᵀB, BᵀA and BᵀB.
+A product has the axes (half, half, batch, neuron, neuron), so it holds AᵀB, BᵀA and the like.
 """
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from labeledsim.kernels.blocks import Block, sum_by_population
 from labeledsim.kernels.products import Mean, Scatter, product, strips
 from labeledsim.kernels.terms import Own
-from labeledsim.kernels.types import Floats, Mask, Segments
+from labeledsim.kernels.types import Floats, Mask, Segments, middle
 
 _ALL = slice(None)
 
@@ -34,15 +34,15 @@ def within(left: Block, right: Block) -> dict[int, Scatter]:
 
 @np.errstate(over="ignore", invalid="ignore")
 def pair_sums(matrix: Floats, rows: Segments, columns: Segments) -> Floats:
-    """Return S₁ and S₂ as (2, batch, row population, column population)."""
-    by_neuron = np.empty((2, *matrix.shape[2:4], len(columns)))
+    """Return S₁, S₂ and the plain S₁ as (3, batch, row population, column population)."""
+    by_neuron = np.empty((3, *matrix.shape[2:4], len(columns)))
     for strip in strips(matrix):
         part = matrix[..., strip, :].astype(np.float64, copy=False)
-        by_neuron[0, :, strip] = _row_dots(part[0, -1], part[-1, 0], columns)
-        split = part.shape[:2] != (1, 1)
-        by_neuron[1, :, strip] = (
-            _row_dots(part[0, 0], part[-1, -1], columns) if split else by_neuron[0, :, strip]
-        )
+        plain = middle(middle(part))
+        by_neuron[:, :, strip] = _row_dots(plain, plain, columns)
+        if part.shape[:2] != (1, 1):
+            by_neuron[0, :, strip] = _row_dots(part[0, -1], part[-1, 0], columns)
+            by_neuron[1, :, strip] = _row_dots(part[0, 0], part[-1, -1], columns)
     return sum_by_population(by_neuron, rows, axis=-2)
 
 
@@ -54,8 +54,9 @@ def _row_dots(a: Floats, b: Floats, columns: Segments) -> Floats:
 
 
 def traces(matrix: Floats, segments: Segments) -> Floats:
-    """Return tr G of each population in a product of neurons with themselves."""
-    return sum_by_population(np.linalg.diagonal(matrix[0, -1]), segments)
+    """Return each population's tr G and plain trace, from neurons' product with themselves."""
+    diagonal = np.linalg.diagonal(matrix)
+    return sum_by_population(np.stack([diagonal[0, -1], middle(middle(diagonal))]), segments)
 
 
 def column_sums(block: Block) -> Floats:
@@ -72,7 +73,7 @@ def add_squares(own: Own, products: dict[int, Floats], *, diagonal: bool) -> Non
         squares = pair_sums(matrix, whole, whole)[..., 0, 0]
         own.squares[..., population] += squares if diagonal else 2 * squares
         if diagonal:
-            own.trace[:, population] += traces(matrix, whole)[:, 0]
+            own.trace[..., population] += traces(matrix, whole)[..., 0]
 
 
 def add_neurons(own: Own, segments: Segments, usable: Mask, sums: Floats) -> None:

@@ -7,6 +7,8 @@ import numpy as np
 
 from labeledsim.kernels.types import Array, Floats, Ints
 
+_NEVER = np.iinfo(np.int32).max
+
 
 @dataclass(frozen=True)
 class TrialSums:
@@ -53,7 +55,52 @@ def sum_trials(values: Array) -> TrialSums:
             count += observed
     if values.dtype.itemsize < 8:
         return TrialSums(total, count)
-    return TrialSums(total, count, (np.fmin.reduce(values), np.fmax.reduce(values)))
+    return TrialSums(
+        total,
+        count,
+        (np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)),
+    )
+
+
+@dataclass(frozen=True)
+class HalfSums:
+    """The sums of the trials of even and of odd rank, and each response's first repeat."""
+
+    even: TrialSums
+    odd: TrialSums
+    first: Array
+    first_rank: Ints
+
+    def __add__(self, other: Self) -> "HalfSums":
+        first = np.where(self.first_rank < other.first_rank, self.first, other.first)
+        rank = np.minimum(self.first_rank, other.first_rank)
+        return HalfSums(self.even + other.even, self.odd + other.odd, first, rank)
+
+    @np.errstate(invalid="ignore", divide="ignore")
+    def means(self) -> Floats:
+        """Return A, the mean and B. A response with a single repeat has no B."""
+        whole = self.even + self.odd
+        means = np.concatenate([self.even.means(), whole.means(), self.odd.means()])
+        # Gaps can empty one half. Such a response sets its first repeat against the rest.
+        if (lopsided := (self.even.count == 0) | (self.odd.count == 0)).any():
+            rest = TrialSums(whole.total - self.first, whole.count - 1, whole.extremes).means()[0]
+            np.copyto(means[0], self.first, where=lopsided)
+            np.copyto(means[2], np.where(whole.count > 1, rest, np.nan), where=lopsided)
+        return means
+
+
+def sum_halves(values: Array, ranks: Ints) -> HalfSums:
+    """Split by the trials' ``ranks``, so that all neurons have a given trial in the same half."""
+    earliest, *later = np.argsort(ranks)
+    first = values[earliest].copy()
+    first_rank = np.where(first == first, ranks[earliest], _NEVER).astype(np.int32)
+    for trial in later:
+        if not (wanted := first_rank == _NEVER).any():
+            break
+        np.copyto(first, values[trial], where=wanted)
+        first_rank[wanted & (first == first)] = ranks[trial]
+    even, odd = (sum_trials(values[ranks % 2 == parity]) for parity in range(2))
+    return HalfSums(even, odd, first, first_rank)
 
 
 def _narrowest_accumulator(values: Array) -> type[np.number]:

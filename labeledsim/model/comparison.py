@@ -10,7 +10,6 @@ from labeledsim.engine.job import Goal, Job
 from labeledsim.engine.resources import find_resources
 from labeledsim.model.frames import Frame
 from labeledsim.model.labels import Match, match, unique_labels
-from labeledsim.model.options import Options, PairOptions, with_defaults
 from labeledsim.model.roles import NEURON, TRIAL, Roles, as_names, check_responses, find_roles
 from labeledsim.model.sides import center_attr, gram_roles, gram_side, is_gram, response_side
 
@@ -30,15 +29,15 @@ class Comparison:
 
 
 def describe(
-    x: xr.DataArray, other: xr.DataArray | None, given: Mapping[str, Any], goal: Goal
+    x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any], goal: Goal
 ) -> Comparison:
-    """Check and align one or two arrays, reading only their labels."""
-    options = with_defaults(given, PairOptions if goal == "pairs" else Options)
+    """Check and align one or two arrays, reading only their labels. ``options`` is complete."""
+    paired = goal in ("pairs", "block")
     arrays = [x] if other is None else [x, other]
     for array, side in zip(arrays, SIDES, strict=False):
         check_responses(array, side)
     roles = [_roles(x, "x", options, options["feature"], options["by"])]
-    if goal == "pairs":
+    if paired:
         roles.append(_other_roles(x, other, options))
         if other is None and roles[1] != roles[0]:
             arrays.append(x)
@@ -66,7 +65,7 @@ def describe(
     shared = Frame.of(x, batch).matched(matches[0])
     rows = Frame.of(x, roles[0].dim if goal == "gram" else ()).matched(matches[0])
     second = frames[-1] if other is not None else frames[-1].without_scalars()
-    second = second.beside(shared.names | frames[0].names) if goal == "pairs" else Frame()
+    second = second.beside(shared.names | frames[0].names) if paired else Frame()
     return Comparison(
         job, shared, rows, frames[0].beside(shared.names), second, _attrs(options, roles)
     )

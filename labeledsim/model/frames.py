@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from labeledsim.kernels.types import Ints
 from labeledsim.model.labels import Match
@@ -34,6 +35,11 @@ class Frame:
         if not wanted:
             return cls(sizes)
         return cls(sizes, x.coords.to_dataset().drop_vars(set(x.coords) - wanted).drop_encoding())
+
+    @classmethod
+    def along(cls, dim: Hashable, labels: ArrayLike) -> Self:
+        """Make a frame of one new dim."""
+        return cls({dim: np.size(labels)}, xr.Dataset(coords={dim: labels}))
 
     @property
     def names(self) -> set[Hashable]:
@@ -89,7 +95,7 @@ def populations(x: xr.DataArray, roles: Roles, crossed: Names) -> tuple[Frame, N
         codes, groups = _groups(x[by])
         numbers = numbers * len(groups) + codes
         frame = Frame(frame.sizes, frame.coords.drop_vars([by], errors="ignore"))
-        frame += Frame({by: len(groups)}, xr.Dataset(coords={by: groups}))
+        frame += Frame.along(by, groups)
     spread = numbers.set_dims({dim: x.sizes[dim] for dim in columns}).transpose(*columns)
     return frame, columns, spread.values.ravel()
 

@@ -5,11 +5,16 @@ from difflib import get_close_matches
 from inspect import cleandoc
 from typing import Any, Literal, TypedDict, TypeVar, get_args
 
+import xarray as xr
+
 from labeledsim.engine.job import Missing
 from labeledsim.kernels.types import Center
 
 Dims = Hashable | Iterable[Hashable]
 Join = Literal["exact", "inner"]
+Correction = Literal["neurons", "stimuli", "noise"]
+Sampled = Literal["self", "both"]
+Sizes = float | Mapping[Any, float] | xr.DataArray | None
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -52,11 +57,43 @@ class PairOptions(Options, total=False):
     join: Join
 
 
-_DEFAULTS = {"dim": "stimulus", "center": "stimulus", "missing": "raise", "join": "exact"}
+class CorrectedOptions(Options, total=False):
+    """
+    correct : any of "neurons", "stimuli" and "noise", or True for all that apply
+        Estimate the value for the whole population from a sample of its neurons; for unlimited
+        stimuli from those shown; and without trial noise, which needs two repeats of everything.
+    population_size : number, or mapping or DataArray by group, optional
+        How many neurons the recorded ones were sampled from. By default, infinitely many.
+    """
+
+    correct: Correction | Iterable[Correction] | bool | None
+    population_size: Sizes
+
+
+class CorrectedPairOptions(CorrectedOptions, PairOptions, total=False):
+    """
+    sampled : {"self", "both"}, default "self"
+        Whose neurons are a sample: those of ``x``, as against a model, or those of both sides.
+    population_size_other : optional
+        ``population_size`` for ``other``. With no ``other``, both sides are samples.
+    """
+
+    sampled: Sampled
+    population_size_other: Sizes
+
+
+_DEFAULTS = {
+    "sampled": "self",
+    "dim": "stimulus",
+    "center": "stimulus",
+    "missing": "raise",
+    "join": "exact",
+}
 _CHOICES = {
     "center": ("stimulus", "neuron", None),
     "missing": get_args(Missing),
     "join": get_args(Join),
+    "sampled": get_args(Sampled),
 }
 
 
@@ -67,7 +104,7 @@ def with_defaults(given: Mapping[str, Any], accepted: type) -> dict[str, Any]:
         if name not in known:
             hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, known, 1))
             raise TypeError(f"Unknown option {name!r}; the shared options are {known}.{hint}")
-    options = dict.fromkeys(PairOptions.__annotations__) | _DEFAULTS | dict(given)
+    options = dict.fromkeys(CorrectedPairOptions.__annotations__) | _DEFAULTS | dict(given)
     for name, choices in _CHOICES.items():
         check_choice(name, options[name], choices)
     return options
@@ -88,3 +125,7 @@ def documents(*options: type) -> Callable[[Function], Function]:
         return function
 
     return extend
+
+
+ALL_OF_ONE = Options, CorrectedOptions
+ALL_OF_A_PAIR = Options, PairOptions, CorrectedOptions, CorrectedPairOptions

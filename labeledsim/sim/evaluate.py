@@ -1,6 +1,8 @@
 """Run formulas on a comparison and label what they return."""
 
 from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,13 @@ from labeledsim.model.results import Field, labelled, outputs, warn_if_undefined
 
 
 def evaluate(
-    comparison: Comparison, formulas: Measure, names: Sequence[str], attrs: Mapping[str, Any]
+    comparison: Comparison,
+    formulas: Measure,
+    names: Sequence[str],
+    attrs: Mapping[str, Any],
+    more: Mapping[str, Field] | None = None,
 ) -> xr.Dataset:
-    """Return the named variables. Those not listed below have a value for each pair."""
+    """Return the named variables, and ``more``. Most have a value for each pair."""
     batch = comparison.batch
     own, others = batch + comparison.x, batch + comparison.other
     pairs = own + comparison.other
@@ -27,8 +33,9 @@ def evaluate(
         "n_neurons_other": Field(others, np.int64),
         "status": Field(pairs, STATUS),
     }
-    fields = {name: special.get(name, Field(pairs)) for name in names}
-    wanted = {"status": (tuple(pairs.sizes.values()), STATUS), **outputs(fields, pairs)}
+    fields = {name: special.get(name, Field(pairs)) for name in names} | dict(more or {})
+    whole = reduce(add, (field.frame for field in (more or {}).values()), pairs)
+    wanted = {"status": (tuple(pairs.sizes.values()), STATUS), **outputs(fields, whole)}
     arrays = measure(comparison.job, formulas, wanted)
     warn_if_undefined(arrays["status"], pairs)
-    return labelled(arrays, fields, pairs, {**attrs, **comparison.attrs})
+    return labelled(arrays, fields, whole, {**attrs, **comparison.attrs})

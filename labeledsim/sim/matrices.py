@@ -7,7 +7,7 @@ import xarray as xr
 
 from labeledsim.engine.run import gram_matrices
 from labeledsim.model.comparison import describe
-from labeledsim.model.options import Options, documents
+from labeledsim.model.options import Options, documents, with_defaults
 from labeledsim.model.results import Field, labelled, outputs
 from labeledsim.model.sides import N_NEURONS
 
@@ -27,7 +27,7 @@ def gram(x: xr.DataArray, **options: Unpack[Options]) -> xr.DataArray:
     array([[ 1., -1.],
            [-1.,  1.]])
     """
-    comparison = describe(x, None, options, "gram")
+    comparison = describe(x, None, with_defaults(options, Options), "gram")
     own, rows = comparison.batch + comparison.x, comparison.rows
     whole = own + rows + rows.beside(rows.names)
     fields = {"gram": Field(whole), N_NEURONS: Field(own, np.int64)}

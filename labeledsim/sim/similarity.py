@@ -3,18 +3,29 @@
 K = XXᵀ and L = YYᵀ are the Gram matrices of the two centred sides. Every function here is lazy if
 an input is a Dask array, and otherwise computes at once. It reads the data once where memory
 allows; ``plan`` gives the passes and the peak memory. A group with no neurons or no variance gets
-NaN, for the reason that ``compare`` gives in ``status``.
+NaN, for the reason that ``compare`` gives in ``status``. Values that ``correct`` adjusts are
+not clipped, so that they can be averaged.
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Unpack
 
 import xarray as xr
 
 from labeledsim.engine.plan import Plan, describe_plan
 from labeledsim.kernels import measures
-from labeledsim.model.comparison import describe
-from labeledsim.model.options import Options, PairOptions, documents
+from labeledsim.kernels.corrections import Corrections
+from labeledsim.model.comparison import Comparison
+from labeledsim.model.corrections import describe_corrected
+from labeledsim.model.options import (
+    ALL_OF_A_PAIR,
+    ALL_OF_ONE,
+    CorrectedOptions,
+    CorrectedPairOptions,
+    documents,
+    with_defaults,
+)
 from labeledsim.sim.evaluate import evaluate
 
 _COMPARED = (
@@ -23,8 +34,8 @@ _COMPARED = (
 )
 
 
-@documents(Options)
-def participation_ratio(x: xr.DataArray, **options: Unpack[Options]) -> xr.DataArray:
+@documents(*ALL_OF_ONE)
+def participation_ratio(x: xr.DataArray, **options: Unpack[CorrectedOptions]) -> xr.DataArray:
     """Return the effective number of dimensions of a population: (tr K)² / tr K².
 
     Lazy if ``x`` is; one pass where memory allows. NaN for a group with no variance.
@@ -35,16 +46,17 @@ def participation_ratio(x: xr.DataArray, **options: Unpack[Options]) -> xr.DataA
     >>> round(x.sim.participation_ratio(center=None).item(), 2)
     1.6
     """
-    comparison = describe(x, None, options, "own")
-    result = evaluate(
-        comparison, measures.dimensionality, ["pr"], {"estimator": "participation_ratio"}
+    comparison, corrections = describe_corrected(
+        x, None, with_defaults(options, CorrectedOptions), "own"
     )
+    formulas = partial(measures.dimensionality, corrections)
+    result = evaluate(comparison, formulas, ["pr"], {"estimator": "participation_ratio"})
     return result["pr"].assign_attrs(result.attrs)
 
 
-@documents(Options, PairOptions)
+@documents(*ALL_OF_A_PAIR)
 def ensd(
-    x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[PairOptions]
+    x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[CorrectedPairOptions]
 ) -> xr.DataArray:
     """Return the effective number of shared dimensions: tr K tr L tr KL / (tr K² tr L²).
 
@@ -60,9 +72,9 @@ def ensd(
     return _one("ensd", x, other, options)
 
 
-@documents(Options, PairOptions)
+@documents(*ALL_OF_A_PAIR)
 def cka(
-    x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[PairOptions]
+    x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[CorrectedPairOptions]
 ) -> xr.DataArray:
     """Return linear centred kernel alignment: tr KL / √(tr K² tr L²).
 
@@ -78,9 +90,9 @@ def cka(
     return _one("cka", x, other, options)
 
 
-@documents(Options, PairOptions)
+@documents(*ALL_OF_A_PAIR)
 def distance(
-    x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[PairOptions]
+    x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[CorrectedPairOptions]
 ) -> xr.DataArray:
     """Return the ENSD paper's metric, (2/π) arccos CKA, which runs from 0 to 1.
 
@@ -96,9 +108,9 @@ def distance(
     return _one("distance", x, other, options)
 
 
-@documents(Options, PairOptions)
+@documents(*ALL_OF_A_PAIR)
 def compare(
-    x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[PairOptions]
+    x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[CorrectedPairOptions]
 ) -> xr.Dataset:
     """Return every measure of two populations, for the cost of one.
 
@@ -119,13 +131,15 @@ def compare(
     >>> [round(result[name].item(), 2) for name in ("ensd", "upper_bound", "chance")]
     [3.0, 10.0, 0.1]
     """
-    comparison = describe(x, other, options, "pairs")
-    return evaluate(comparison, measures.similarity, _COMPARED, {"estimator": "compare"})
+    comparison, corrections = _describe(x, other, options)
+    return evaluate(
+        comparison, partial(measures.similarity, corrections), _COMPARED, {"estimator": "compare"}
+    )
 
 
-@documents(Options, PairOptions)
+@documents(*ALL_OF_A_PAIR)
 def plan(
-    x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[PairOptions]
+    x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[CorrectedPairOptions]
 ) -> Plan:
     """Say what ``compare`` would do, without reading any responses.
 
@@ -138,13 +152,20 @@ def plan(
     >>> chosen.route, chosen.passes
     ('stimulus', 1)
     """
-    return describe_plan(describe(x, other, options, "pairs").job)
+    return describe_plan(_describe(x, other, options)[0].job)
 
 
 def _one(
     name: str, x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any]
 ) -> xr.DataArray:
+    comparison, corrections = _describe(x, other, options)
     result = evaluate(
-        describe(x, other, options, "pairs"), measures.similarity, [name], {"estimator": name}
+        comparison, partial(measures.similarity, corrections), [name], {"estimator": name}
     )
     return result[name].assign_attrs(result.attrs)
+
+
+def _describe(
+    x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any]
+) -> tuple[Comparison, Corrections]:
+    return describe_corrected(x, other, with_defaults(options, CorrectedPairOptions), "pairs")

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_info
 import labeledsim as ls
 from labeledsim.engine.resources import blas_threads
 from tests import oracles
-from tests.harness import Reads
+from tests.harness import Reads, forced
 
 
 @pytest.mark.parametrize("shape", [(40, 600), (3000, 24)])
@@ -86,6 +86,13 @@ def test_a_cluster_reads_again_from_persisted_and_derived_arrays(client):
     oracles.assert_measures(
         held.sim.compare(derived, memory="1.6MB").compute(), oracles.measures(x, y)
     )
+
+
+def test_joined_arrays_can_be_read_again():
+    x = oracles.population(30, 20)
+    joined = xr.concat([x[:, :8].chunk(), x[:, 8:].chunk()], "neuron")
+    with forced("stimulus tiles"):
+        oracles.assert_measures(joined.sim.compare().compute(), oracles.measures(x, x))
 
 
 def test_default_memory_is_half_of_a_workers(client):

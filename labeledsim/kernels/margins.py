@@ -1,0 +1,40 @@
+"""A block's sums by stimulus and by neuron, which the corrections need."""
+
+import numpy as np
+
+from labeledsim.kernels.blocks import Block, sum_by_population
+from labeledsim.kernels.products import strips
+from labeledsim.kernels.types import Floats
+
+
+def diagonal(block: Block, n_populations: int) -> Floats:
+    """Return what a block adds to Gₚₚ, as (batch, population, stimulus)."""
+    _, n_batch, n_rows, _ = block.values.shape
+    sums = np.zeros((n_batch, n_populations, n_rows))
+    for rows in strips(block.values):
+        a, b = block.values[0, :, rows], block.values[-1, :, rows]
+        sums[:, list(block.segments), rows] = sum_by_population(a * b, block.segments).mT
+    return sums
+
+
+@np.errstate(over="ignore")
+def norms(values: Floats) -> Floats:
+    """Return each neuron's a·b, a·a, b·b and Σₚ aₚ²bₚ²."""
+    sums = np.zeros((4, values.shape[1], values.shape[3]))
+    for rows in strips(values):
+        a, b = values[0, :, rows], values[-1, :, rows]
+        ab = np.multiply(a, b, dtype=np.float64)
+        sums[0] += ab.sum(axis=1)
+        sums[3] += np.einsum("bpn,bpn->bn", ab, ab)
+        if len(values) > 1:
+            sums[1:3] += [np.einsum("bpn,bpn->bn", each, each, dtype=float) for each in (a, b)]
+    if len(values) == 1:
+        sums[1:3] = sums[0]
+    return sums
+
+
+def membership(block: Block) -> Floats:
+    """Return each (batch, neuron)'s population plus one, or zero if it is left out."""
+    widths = [segment.stop - segment.start for segment in block.segments.values()]
+    numbers: Floats = np.repeat(np.array(list(block.segments)) + 1.0, widths) * block.census.usable
+    return numbers

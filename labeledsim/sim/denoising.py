@@ -1,0 +1,229 @@
+"""What a sample of neurons says about its whole population.
+
+The problem, and the spectral method, are from "Spectral analysis of representational similarity
+with limited neurons". All three functions are lazy if an input is a Dask array.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from math import isqrt
+from numbers import Integral
+from typing import Any, Literal, Unpack
+
+import numpy as np
+import xarray as xr
+
+from labeledsim.engine.job import Wishes
+from labeledsim.engine.run import analyse_block
+from labeledsim.model.comparison import Comparison
+from labeledsim.model.corrections import describe_corrected
+from labeledsim.model.frames import Frame
+from labeledsim.model.options import (
+    ALL_OF_A_PAIR,
+    CorrectedPairOptions,
+    Options,
+    check_choice,
+    documents,
+    with_defaults,
+)
+from labeledsim.model.results import Field, labelled, outputs
+from labeledsim.sim.evaluate import evaluate
+
+COMPONENT = "component"
+_DENOISED = (
+    *("cka", "unclipped", "stderr", "low", "high", "naive", "chance"),
+    *("n_stimuli", "n_neurons", "status"),
+)
+
+
+@documents(*ALL_OF_A_PAIR)
+def cka_denoised(
+    x: xr.DataArray,
+    other: xr.DataArray | None = None,
+    *,
+    method: Literal["moment", "spectral"] = "moment",
+    **options: Unpack[CorrectedPairOptions],
+) -> xr.Dataset:
+    """Estimate the CKA of the whole, noise-free population, with a 95% interval.
+
+    Neurons must have been sampled at random, and noise must be independent across stimuli. Lazy
+    if an input is. Takes one pass more than ``cka``, and needs a route that is not tiled.
+
+    Parameters
+    ----------
+    method : {"moment", "spectral"}
+        "moment" is ``cka(correct=...)``, by default with every correction that applies. "spectral"
+        is the paper's regression on eigenvector overlaps, and corrects the neurons of ``x`` only.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``cka``, within [0, 1]; ``unclipped``, which is the one to average; ``stderr``, ``low`` and
+        ``high``, which cover the choice of neurons and the trial noise; ``naive``, the plain CKA;
+        ``chance``, the mean of the moment estimate over shuffled stimuli; ``n_stimuli``,
+        ``n_neurons`` and ``status``, which gives the reason for a NaN. "spectral" adds the fitted
+        ``exponent``, the population's ``eigenvalue`` and its ``overlap`` with ``other``.
+
+    Examples
+    --------
+    >>> population, model, truth = ls.datasets.shared_dimensions(300, 5000, n_shared=30, n_dims=60)
+    >>> recorded = population.isel(neuron=np.random.default_rng(0).choice(5000, 80)).compute()
+    >>> result = recorded.sim.cka_denoised(model, correct="neurons").compute()
+    >>> [round(float(cka), 1) for cka in (result["naive"], result["cka"], truth["cka"])]
+    [0.4, 0.5, 0.5]
+    """
+    # Imported here because SciPy is slow to load.
+    from labeledsim.kernels.intervals import denoised
+    from labeledsim.kernels.spectral import spectral
+
+    check_choice("method", method, ("moment", "spectral"))
+    chosen = with_defaults(options, CorrectedPairOptions)
+    if chosen["correct"] is None:
+        chosen["correct"] = True if method == "moment" else "neurons"
+    wishes = Wishes(influence=True, spectrum=method == "spectral")
+    comparison, corrections = describe_corrected(x, other, chosen, "pairs", wishes)
+    attrs = {"estimator": "cka_denoised", "method": method}
+    if method == "moment":
+        return evaluate(comparison, partial(denoised, corrections), _DENOISED, attrs)
+
+    if comparison.attrs["correct"] != "neurons" or comparison.attrs["sampled"] != "self":
+        raise ValueError(
+            "method='spectral' corrects only for the neurons of x, against another array that is "
+            "complete. Leave out correct= and sampled= and pass other, or use method='moment'."
+        )
+    own, components = (
+        comparison.batch + comparison.x,
+        _components(comparison, comparison.job.n_rows - 1),
+    )
+    more = {
+        "exponent": Field(own),
+        "eigenvalue": Field(own + components),
+        "overlap": Field(own + comparison.other + components),
+    }
+    return evaluate(comparison, partial(spectral, corrections), _DENOISED, attrs, more)
+
+
+@documents(Options)
+def resolvable(x: xr.DataArray, threshold: float = 0.6, **options: Unpack[Options]) -> xr.Dataset:
+    """Say how many principal components of a recording are those of its whole population.
+
+    Lazy if ``x`` is. Needs the Gram matrix over stimuli, or the one over neurons, to fit.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``self_overlap``, the expected squared cosine between each leading component and the
+        population's; ``n_resolvable``, how many in a row reach ``threshold``; the ``exponent`` of
+        the power law with the population's participation ratio; and ``status``.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> x = ls.from_array(rng.normal(size=(300, 200)) / np.arange(1, 301)[:, None] ** 0.5)
+    >>> result = x.sim.resolvable()
+    >>> round(result["exponent"].item()), bool(result["self_overlap"].sel(component=1) > 0.9)
+    (1, True)
+    """
+    from labeledsim.kernels import spectral
+
+    if not 0 < threshold <= 1:
+        raise ValueError(f"threshold is a squared cosine, above 0 and at most 1; got {threshold}.")
+    chosen = with_defaults(options, Options) | {"correct": "neurons"}
+    comparison, corrections = describe_corrected(x, None, chosen, "own", Wishes(spectrum=True))
+    job, own = comparison.job, comparison.batch + comparison.x
+    # The resolvable components grow as the square root of the neurons.
+    widest = int(job.sources[0].population_sizes.max())
+    length = min(job.rank, job.n_rows - 1, 500, max(30, 2 * isqrt(widest)))
+    more = {"self_overlap": Field(own + _components(comparison, length))}
+    formulas = partial(spectral.resolvable, corrections, threshold, length)
+    attrs = {"estimator": "resolvable", "threshold": float(threshold)}
+    return evaluate(comparison, formulas, ["n_resolvable", "exponent", "status"], attrs, more)
+
+
+@documents(*ALL_OF_A_PAIR)
+def cka_curve(
+    x: xr.DataArray,
+    other: xr.DataArray,
+    *,
+    n_neurons: int | Iterable[int],
+    n_stimuli: int | Iterable[int] | None = None,
+    n_draws: int = 20,
+    seed: int = 0,
+    **options: Unpack[CorrectedPairOptions],
+) -> xr.Dataset:
+    """Show how CKA depends on how many neurons of ``x`` are recorded, and on how many stimuli.
+
+    Lazy if an input is. Reads the data once, and holds ``x`` and the Gram matrices of ``other``.
+
+    Parameters
+    ----------
+    n_neurons : ints
+        Sample sizes. Those beyond what was recorded have a prediction only.
+    n_stimuli : ints, optional
+        By default, all.
+    n_draws, seed : int
+        The number of subsamples at each point, and their seed.
+
+    Returns
+    -------
+    xarray.Dataset
+        Over ``n_stimuli`` and ``n_neurons``: the mean plain CKA, ``predicted`` by theory and
+        ``observed`` in subsamples; the mean of ``cka_denoised`` in the same subsamples,
+        ``denoised``; and their SDs, ``observed_std`` and ``denoised_std``.
+
+    Examples
+    --------
+    >>> x, model, _ = ls.datasets.shared_dimensions(100, 400, n_shared=10, n_dims=20)
+    >>> curve = x.sim.cka_curve(model, n_neurons=[20, 400]).compute()
+    >>> curve["predicted"].values.round(1)
+    array([[0.4, 0.5]])
+    """
+    from labeledsim.kernels.curve import Curve
+
+    chosen = with_defaults(options, CorrectedPairOptions)
+    chosen["correct"] = True if chosen["correct"] is None else chosen["correct"]
+    if other is None or chosen["sampled"] != "self":
+        raise ValueError(
+            "cka_curve samples the neurons of x against another array that is complete."
+        )
+    comparison, corrections = describe_corrected(x, other, chosen, "block")
+    job = replace(comparison.job, wishes=None)
+    if 0 in job.stored:
+        raise ValueError(
+            "cka_curve needs the neurons of x, which is a Gram matrix. Pass the responses."
+        )
+    neurons = _counts("n_neurons", n_neurons, 2, np.inf)
+    stimuli = _counts("n_stimuli", job.n_rows if n_stimuli is None else n_stimuli, 4, job.n_rows)
+    (n_draws,), (seed,) = _counts("n_draws", n_draws, 2, np.inf), _counts("seed", seed, 0, np.inf)
+
+    whole = comparison.batch + comparison.x + comparison.other
+    whole += _new_dim(comparison, "n_stimuli", stimuli) + _new_dim(comparison, "n_neurons", neurons)
+    fields = dict.fromkeys(
+        ["predicted", "observed", "observed_std", "denoised", "denoised_std"], Field(whole)
+    )
+    arrays = analyse_block(
+        job, Curve(neurons, stimuli, n_draws, seed, corrections), outputs(fields, whole)
+    )
+    attrs = {"estimator": "cka_curve", "n_draws": n_draws, "seed": seed}
+    return labelled(arrays, fields, whole, attrs | comparison.attrs)
+
+
+def _counts(name: str, given: Any, least: int, most: float) -> tuple[int, ...]:
+    counts = np.ravel(list(given) if isinstance(given, range | set) else given).tolist()
+    if not counts or not all(
+        isinstance(each, Integral) and least <= int(each) <= most for each in counts
+    ):
+        limits = f"at least {least}" if np.isinf(most) else f"from {least} to {most}"
+        raise ValueError(f"{name} takes whole numbers, {limits}; got {given!r}.")
+    return tuple(dict.fromkeys(counts))
+
+
+def _components(comparison: Comparison, count: int) -> Frame:
+    return _new_dim(comparison, COMPONENT, np.arange(1, count + 1))
+
+
+def _new_dim(comparison: Comparison, name: str, labels: Any) -> Frame:
+    if name in comparison.batch.names | comparison.x.names | comparison.other.names:
+        raise ValueError(f"{name!r} is the name of a dim of the result. Rename that of the input.")
+    return Frame.along(name, np.array(labels))
