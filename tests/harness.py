@@ -35,7 +35,9 @@ class Reads:
             chunk.flags.writeable = False
             return chunk
 
-        return x.copy(data=da.map_blocks(read, chunks=x.chunk(chunks).chunks, meta=meta, name=name))
+        return x.copy(
+            data=da.map_blocks(read, chunks=x.variable.chunk(chunks).chunks, meta=meta, name=name)
+        )
 
     @property
     def most(self):

@@ -1,5 +1,5 @@
 """Plans and Dask graphs, on arrays without labels.
 
-``source`` describes an array, ``plan`` chooses a ``schedule`` for a ``job``, ``sweeps`` streams
-the scheduled blocks, and ``routes`` turns them into terms.
+``source`` describes an array, ``plan`` chooses a ``schedule`` for a ``job``, and ``sweeps`` streams
+the scheduled blocks. ``by_stimulus`` and ``by_neuron`` turn them into terms, and ``run`` drives it.
 """

@@ -1,6 +1,7 @@
 """The neuron route and its tiles."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from itertools import combinations_with_replacement
 from typing import Any
@@ -84,7 +85,7 @@ def _reduce(
     complaints: Sequence[Complaint],
     empty: Terms,
 ) -> Terms:
-    terms = empty + empty
+    terms = deepcopy(empty)  # The task may be run again.
     for left, right in tiles.pairs:
         own, product = terms.sides[left.side], sums[left, right]
         rows, columns = recipes[left].sorting.segments, recipes[right].sorting.segments

@@ -18,6 +18,10 @@ _PER_TASK = 10_000_000
 
 _COPIES_IN_READING = 3
 """A chunk as stored, as decoded, and as returned."""
+_BYTES_PER_PAIR = 360
+"""The terms of a pair of populations, its measures and its status."""
+_BYTES_PER_LINE = 24
+"""The masks, indices and means that go with each row and column of a block."""
 _SLACK = 2**26
 """What the allocator keeps of freed blocks, and BLAS of its buffers, for each thread."""
 
@@ -157,6 +161,8 @@ def _peak_memory(schedule: Schedule) -> int:
         lasting += stored.array.size * (stored.array.dtype.itemsize * 2 + 8)
     if job.goal == "gram":
         lasting += 8 * job.n_batch * job.n_rows**2 * job.n_populations[0]
+    if job.goal == "pairs":
+        lasting += _BYTES_PER_PAIR * job.n_batch * job.n_populations[0] * job.n_populations[-1]
     if job.wishes:
         lasting += _detail_bytes(schedule, job.wishes)
     passing = (_passing_bytes(schedule, company) for company in schedule.companies)
@@ -235,6 +241,7 @@ def _sweep_bytes(schedule: Schedule, side: int) -> tuple[int, int]:
     if schedule.job.kernel:
         second_copy = schedule.job.kernel.bytes_per_value
     block = across * _longest(lane.inner) * (exact + second_copy) * source.halves
+    block += _BYTES_PER_LINE * batch * (_longest(lane.outer) + _longest(lane.inner))
 
     partial = _entries(schedule, side).partial
     sums = min(len(lane.inner) - 1, 1 + schedule.job.resources.slots).bit_length()

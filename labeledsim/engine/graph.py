@@ -105,10 +105,10 @@ class Graph:
         pending = []
 
         def renamed(key: Key) -> Key:
-            task = tasks.get(key)
+            task: Any = tasks.get(key)
             if isinstance(task, Alias) and task.target != key:
                 return renamed(task.target)
-            if not isinstance(task, Task):  # Already in memory, here or on a worker.
+            if not _can_run_again(task):
                 return key
             if (key, visit.tag) not in self._copies:
                 self._copies[key, visit.tag] = self._key("reread")
@@ -181,6 +181,13 @@ def _lazy(
     graph = HighLevelGraph({**common.layers, label: tasks}, {**common.dependencies, label: {layer}})
     chunks = (*((size,) for size in shape), *zip(*tails, strict=True))
     return da.Array(graph, label, chunks, meta=np.empty((0,) * len(chunks), dtype))
+
+
+def _can_run_again(task: Any) -> bool:
+    """Rule out what is already in memory, and the outputs of a cluster's peer-to-peer rechunk."""
+    return isinstance(task, Task) and not any(
+        isinstance(key, str) and key.startswith("shuffle-barrier") for key in task.dependencies
+    )
 
 
 def _task(key: Key | None, function: Callable[..., Any], args: Sequence[Any]) -> Task:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import ceil, inf, prod
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from dask.utils import format_bytes
@@ -85,13 +85,14 @@ def choose(job: Job) -> Schedule:
         and sum(job.n_populations) <= 2
     ):
         return _in_one_block(job, *routes[0][1:])
-    search = _Search(job)
-    for work, basis, narrow in routes:
-        if not search.best or work < search.best.cost.time:
-            search.explore(basis, narrow)
-    if search.best is None:
-        raise MemoryError(_refusal(job, int(search.least_memory)))
-    return search.best.schedule
+    search = _Search(job).over(routes)
+    if search.best:
+        return search.best.schedule
+    # The chunks that we choose grow with memory, so make sure of the amount before naming it.
+    while not search.best:
+        more = replace(job.resources, memory=int(search.least_memory))
+        search = _Search(replace(job, resources=more)).over(routes)
+    raise MemoryError(_refusal(job, search.job.resources.memory))
 
 
 @dataclass
@@ -102,7 +103,13 @@ class _Search:
     best: _Choice | None = None
     least_memory: float = inf
 
-    def explore(self, basis: Basis, narrow: int | None) -> None:
+    def over(self, routes: list[tuple[int, Basis, int | None]]) -> Self:
+        for work, basis, narrow in routes:
+            if not self.best or work < self.best.cost.time:
+                self._explore(basis, narrow)
+        return self
+
+    def _explore(self, basis: Basis, narrow: int | None) -> None:
         grids = _grids(self.job, by_rows=basis == "neuron")
         quickest = leanest = inf
         for tiles in _tilings(self.job, basis, grids):
@@ -119,9 +126,14 @@ class _Search:
             # More tiles mean more passes, which pay only if they make room for something else.
             if self.best and self.best.cost.passes == 1:
                 return
-            if found.cost.time >= quickest if found else tiles > 4 and memory > _NO_GAIN * leanest:
+            if found is None:
+                if tiles > 4 and memory > _NO_GAIN * leanest:
+                    return
+                leanest = min(leanest, memory)
+            elif found.cost.time < quickest:
+                quickest = found.cost.time
+            else:
                 return
-            quickest, leanest = found.cost.time if found else quickest, min(leanest, memory)
 
 
 def _in_one_block(job: Job, basis: Basis, narrow: int | None) -> Schedule:

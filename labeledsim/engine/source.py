@@ -54,6 +54,8 @@ class Source:
     """The shape that a file reads as one, if it has chunks and Dask does not cut it."""
     trial_ranks: Ints | None = None
     """Given if trials are to be split: even ranks form one half and odd ranks the other."""
+    precise: bool = False
+    """Whether to multiply in float64 whatever the dtype."""
 
     @property
     def halves(self) -> int:
@@ -77,14 +79,14 @@ class Source:
 
     @property
     def product_dtype(self) -> np.dtype[Any]:
-        dtype = self.array.dtype
-        return np.dtype(np.float64 if dtype.kind == "f" and dtype.itemsize >= 8 else np.float32)
+        wide = self.precise or (self.array.dtype.kind == "f" and self.array.dtype.itemsize >= 8)
+        return np.dtype(np.float64 if wide else np.float32)
 
     @property
     def exact_dtype(self) -> np.dtype[Any]:
         """The dtype that holds the values without rounding until they are centred."""
         wide = self.axes.trials or np.result_type(self.array.dtype, np.float32).itemsize > 4
-        return np.dtype(np.float64 if wide else np.float32)
+        return np.dtype(np.float64) if wide else self.product_dtype
 
     @cached_property
     def viewable(self) -> bool:

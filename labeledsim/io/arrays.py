@@ -94,8 +94,8 @@ def from_layers(layers: Mapping[Hashable, Any], **coords: Any) -> xr.DataArray:
                 f"Layers {first_name!r} (x) and {name!r} (other) differ. {error}"
             ) from None
     data = np.concatenate([layer.data for layer in flat.values()], axis=-1)
-    kinds = {type(name) for name in flat}
-    names = np.array(list(flat), None if len(kinds) == 1 else object)
+    plain = any(all(isinstance(name, kind) for name in flat) for kind in (str, int))
+    names = np.array(list(flat)) if plain else np.fromiter(flat, object)
     names = names.repeat([layer.sizes[NEURON] for layer in flat.values()])
     joined = from_array(data, first.dims, layer=names, **coords)
     return joined.assign_coords(first.coords.to_dataset().drop_vars(coords, errors="ignore").coords)
@@ -168,6 +168,8 @@ def to_trials(x: xr.DataArray, by: Hashable = STIMULUS) -> xr.DataArray:
 def _spread(variable: xr.Variable, row: Hashable, rows: np.ndarray) -> xr.Variable:
     """Lay the rows out as in ``rows``, where -1 is padding."""
     gathered = variable.to_base_variable().transpose(row, ...).isel({row: rows.ravel()})
+    if not isinstance(gathered.dtype, np.dtype):
+        gathered = xr.Variable(gathered.dims, gathered.to_numpy())
     data = gathered.data.reshape(*rows.shape, *gathered.shape[1:])
     spread = xr.Variable((STIMULUS, TRIAL, *gathered.dims[1:]), data)
     present = xr.Variable((STIMULUS, TRIAL), rows >= 0)

@@ -5,17 +5,20 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 _INSTRUCTIONS = {
     *("add_offset", "bounds", "calendar", "coordinates", "dtype", "missing_value", "scale_factor"),
-    *("CLASS", "DIMENSION_LIST", "NAME", "REFERENCE_LIST"),
+    *("least_significant_digit", "CLASS", "DIMENSION_LIST", "NAME", "REFERENCE_LIST"),
 }
 """Names that readers take as instructions for decoding the values."""
 
 
-def split(attrs: Mapping[Hashable, Any]) -> tuple[dict[Hashable, Any], Any]:
+def split(attrs: Mapping[Hashable, Any], *, times: bool = False) -> tuple[dict[Hashable, Any], Any]:
     """Return the attributes that any format holds as they are, and the JSON form of the rest."""
     plain = {name: value for name, value in attrs.items() if _is_plain(name, value)}
+    if times:
+        plain.pop("units", None)
     return plain, to_json({name: value for name, value in attrs.items() if name not in plain})
 
 
@@ -43,13 +46,15 @@ def to_json(value: Any) -> Any:
         return {"numpy": [value.dtype.str, items]}
     if value is None or isinstance(value, bool | int | float | str):
         return value
+    if isinstance(value, pd.Interval):
+        return {"interval": [to_json(value.left), to_json(value.right), value.closed]}
     if isinstance(value, Mapping):
         return {"dict": [[to_json(key), to_json(each)] for key, each in value.items()]}
     if isinstance(value, list | tuple):
         return {"list" if isinstance(value, list) else "tuple": list(map(to_json, value))}
     raise TypeError(
-        f"Cannot save the attribute value {value!r}, a {type(value).__name__}. Convert it to text, "
-        "a number, a list or a dict, or remove it."
+        f"Cannot save the label or attribute {value!r}, a {type(value).__name__}. Convert it to "
+        "text, a number, a list or a dict, or remove it."
     )
 
 
@@ -57,6 +62,8 @@ def from_json(value: Any) -> Any:
     match value:
         case {"numpy": [dtype, items]}:
             return np.array(items, dtype)[()]
+        case {"interval": [left, right, closed]}:
+            return pd.Interval(from_json(left), from_json(right), closed)
         case {"dict": pairs}:
             return {from_json(key): from_json(each) for key, each in pairs}
         case {"list": items}:

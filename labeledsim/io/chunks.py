@@ -1,10 +1,12 @@
 """The chunks in which stores are written and read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from math import prod
+from pathlib import Path
 from typing import Any
-from uuid import uuid4
 
+import dask.array as da
 import numpy as np
 import xarray as xr
 
@@ -54,7 +56,41 @@ def is_bulk(name: Any, dataset: xr.Dataset) -> bool:
     return name in dataset.data_vars and variable.dtype.kind in "biuf" and variable.size > 1
 
 
-def lazily(variable: xr.Variable, unit: Sequence[int] | None) -> xr.Variable:
-    """Put Dask over a variable in a file. Nothing marks a rewrite, so each call has a new name."""
-    chunk = dict(zip(variable.dims, streaming_chunk(variable, unit), strict=True))
-    return variable.chunk(chunk, name=f"open-{uuid4().hex}")
+def stamp(file: Path) -> tuple[int, int] | None:
+    """Return something that changes when a file is replaced."""
+    return ((status := file.stat()).st_mtime_ns, status.st_size) if file.exists() else None
+
+
+def lazily(
+    variable: xr.Variable,
+    unit: Sequence[int] | None,
+    read: Callable[[Any], Any],
+    file: Path,
+    name: str,
+) -> da.Array:
+    """Put Dask over a stored variable, which is ``read`` only for as long as ``file`` stays."""
+    reader = _Unchanged(read, file, stamp(file), variable.shape, variable.dtype, variable.ndim)
+    meta = np.empty((0,) * variable.ndim, variable.dtype)
+    array: da.Array = da.from_array(
+        reader, streaming_chunk(variable, unit), name, fancy=False, meta=meta
+    )
+    return array
+
+
+@dataclass(frozen=True)
+class _Unchanged:
+    read: Callable[[Any], Any]
+    file: Path
+    stamp: tuple[int, int] | None
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    ndim: int
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        try:
+            return np.asarray(self.read(key))
+        finally:
+            if stamp(self.file) != self.stamp:
+                raise OSError(
+                    f"{self.file} was moved or overwritten after it was opened. Open it again."
+                )

@@ -5,11 +5,11 @@ from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 
 from labeledsim.io import attributes
+from labeledsim.io.variables import Notes, decode_variable, encode_variable
 
 FORMAT_VERSION = 1
 VERSION, MANIFEST, WRITE_ID = (
@@ -17,7 +17,6 @@ VERSION, MANIFEST, WRITE_ID = (
     "labeledsim_manifest",
     "labeledsim_write_id",
 )
-Notes = dict[str, Any]
 
 
 def encode(x: xr.DataArray | xr.Dataset) -> xr.Dataset:
@@ -32,6 +31,8 @@ def encode(x: xr.DataArray | xr.Dataset) -> xr.Dataset:
     stacked = {dim: index for dim, index in x.indexes.items() if isinstance(index, pd.MultiIndex)}
     manifest["levels"] = {dim: list(index.names) for dim, index in stacked.items() if dim in x.dims}
     x = x.reset_index(list(manifest["levels"]))
+    manifest["indexes"] = [name for name in x.xindexes if name not in x.dims]
+    x = x.drop_indexes(manifest["indexes"])
     if odd := [name for name in (*x.variables, *x.dims) if not _is_storable(name)]:
         raise ValueError(
             f"Cannot save the name {odd[0]!r}. Rename it to text that begins with a letter or a "
@@ -39,7 +40,7 @@ def encode(x: xr.DataArray | xr.Dataset) -> xr.Dataset:
         )
     variables, manifest["variables"] = {}, {}
     for name, variable in x.variables.items():
-        variables[name], manifest["variables"][name] = _encode_variable(name, variable)
+        variables[name], manifest["variables"][name] = encode_variable(name, variable)
     manifest["coords"] = list(x.coords)
     attrs, manifest["attrs"] = attributes.split(x.attrs)
     attrs |= {VERSION: FORMAT_VERSION, MANIFEST: json.dumps(manifest)}
@@ -56,13 +57,14 @@ def is_ours(attrs: Any, path: Path) -> bool:
     return VERSION in attrs
 
 
-def decode(stored: xr.Dataset, path: Path) -> xr.DataArray | xr.Dataset:
+def decode(stored: xr.Dataset) -> xr.DataArray | xr.Dataset:
+    """Undo ``encode``. A copy made by xarray keeps our manifest, but may have other variables."""
     manifest = json.loads(stored.attrs[MANIFEST])
-    if lost := [name for name in manifest["variables"] if name not in stored.variables]:
-        raise OSError(f"{path} is damaged: it has lost {lost}. Restore it, or save it again.")
+    notes = manifest["variables"]
     variables = {
-        name: _decode_variable(stored.variables[name], notes)
-        for name, notes in manifest["variables"].items()
+        name: decode_variable(stored.variables[name], notes[name])
+        for name in notes
+        if name in stored.variables
     }
     added = {name: each for name, each in stored.variables.items() if name not in variables}
     plain = {
@@ -71,10 +73,17 @@ def decode(stored: xr.Dataset, path: Path) -> xr.DataArray | xr.Dataset:
         if name not in (VERSION, MANIFEST, WRITE_ID)
     }
     x = xr.Dataset(variables | added, attrs=attributes.join(plain, manifest["attrs"]))
-    x = x.set_coords([*manifest["coords"], *stored.coords])
+    x = x.set_coords([*filter(variables.__contains__, manifest["coords"]), *stored.coords])
+    for name in filter(variables.__contains__, manifest["indexes"]):
+        x = x.set_xindex(name)
     for dim, levels in manifest["levels"].items():
-        x = x.set_xindex(levels) if len(levels) > 1 else x.assign_coords(_one_level(x, dim, levels))
-    if "name" not in manifest or len(x.data_vars) > 1:
+        if all(level in x.coords and x[level].dims == (dim,) for level in levels):
+            x = (
+                x.set_xindex(levels)
+                if len(levels) > 1
+                else x.assign_coords(_one_level(x, dim, levels))
+            )
+    if "name" not in manifest or len(x.data_vars) != 1:
         return x
     (array,) = x.data_vars.values()
     array.name = attributes.from_json(manifest["name"])
@@ -90,75 +99,3 @@ def _is_storable(name: Hashable) -> bool:
     if not isinstance(name, str) or not name[:1].isalnum() or name == "zarr.json":
         return False
     return name.isprintable() and name == name.strip() and not set(name) & set("/\\")
-
-
-def _encode_variable(name: Hashable, variable: xr.Variable) -> tuple[xr.Variable, Notes]:
-    attrs, rest = attributes.split(variable.attrs)
-    dtype, notes = variable.dtype, {"attrs": rest}
-    if isinstance(dtype, np.dtype) and (
-        dtype.kind in "biufMm" or (dtype.kind == "U" and variable.chunks)
-    ):
-        notes["dtype"] = "str" if dtype.kind == "U" else dtype.name
-        plain = variable.to_base_variable().copy(deep=False)
-        plain.attrs, plain.encoding = attrs, {}
-        return plain, notes
-
-    variable = variable.compute()
-    if isinstance(dtype, pd.CategoricalDtype):
-        notes["categories"] = [attributes.to_json(dtype.categories.tolist()), bool(dtype.ordered)]
-    elif not isinstance(dtype, np.dtype):
-        notes["pandas"] = str(dtype)
-    else:
-        notes["dtype"] = {"U": "str", "S": "bytes", "T": "T"}.get(dtype.kind, dtype.name)
-    labels = np.array(variable.data, dtype=str if dtype.kind == "S" else object).astype(object)
-    return xr.Variable(variable.dims, _without_gaps(name, labels, notes), attrs), notes
-
-
-def _without_gaps(name: Hashable, labels: np.ndarray, notes: Notes) -> np.ndarray:
-    """Return labels as text or as numbers, with an unused value in place of the missing ones."""
-    missing = np.asarray(pd.isna(labels))
-    present = labels[~missing]
-    kind = pd.api.types.infer_dtype(present)
-    if kind in ("string", "empty") and "\0" not in "".join(present):
-        filler: Any = "<missing>"
-        while missing.any() and filler in present:
-            filler += "?"
-        dtype: Any = object
-    elif (
-        kind in ("integer", "floating", "boolean")
-        and (numbers := np.array(present.tolist())).dtype != object
-    ):
-        filler = np.setdiff1d(np.arange(len(numbers) + 3), [0, 1, *numbers])[0].item()
-        dtype = np.int64 if kind == "boolean" and missing.any() else numbers.dtype
-        notes["boolean"] = kind == "boolean"
-    else:
-        raise TypeError(
-            f"Cannot save {name!r}, which holds {kind} values such as {present[0]!r}. Convert it "
-            "to numbers, to plain text (astype(str)) or to datetime64, or drop it."
-        )
-    if missing.any():
-        notes["missing"] = [filler, "None" if labels[missing][0] is None else "NaN"]
-        labels[missing] = filler
-    return labels.astype(dtype)
-
-
-def _decode_variable(stored: xr.Variable, notes: Notes) -> xr.Variable:
-    data = stored.data
-    if "missing" in notes:
-        filler, spelling = notes["missing"]
-        data = np.asarray(data)
-        missing = data == filler
-        data = (data.astype(bool) if notes.get("boolean") else data).astype(object)
-        data[missing] = None if spelling == "None" else np.nan
-    if "categories" in notes:
-        categories, ordered = notes["categories"]
-        data = pd.CategoricalIndex(np.asarray(data), attributes.from_json(categories), ordered)
-    elif "pandas" in notes:
-        data = pd.Index(np.asarray(data), dtype=notes["pandas"])
-    elif notes["dtype"] in ("str", "bytes"):
-        data = np.asarray(data, dtype=object).astype(notes["dtype"])
-    elif notes["dtype"] == "object":
-        data = np.asarray(data, dtype=object)
-    elif data.dtype != notes["dtype"]:
-        data = data.astype(notes["dtype"])
-    return xr.Variable(stored.dims, data, attributes.join(stored.attrs, notes["attrs"]))

@@ -1,14 +1,17 @@
 """netCDF files."""
 
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
-from labeledsim.io.chunks import is_bulk, streaming_chunk, written_chunk
+from labeledsim.io.chunks import is_bulk, lazily, stamp, written_chunk
 from labeledsim.io.encoding import is_ours
 
 
@@ -20,7 +23,8 @@ def is_store(path: Path) -> bool:
 
 
 def write(dataset: xr.Dataset, path: Path) -> None:
-    variables, encoding = {}, {}
+    variables = {}
+    encoding: dict[Hashable, dict[str, Any]] = {}
     for name, variable in dataset.variables.items():
         if variable.dtype == np.float16:
             variable = variable.astype(np.float32)
@@ -28,56 +32,53 @@ def write(dataset: xr.Dataset, path: Path) -> None:
         if variable.chunks is not None:
             variable = variable.chunk(dict(zip(variable.dims, chunk, strict=True)))
         variables[name] = variable
+        # Text is written as characters, because netCDF's own strings take no checksum.
+        text = variable.dtype.kind == "O" and variable.size > 0
+        encoding[name] = {"dtype": "S1"} if text else {}
         if variable.dtype.kind in "biuf":
-            checked = (
-                {"fletcher32": True, "chunksizes": chunk} if variable.ndim and variable.size else {}
-            )
-            encoding[name] = {"_FillValue": None, **checked}
+            encoding[name]["_FillValue"] = None
+        if variable.ndim and variable.size and variable.dtype.kind != "U":
+            encoding[name] |= {"fletcher32": True} | ({} if text else {"chunksizes": chunk})
     dataset = xr.Dataset(variables, attrs=dataset.attrs).set_coords(dataset.coords)
     dataset.to_netcdf(path, engine="netcdf4", encoding=encoding)
 
 
 def read(path: Path) -> xr.Dataset:
-    stamp, variables = _stamp(path), {}
-    with xr.open_dataset(
-        path, engine="netcdf4", cache=False, create_default_indexes=False
-    ) as dataset:
+    variables = {}
+    with _opened(path) as dataset:
         is_ours(dataset.attrs, path)
         for name, variable in dataset.variables.items():
             data: Any
             if is_bulk(name, dataset):
-                chunk = streaming_chunk(variable, variable.encoding.get("chunksizes"))
-                reader = _Unchanged(variable, path, stamp)
-                token, meta = (
-                    tokenize(path, stamp, name),
-                    np.empty((0,) * len(chunk), variable.dtype),
+                others = [each for each in dataset.variables if each != name]
+                part, token = (
+                    partial(_read_part, path, name, others),
+                    tokenize(path, stamp(path), name),
                 )
-                data = da.from_array(reader, chunk, f"open-{token}", fancy=False, meta=meta)
+                data = lazily(
+                    variable, variable.encoding.get("chunksizes"), part, path, f"open-{token}"
+                )
             else:
                 data = variable.values
-            variables[name] = xr.Variable(variable.dims, data, variable.attrs)
+            checked = {"fletcher32": variable.encoding.get("fletcher32")}
+            variables[name] = xr.Variable(variable.dims, data, variable.attrs, checked)
         return xr.Dataset(variables, attrs=dataset.attrs).set_coords(dataset.coords)
 
 
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_mtime_ns, status.st_size
+def _read_part(path: Path, name: Hashable, others: list[Any], key: Any) -> np.ndarray:
+    with _opened(path, others) as dataset:
+        return dataset.variables[name][key].values
 
 
-class _Unchanged:
-    """A variable that refuses to be read once its file has been replaced."""
-
-    def __init__(self, variable: xr.Variable, path: Path, stamp: tuple[int, int]) -> None:
-        self._variable, self._path, self._stamp = variable, path, stamp
-        self.shape, self.dtype, self.ndim = variable.shape, variable.dtype, variable.ndim
-
-    def __getitem__(self, key: Any) -> np.ndarray:
-        try:
-            return self._variable[key].values
-        except RuntimeError as error:
-            raise OSError(
-                f"{self._path} is corrupt ({error}). Restore it, or save it again."
-            ) from error
-        finally:
-            if _stamp(self._path) != self._stamp:
-                raise OSError(f"{self._path} was overwritten after it was opened. Open it again.")
+@contextmanager
+def _opened(path: Path, skipped: list[Any] | None = None) -> Iterator[xr.Dataset]:
+    """Hold the file only briefly: xarray shares handles by path, even after it is replaced."""
+    options: Any = {"cache": False, "create_default_indexes": False, "drop_variables": skipped}
+    try:
+        with (
+            NETCDF4_PYTHON_LOCK,
+            xr.open_dataset(path, engine="netcdf4", lock=False, **options) as dataset,
+        ):
+            yield dataset
+    except RuntimeError as error:
+        raise OSError(f"{path} is corrupt ({error}). Restore it, or save it again.") from error

@@ -7,11 +7,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import Any
+from uuid import uuid4
 
 import xarray as xr
 
 from labeledsim.io import netcdf_format, zarr_format
-from labeledsim.io.chunks import lazily
+from labeledsim.io.chunks import streaming_chunk
 from labeledsim.io.encoding import decode, encode, is_ours
 from labeledsim.model.sides import unread
 
@@ -47,7 +48,8 @@ def save(x: xr.DataArray | xr.Dataset, path: PathLike, overwrite: bool = False) 
     dataset = encode(x)
     for name, variable in dataset.data_vars.variables.items():
         if unread(variable) is variable:
-            dataset[name] = lazily(variable, None)
+            chunks = dict(zip(variable.dims, streaming_chunk(variable), strict=True))
+            dataset[name] = variable.chunk(chunks, name=f"read-{uuid4().hex}")
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(
         ".partial", f".{target.name}.", target.parent, ignore_cleanup_errors=True
@@ -79,7 +81,7 @@ def open(path: PathLike, *, variable: Hashable | None = None) -> Any:
         raise FileNotFoundError(f"There is nothing at {target}.")
     stored = kind.read(target)
     ours = is_ours(stored.attrs, target)
-    opened = decode(stored, target) if ours else stored
+    opened = decode(stored) if ours else stored
     if isinstance(opened, xr.DataArray):
         if variable not in (None, opened.name, *stored.data_vars):
             raise ValueError(f"{target} has no variable {variable!r}, only {opened.name!r}.")

@@ -19,6 +19,8 @@ from labeledsim.io.chunks import is_bulk, lazily, written_chunk
 from labeledsim.io.encoding import WRITE_ID, is_ours
 
 _METADATA = {"zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata"}
+_WHOLE = "labeledsim.txt"
+"""Marks an array that ``write`` made. Unlike attributes, it does not pass to xarray's copies."""
 _DAMAGED = "Restore the store from a copy, or save it again."
 
 
@@ -58,6 +60,8 @@ def write(dataset: xr.Dataset, path: Path) -> None:
     dataset.to_zarr(
         path, encoding=encoding, zarr_format=3, consolidated=False, write_empty_chunks=True
     )
+    for name in variables:
+        (path / str(name) / _WHOLE).write_text("Every chunk of this array was written.\n")
     zarr.open_group(path, mode="r+").attrs[WRITE_ID] = uuid4().hex
     with warnings.catch_warnings():
         # xarray looks for consolidated metadata, and warns if there is none.
@@ -66,6 +70,14 @@ def write(dataset: xr.Dataset, path: Path) -> None:
 
 
 def read(path: Path) -> xr.Dataset:
+    group = zarr.open(str(path), mode="r")
+    if not isinstance(group, zarr.Group):
+        raise ValueError(
+            f"{path} is a bare Zarr array, with no labels. "
+            "Use ls.from_array(dask.array.from_zarr(path), dims=...)."
+        )
+    if lost := [name for name in group.array_keys() if not (path / name).is_dir()]:
+        raise OSError(f"{path} is damaged: it has lost {lost}. {_DAMAGED}")
     group = zarr.open_group(path, mode="r", use_consolidated=False)
     ours = is_ours(group.attrs, path)
     if ours and WRITE_ID not in group.attrs:
@@ -84,24 +96,21 @@ def read(path: Path) -> xr.Dataset:
             del variable.attrs["_FillValue"]
     try:
         dataset = xr.decode_cf(raw)
-        variables = {
-            name: _variable(dataset, name, group, path, ours) for name in dataset.variables
-        }
+        variables = {name: _variable(dataset, name, group, path) for name in dataset.variables}
     except (ValueError, RuntimeError) as error:
         raise OSError(f"{path} cannot be read, and may be corrupt: {error} {_DAMAGED}") from error
     return xr.Dataset(variables, attrs=dataset.attrs).set_coords(dataset.coords)
 
 
-def _variable(
-    dataset: xr.Dataset, name: Any, group: zarr.Group, path: Path, ours: bool
-) -> xr.Variable:
+def _variable(dataset: xr.Dataset, name: Any, group: zarr.Group, path: Path) -> xr.Variable:
     variable, array = dataset.variables[name], group[name]
     assert isinstance(array, zarr.Array)
+    ours = (path / name / _WHOLE).exists() and WRITE_ID in group.attrs
     if not is_bulk(name, dataset):
         if ours and array.size and array.nchunks_initialized < array.nchunks:
             raise OSError(f"{path} is damaged: a chunk of {name!r} is missing. {_DAMAGED}")
         return xr.Variable(variable.dims, variable.values, variable.attrs)
-    if ours and _has_our_codecs(array) and "_FillValue" not in variable.encoding:
+    if ours:
         files = _ChunkFiles(
             path, str(group.attrs[WRITE_ID]), name, array.shape, array.chunks, array.dtype
         )
@@ -109,14 +118,10 @@ def _variable(
         meta = np.empty((0,) * array.ndim, array.dtype)
         data = da.map_blocks(files.read, chunks=chunks, meta=meta, name=f"open-{tokenize(files)}")
     else:
-        data = lazily(variable, array.chunks).data
+        # Nothing marks a change to the chunks of other stores, so each opening gets a new name.
+        metadata = path / name / ("zarr.json" if array.metadata.zarr_format == 3 else ".zarray")
+        data = lazily(variable, array.chunks, variable.__getitem__, metadata, f"open-{uuid4().hex}")
     return xr.Variable(variable.dims, data, variable.attrs)
-
-
-def _has_our_codecs(array: "zarr.Array[Any]") -> bool:
-    """Tell an array that ``write`` made from one that another program has since rewritten."""
-    plain = not array.filters and array.shards is None and array.dtype.isnative
-    return plain and [type(codec) for codec in array.compressors] == [BloscCodec, Crc32cCodec]
 
 
 @dataclass(frozen=True)

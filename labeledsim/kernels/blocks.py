@@ -24,7 +24,7 @@ class Block:
 
 def safe_in_float32(peak: Floats) -> bool:
     """Say whether products of columns this large neither overflow nor underflow in float32."""
-    return bool(np.all((peak == 0) | ((peak > 2.0**-30) & (peak < 2.0**45))))
+    return bool(np.all((peak == 0) | ((peak > 2.0**-48) & (peak < 2.0**45))))
 
 
 def sum_by_population(values: Floats, segments: Segments, axis: int = -1) -> Floats:

@@ -123,7 +123,7 @@ def _predicted(
     A sample's tr K² is its neurons' squared norms, plus its distinct pairs, whose share varies
     little between samples. So only two numbers for each neuron need to be drawn.
     """
-    norms, recorded = np.vecdot(x, x, axis=0), x.shape[1]
+    norms, recorded = np.einsum("pn,pn->n", x, x), x.shape[1]
     small = product(x, x) if len(x) < recorded else product(x.T, x.T)
     distinct = (np.vdot(small, small) - norms @ norms) / (norms.sum() ** 2 - norms @ norms)
     aligned = np.array(

@@ -82,7 +82,7 @@ def influence(block: Block, context: Context) -> dict[str, Floats]:
     """Return a block's part of the shares and, if its trials are split, of the noise terms."""
     halves, n_batch, n_rows, n_columns = block.values.shape
     n_own, n_others = context.own_diagonal.shape[1], len(context.others)
-    found = {
+    found: dict[str, Floats] = {
         "own_shares": np.empty((3, n_batch, n_columns)),
         "cross_shares": np.empty((3, n_batch, n_others, n_columns)),
     }
@@ -109,9 +109,7 @@ def _add_slice(found: Mapping[str, Floats], block: Block, context: Context, colu
     ab, noise, populations = a * b, (a - b) / 2, list(segments)
 
     def shares(applied: Applied, fourth: Floats) -> Floats:
-        return np.stack(
-            [np.vecdot(b, applied.ga, axis=1), np.vecdot(a, applied.gb, axis=1), fourth]
-        )
+        return np.stack([_column_dots(b, applied.ga), _column_dots(a, applied.gb), fourth])
 
     parts = [context.own[population](piece) for population, piece in pieces.items()]
     own = Applied(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
@@ -136,6 +134,11 @@ def _add_slice(found: Mapping[str, Floats], block: Block, context: Context, colu
                 effects[0], segments
             ).mT
             found["noise_moments"][..., populations, other] += _moments(effects, segments)
+
+
+def _column_dots(a: Floats, b: Floats) -> Floats:
+    dots: Floats = np.einsum("bpn,bpn->bn", a, b)
+    return dots
 
 
 def _moments(effects: Floats, segments: Segments) -> Floats:

@@ -127,9 +127,8 @@ def _alike(pairs: Pairs) -> Array:
     shape = pairs.cross.fraction.shape
     pair = pairs.x.details.populations() * shape[2] + pairs.y.details.populations()
     shared = by_group(np.ones(pair.shape), pair, shape[1] * shape[2]).reshape(shape)
-    return (shared == pairs.x.own.n_neurons[:, :, None]) & (
-        shared == pairs.y.own.n_neurons[:, None]
-    )
+    ours, theirs = pairs.x.own.n_neurons[:, :, None], pairs.y.own.n_neurons[:, None]
+    return np.asarray((shared == ours) & (shared == theirs))
 
 
 def _noise_error(pairs: Pairs, cka: Floats, n_stimuli: Ints) -> _Error:

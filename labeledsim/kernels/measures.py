@@ -83,7 +83,7 @@ def _judged(
             np.minimum(*estimate) > _ROUNDING * own.squares[PLAIN]
         ),
     }
-    status = np.full(size.shape, OK, STATUS)
+    status = np.full(size.shape, OK, object)
     for reason, applies in reversed(reasons.items()):
         np.copyto(status, reason, where=applies)
     return Estimate(np.where(status == OK, estimate.product, np.nan), estimate.traces), status

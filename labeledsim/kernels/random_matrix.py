@@ -35,11 +35,12 @@ class Bins(NamedTuple):
         return cls(np.add.reduceat(values, edges[:-1]) / sizes, sizes)
 
 
-def overlaps(spectrum: Bins, weights: Bins, grid: Floats) -> Floats:
-    """Return Q: how much of each sample eigenvector, and of the null space, lies in each bin.
+def overlaps(spectrum: Bins, weights: Bins, grid: Floats) -> tuple[Floats, Floats]:
+    """Return Q and the expected sample eigenvalues.
 
-    ``grid`` is a falling sequence that spans the sample's eigenvalues. The last row is the null
-    space, which is empty unless there are fewer neurons than dimensions.
+    Q says how much of each sample eigenvector lies in each bin. Its last row is the null space,
+    which is empty unless there are fewer neurons than dimensions. ``grid`` is a falling sequence
+    that spans the sample's eigenvalues.
     """
     n_neurons, n_dims = int(weights.sizes.sum()), int(spectrum.sizes.sum())
     rank, null = min(n_neurons, n_dims), spectrum.sizes * _null_share(spectrum, n_neurons)
@@ -48,7 +49,8 @@ def overlaps(spectrum: Bins, weights: Bins, grid: Floats) -> Floats:
     above = np.maximum.accumulate(above)
     # Sample eigenvector i is whatever lies between the counts i − 1 and i.
     cut = np.column_stack([np.interp(range(rank + 1), above.sum(axis=1), bin_) for bin_ in above.T])
-    return np.vstack([np.diff(cut, axis=0), null])
+    expected = np.interp(np.arange(rank) + 0.5, above[1:-1].sum(axis=1), grid)
+    return np.vstack([np.diff(cut, axis=0), null]), expected
 
 
 def _null_share(spectrum: Bins, n_neurons: int) -> Floats:

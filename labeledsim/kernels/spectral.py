@@ -14,6 +14,7 @@ from labeledsim.kernels.terms import PLAIN, Terms
 from labeledsim.kernels.types import Array, Floats, Ints
 
 _BINS, _WEIGHT_BINS, _HATS, _GRID, _REFINEMENTS = 50, 30, 22, 120, 10
+_LEADING = 10
 _STEEPEST = 8.0
 _NOT_CONVERGED = "the spectral solver did not converge"
 
@@ -30,7 +31,11 @@ class Fit:
 
     @classmethod
     def of(cls, sample: Sample, batch: int, population: int, n_dims: int, singles: int = 0) -> Self:
-        """Start from the power law with the corrected participation ratio, then follow the data."""
+        """Start from the power law with the corrected participation ratio, then follow the data.
+
+        The first ``singles`` directions are kept apart. Their overlaps hang on the gaps between
+        eigenvalues, so the fit then stops as soon as it is within sampling error of the data.
+        """
         details = sample.details
         norms = details.norms[0, batch, details.populations()[batch] == population]
         norms = np.sort(norms[norms > 0])[::-1]
@@ -47,7 +52,10 @@ class Fit:
         mu = _power_law(exponent, n_dims)
         for _ in range(_REFINEMENTS + 1):
             spectrum = Bins.of(mu, _BINS, singles)
-            q = overlaps(spectrum, weights, grid)
+            q, expected = overlaps(spectrum, weights, grid)
+            misfit = np.mean(np.log(expected[:_LEADING] / observed[:_LEADING].clip(lowest)) ** 2)
+            if singles and misfit < 2 * norms @ norms / norms.sum() ** 2:
+                break
             mu = np.sort(np.repeat(observed @ q[:-1] / spectrum.sizes, spectrum.sizes))[::-1]
             mu = np.maximum(mu / mu.sum(), 1e-12 / n_dims)
         return cls(exponent, spectrum, q, observed)

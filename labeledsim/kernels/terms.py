@@ -71,7 +71,7 @@ class Details:
 
     def populations(self) -> Ints:
         """Return each (batch, neuron)'s population, or -1."""
-        return self.membership.astype(int) - 1
+        return np.asarray(self.membership - 1, int)
 
 
 @dataclass(frozen=True)

@@ -64,9 +64,9 @@ def describe_corrected(
     attrs = {"correct": ", ".join(names) or "none"}
     if sampled:
         attrs["sampled"] = "self" if sizes[1] is None else "both"
-    for name in ("population_size", "population_size_other"):
-        if options[name] is not None:
-            attrs[name] = ", ".join(f"{size:g}" for size in np.ravel(sizes[name.endswith("other")]))
+    for name, size in zip(("population_size", "population_size_other"), sizes, strict=True):
+        if options[name] is not None and size is not None:
+            attrs[name] = ", ".join(f"{each:.15g}" for each in size)
     job = replace(job, sides=tuple(sides), wishes=wishes)
     corrections = Corrections("stimuli" in names, sizes, same_neurons=other is None)
     return replace(comparison, job=job, attrs=comparison.attrs | attrs), corrections
@@ -174,7 +174,7 @@ def _trial_ranks(arrays: Sequence[xr.DataArray]) -> list[Ints]:
         return [np.arange(x.sizes[TRIAL]) for x in arrays]
     joined = np.concatenate([each.to_numpy(object) for each in usable])
     ranks, _ = pd.factorize(joined, sort=True, use_na_sentinel=False)
-    return np.split(ranks, [len(usable[0])])[: len(arrays)]
+    return list(np.split(ranks, np.cumsum([len(each) for each in usable[:-1]], dtype=int)))
 
 
 def _split(source: Source, ranks: Ints) -> Source:

@@ -9,8 +9,9 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from labeledsim.engine.tracks import runs
 from labeledsim.kernels.types import Ints
-from labeledsim.model.labels import Match
+from labeledsim.model.labels import Match, native
 from labeledsim.model.roles import Names, Roles, of_other
 
 _NO_COORDS = xr.Dataset()  # Shared, because making one takes as long as a small product.
@@ -102,14 +103,10 @@ def populations(x: xr.DataArray, roles: Roles, crossed: Names) -> tuple[Frame, N
 
 def _groups(coordinate: xr.DataArray) -> tuple[xr.Variable, np.ndarray]:
     """Number the groups in order of first appearance."""
-    labels = coordinate.to_numpy().ravel()
+    labels = native(coordinate.variable).to_numpy().ravel()
     # Labels mostly come in long runs, and hashing millions of strings is slow.
-    plain = labels.dtype.kind in "iuU"
-    starts = (
-        np.flatnonzero(np.append(True, labels[1:] != labels[:-1]))
-        if plain
-        else np.arange(labels.size)
-    )
+    edges = runs(labels)[0] if labels.dtype.kind in "iuU" else np.arange(labels.size + 1)
+    starts = edges[:-1]
     codes, _ = pd.factorize(labels[starts])
     if (codes < 0).any():
         name = coordinate.name
@@ -118,5 +115,5 @@ def _groups(coordinate: xr.DataArray) -> tuple[xr.Variable, np.ndarray]:
             f"assign_coords, or leave them out with x.where(x[{name!r}].notnull(), drop=True)."
         )
     groups = labels[starts[np.unique(codes, return_index=True)[1]]]
-    spread = np.repeat(codes.astype(np.int32), np.diff(starts, append=labels.size))
+    spread = np.repeat(codes.astype(np.int32), np.diff(edges))
     return xr.Variable(coordinate.dims, spread.reshape(coordinate.shape)), groups

@@ -24,7 +24,14 @@ class Match(NamedTuple):
 
 def labels_of(x: xr.DataArray, dim: Hashable) -> "pd.Index[Any] | None":
     variable = x.coords.variables.get(dim)
-    return None if variable is None else variable.to_index()
+    return None if variable is None else native(variable).to_index()
+
+
+def native(variable: xr.Variable) -> xr.Variable:
+    """Put labels in the machine's byte order, the only one that pandas reads."""
+    dtype = variable.dtype
+    swapped = isinstance(dtype, np.dtype) and not dtype.isnative
+    return variable.to_base_variable().astype(dtype.newbyteorder("=")) if swapped else variable
 
 
 def unique_labels(x: xr.DataArray, side: str, dim: Hashable) -> "pd.Index[Any] | None":
@@ -52,6 +59,7 @@ def match(x: xr.DataArray, other: xr.DataArray, dim: Hashable, join: Join) -> tu
                 f"{dim!r} has no labels, and its lengths differ: {size} in x, "
                 f"{other_size} in other. Label both sides with assign_coords."
             )
+        _check_no_hidden_labels(x, other, dim)
         return Match(None, size), Match(None, size)
     if ours is None or theirs is None:
         raise ValueError(
@@ -83,6 +91,20 @@ def flat_listed(matches: Sequence[Match]) -> Ints:
 
 def sample(labels: "pd.Index[Any]") -> str:
     return ", ".join([*map(repr, labels[:3].tolist()), *["…"] * (len(labels) > 3)])
+
+
+def _check_no_hidden_labels(x: xr.DataArray, other: xr.DataArray, dim: Hashable) -> None:
+    """Refuse to match by position where another coordinate shows that the orders differ."""
+    for name in set(x.coords) & set(other.coords):
+        if x[name].dims == other[name].dims == (dim,):
+            ours, theirs = (native(each[name].variable).to_index() for each in (x, other))
+            reordered = ours.isin(theirs).all() and theirs.isin(ours).all()
+            identifies = ours.is_unique and ours.dtype.kind != "f"
+            if (reordered or identifies) and not ours.equals(theirs):
+                raise ValueError(
+                    f"{dim!r} has no labels, and its coordinate {name!r} differs between the "
+                    f"sides. To match by it, use set_index({dim}={name!r}) on both, or drop it."
+                )
 
 
 def _comparable(ours: "pd.Index[Any]", theirs: "pd.Index[Any]", dim: Hashable) -> tuple[Any, Any]:

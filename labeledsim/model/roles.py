@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from math import isnan
 
 import xarray as xr
 
@@ -46,6 +47,10 @@ def check_responses(x: object, side: str) -> None:
     if x.dtype.kind not in "biuf":
         raise TypeError(
             f"{side} must hold real numbers; its dtype is {x.dtype}. Convert it with astype."
+        )
+    if isnan(x.size):
+        raise ValueError(
+            f"{side} has chunks of unknown size, as after a lazy mask. Compute the mask first."
         )
     if empty := [dim for dim, size in x.sizes.items() if size == 0]:
         raise ValueError(f"{side} is empty along {empty[0]!r}. Check the selection that made it.")

@@ -24,7 +24,12 @@ Matches = Mapping[Hashable, Match]
 
 
 def is_gram(x: xr.DataArray, dim: Dims) -> bool:
-    return NEURON not in x.dims and any(of_other(name) in x.dims for name in as_names(dim))
+    along_dim = any(of_other(name) in x.dims for name in as_names(dim))
+    return NEURON not in x.dims and (along_dim or bool(_doubled(x) and N_NEURONS in x.coords))
+
+
+def _doubled(x: xr.DataArray) -> Names:
+    return tuple(name for name in x.dims if of_other(name) in x.dims)
 
 
 def center_attr(center: Center) -> str:
@@ -69,6 +74,11 @@ def gram_roles(
 ) -> Roles:
     """Check that a Gram matrix can stand in for its data, and assign the roles."""
     columns = tuple(map(of_other, as_names(dim)))
+    if _doubled(gram) and set(_doubled(gram)) != set(as_names(dim)):
+        raise ValueError(
+            f"{side} is a Gram matrix over {_doubled(gram)}, and this call has dim={dim!r}. "
+            "Use the same for both, or pass the responses."
+        )
     if N_NEURONS not in gram.coords or "center" not in gram.attrs or set(columns) - set(gram.dims):
         raise ValueError(
             f"{side} has dims like a Gram matrix, but not the record of its centring and neuron "

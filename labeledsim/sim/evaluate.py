@@ -35,7 +35,7 @@ def evaluate(
     }
     fields = {name: special.get(name, Field(pairs)) for name in names} | dict(more or {})
     whole = reduce(add, (field.frame for field in (more or {}).values()), pairs)
-    wanted = {"status": (tuple(pairs.sizes.values()), STATUS), **outputs(fields, whole)}
+    wanted = {"status": (tuple(pairs.sizes.values()), object), **outputs(fields, whole)}
     arrays = measure(comparison.job, formulas, wanted)
     warn_if_undefined(arrays["status"], pairs)
     return labelled(arrays, fields, whole, {**attrs, **comparison.attrs})

@@ -1,11 +1,13 @@
 """Whole stimulus × stimulus matrices."""
 
+from dataclasses import replace
 from typing import Unpack
 
 import numpy as np
 import xarray as xr
 
 from labeledsim.engine.run import gram_matrices
+from labeledsim.engine.source import Source
 from labeledsim.model.comparison import describe
 from labeledsim.model.options import Options, documents, with_defaults
 from labeledsim.model.results import Field, labelled, outputs
@@ -18,7 +20,7 @@ def gram(x: xr.DataArray, **options: Unpack[Options]) -> xr.DataArray:
 
     It can be saved, and passed to any measure in place of the responses, so that a large model is
     read only once. Lazy if ``x`` is. Raises ``MemoryError`` at once if the matrices do not fit.
-    Stimuli that ``missing`` drops are NaN.
+    It is always multiplied in float64. Stimuli that ``missing`` drops are NaN.
 
     Examples
     --------
@@ -28,9 +30,17 @@ def gram(x: xr.DataArray, **options: Unpack[Options]) -> xr.DataArray:
            [-1.,  1.]])
     """
     comparison = describe(x, None, with_defaults(options, Options), "gram")
+    # A later join may leave stimuli that differ little, and float32 would have lost that.
+    job = replace(
+        comparison.job,
+        sides=tuple(
+            replace(side, precise=True) if isinstance(side, Source) else side
+            for side in comparison.job.sides
+        ),
+    )
     own, rows = comparison.batch + comparison.x, comparison.rows
     whole = own + rows + rows.beside(rows.names)
     fields = {"gram": Field(whole), N_NEURONS: Field(own, np.int64)}
-    arrays = gram_matrices(comparison.job, outputs(fields, whole))
+    arrays = gram_matrices(job, outputs(fields, whole))
     result = labelled(arrays, fields, whole, {}).set_coords(N_NEURONS)
     return result["gram"].assign_attrs(estimator="gram", **comparison.attrs)

@@ -88,6 +88,27 @@ def test_a_cluster_reads_again_from_persisted_and_derived_arrays(client):
     )
 
 
+def test_a_cluster_can_revisit_a_peer_to_peer_rechunk(client):
+    x = oracles.population(30, 40)
+    with dask.config.set({"array.rechunk.method": "p2p"}), forced("stimulus tiles"):
+        result = x.chunk(stimulus=3).chunk(stimulus=-1, neuron=8).sim.compare()
+    oracles.assert_measures(result.compute(), oracles.measures(x, x))
+
+
+def test_the_amount_is_right_for_chunks_that_we_choose():
+    x = xr.DataArray(np.zeros((2000, 3, 3000), "f4"), dims=("stimulus", "trial", "neuron"))
+    y = x[:, 0].chunk(100)
+    with pytest.raises(MemoryError) as refusal:
+        x.sim.plan(y, memory="10kB")
+    needed = int(str(refusal.value).split("memory=")[1].split()[0])
+    assert x.sim.plan(y, memory=needed).peak_memory <= needed
+
+
+def test_a_table_too_large_for_memory_is_refused():
+    with pytest.raises(MemoryError):
+        oracles.population(40, 6000, area=np.arange(6000) // 2).sim.cka(by="area", memory="250MB")
+
+
 def test_joined_arrays_can_be_read_again():
     x = oracles.population(30, 20)
     joined = xr.concat([x[:, :8].chunk(), x[:, 8:].chunk()], "neuron")

@@ -1,5 +1,6 @@
 import dask.array as da
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -60,7 +61,12 @@ def test_from_layers_matches_stimuli_by_label():
 @pytest.mark.parametrize("dim", ["stimulus", "presentation"])
 def test_to_trials_pads_unequal_repeats_lazily(dim):
     values, reads = np.arange(10, dtype=np.int16).reshape(5, 2), Reads()
-    coords = {"stimulus": list("babba"), "kind": list("xyxxy"), "pupil": [1.0, 2, 3, 4, 5]}
+    coords = {
+        "stimulus": list("babba"),
+        "kind": list("xyxxy"),
+        "phase": pd.Categorical(list("uuvvv")),
+        "pupil": [1.0, 2, 3, 4, 5],
+    }
     rows = xr.DataArray(
         values, {name: (dim, each) for name, each in coords.items()}, (dim, "neuron")
     )

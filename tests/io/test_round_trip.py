@@ -8,6 +8,7 @@ import zarr
 
 import labeledsim as ls
 from labeledsim.io.chunks import written_chunk
+from tests.harness import Reads
 from tests.oracles import population
 
 X = population(4, 3)
@@ -54,10 +55,14 @@ def test_values_keep_their_dtype(dtype, lazy, path):
         pd.array([True, None, False], "boolean"),
         np.array(["2020-01-01", "NaT", "2021-05-05T10:00:01"], "datetime64[s]"),
         np.array([1, 2, 3], "timedelta64[ms]"),
+        np.array(["1", 1, 2.5], object),
+        np.array(["a\0b", "", "c"], object),
+        pd.interval_range(0, 3),
+        pd.cut([1, 5, 9], [0, 4, 8]),
         [0.5, np.nan, 2],
         [True, False, True],
     ],
-    ids=str,
+    ids=lambda labels: str(getattr(labels, "dtype", "list")),
 )
 @pytest.mark.parametrize("name", ["neuron", "brain area"])
 def test_labels_survive(labels, name, path):
@@ -74,8 +79,37 @@ def test_a_multiindex_survives(levels, path):
     assert_survives(X.assign_coords(xr.Coordinates.from_pandas_multiindex(index, "neuron")), path)
 
 
+def test_unusual_coordinates_survive(path):
+    x = X.assign_coords(a=("neuron", list("xyz")), b=("neuron", [1, 1, 2]))
+    when = xr.Variable("stimulus", np.arange(4).astype("timedelta64[s]"), {"units": "s"})
+    x = (
+        x.set_index(neuron=["a", "b"])
+        .isel(neuron=0)
+        .assign_coords(when=when, id=("stimulus", list("pqrs")))
+    )
+    assert "id" in assert_survives(x.set_xindex("id"), path).xindexes
+
+
+def test_a_copy_that_xarray_changed_opens_as_xarray_wrote_it(path):
+    x = (X * 0).astype("int16").assign_coords(area=("neuron", pd.Categorical(list("aab"))), gone=1)
+    ls.save(x, path)
+    changed = xr.load_dataset(path).drop_vars("gone").drop_encoding()
+    changed = changed.assign(zeros=changed["response"], response=changed["response"] + 0.5)
+    changed["area"] = ("neuron", np.array(list("xyz"), object))
+    copy = path.with_stem("copy")
+    changed.to_zarr(copy, consolidated=False) if path.suffix == ".zarr" else changed.to_netcdf(copy)
+    xr.testing.assert_equal(ls.open(copy).compute(), changed)
+
+
+def test_saving_a_lazy_result_reads_the_data_once(path):
+    reads = Reads()
+    ls.save(reads.of(X, {}).sim.compare(), path)
+    assert reads.most == 1
+
+
 def test_any_plain_attribute_survives_and_none_is_obeyed(path):
     attrs = {
+        "least_significant_digit": 1,
         "none": None,
         "flag": True,
         "nested": {"a": [1, (2, "x")], 3: None},
@@ -96,12 +130,8 @@ def test_any_plain_attribute_survives_and_none_is_obeyed(path):
 @pytest.mark.parametrize(
     ("x", "message"),
     [
-        (X.assign_attrs(function=len), "attribute value"),
-        (
-            X.assign_coords(area=("neuron", np.array(["a", 1, 2.0], object))),
-            "'area', which holds mixed",
-        ),
-        (X.assign_coords(area=("neuron", pd.interval_range(0, 3))), "'area'"),
+        (X.assign_attrs(function=len), "label or attribute"),
+        (X.assign_coords(area=("neuron", np.array([len, 1, 2]))), "In 'area'"),
         (X.assign_coords({"a/b": 1}), "name 'a/b'"),
         (X.values, "from_array"),
     ],

@@ -51,6 +51,14 @@ def test_a_lazy_array_is_saved_over_its_source_which_then_says_so(saved):
         before.compute()
 
 
+def test_another_programs_store_says_so_once_it_is_converted(tmp_path):
+    X.rename("x").drop_vars("area").to_zarr(tmp_path / "x.zarr", zarr_format=2)
+    before = ls.open(tmp_path / "x.zarr")
+    ls.save(before, tmp_path / "x.zarr", overwrite=True)
+    with pytest.raises(OSError, match="overwritten after it was opened"):
+        before.compute()
+
+
 def test_a_failed_save_leaves_the_old_store_alone(saved):
     gappy = X.where(X > -2).chunk()
     with pytest.raises(ValueError, match="NaN or infinite"):
@@ -101,10 +109,15 @@ def test_every_flipped_bit_and_truncation_is_caught(store, chunk):
             ls.open(store).compute()
 
 
-def test_a_flipped_bit_in_netcdf_is_caught(tmp_path):
+@pytest.mark.parametrize(
+    "piece",
+    [X.values[3].tobytes(), b"ababab", np.arange(9, 14).tobytes()],
+    ids=["data", "text", "numbers"],
+)
+def test_a_flipped_bit_in_netcdf_is_caught(tmp_path, piece):
     ls.save(X, tmp_path / "x.nc")
     content = bytearray((tmp_path / "x.nc").read_bytes())
-    content[content.index(X.values[3].tobytes())] ^= 1
+    content[content.index(piece)] ^= 1
     (tmp_path / "x.nc").write_bytes(content)
     with pytest.raises(OSError, match="corrupt"):
         ls.open(tmp_path / "x.nc").compute()

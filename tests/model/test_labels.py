@@ -70,3 +70,14 @@ def test_a_shared_extra_dim_is_matched_by_label_too():
     xr.testing.assert_allclose(result, xr.DataArray([1.0, 1.0], {"time": [10, 30]}))
     with pytest.raises(ValueError, match="'time' labels differ"):
         x.sim.cka(x.sel(time=[30, 10]))
+
+
+def test_labels_under_another_name_are_not_overruled_by_position():
+    x = X.drop_vars("stimulus").assign_coords(image=("stimulus", np.arange(96)))
+    with pytest.raises(ValueError, match=r"set_index\(stimulus='image'\)"):
+        x.sim.cka(x[ORDER])
+
+
+def test_big_endian_labels():
+    x = X.assign_coords(stimulus=np.arange(96, dtype=">i4"), area=("neuron", np.zeros(20, ">i4")))
+    np.testing.assert_allclose(x.sim.cka(X[ORDER], by="area"), 1)

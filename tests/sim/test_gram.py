@@ -59,3 +59,16 @@ def test_what_a_gram_cannot_do_is_an_error():
         x.sim.cka(x.sim.gram().drop_attrs())
     with pytest.raises(MemoryError, match="100000 × 100000"):
         ls.datasets.power_law(100_000, 10)[0].sim.gram(memory="1GB")
+
+
+def test_a_float32_gram_stays_exact_when_a_join_removes_most_of_its_variance():
+    x, y = population(100, 300, dtype="f4"), population(50)
+    x[50:] += 1000
+    assert_measures(x.sim.gram().sim.compare(y, join="inner"), measures(x[:50], y), 1e-5)
+
+
+@pytest.mark.parametrize("dim", ["trial", ("stimulus", "trial")])
+def test_a_gram_over_other_dims_is_refused(dim):
+    x = xr.concat([population(8, seed=seed) for seed in range(3)], "trial")
+    with pytest.raises(ValueError, match="is a Gram matrix over"):
+        x.sim.gram(dim=dim).sim.cka(x)
