@@ -1,0 +1,152 @@
+"""Trial-to-trial statistics of responses (neuron, stimulus, trial), with NaN as a missing trial."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from labeledsim.kernels.compiling import compiled, inner
+from labeledsim.kernels.distributions.lattice import count_steps
+from labeledsim.kernels.reasons import first_reason
+from labeledsim.kernels.types import Array, Floats, Ints
+
+_TIE = 2 * float(np.finfo(np.float32).eps)
+"""Means of counts often tie, and the rounding of a change of unit must not pick the winner."""
+
+
+class Moments(NamedTuple):
+    """For each (neuron, stimulus): the trials, their mean and their squared deviations' sum."""
+
+    count: Floats
+    mean: Floats
+    squares: Floats
+
+
+def trial_moments(responses: Floats) -> Moments:
+    rows = responses.reshape(-1, responses.shape[-1])
+    return Moments(*_row_moments(rows).reshape(3, *responses.shape[:-1]))
+
+
+def preferred(means: Floats, ranks: Ints) -> Ints:
+    """Return the stimulus with each neuron's highest mean; of equals, the one of lowest rank."""
+    top = np.fmax.reduce(means, axis=1, keepdims=True)
+    behind = ~(means >= top - _TIE * np.abs(top))
+    chosen: Ints = (ranks + len(ranks) * behind).argmin(axis=1)
+    return chosen
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def summarise(responses: Floats, moments: Moments) -> dict[str, Array]:
+    count, mean, squares = moments
+    rows = responses.reshape(len(responses), -1)
+    step, signed = count_steps(rows), (rows < 0).any(axis=1)
+    variance = np.where(count > 1, squares / (count - 1), np.nan)
+    noise = squares.sum(axis=1) / np.maximum(count - 1, 0).sum(axis=1)
+    tuning = trial_moments(mean)
+    # Noise alone gives each mean a variance of noise / count.
+    inflation = noise * trial_moments(np.where(count > 0, 1 / count, np.nan)).mean
+    signal = np.where(tuning.count > 1, tuning.squares / (tuning.count - 1) - inflation, np.nan)
+    fano = trial_moments(variance / mean).mean / np.where(np.isnan(step), 1, step)
+    reliability = _reliabilities(np.ascontiguousarray(responses.mT))
+    reasons = {
+        "no trials": tuning.count == 0,
+        "no repeated stimulus": np.isnan(noise),
+        "constant": (noise == 0) & (tuning.squares == 0),
+        "only one stimulus": tuning.count == 1,
+        "no two trials vary": np.isnan(reliability),
+    }
+    return {
+        "reliability": reliability,
+        "fano": np.where(signed, np.nan, fano),
+        "snr": signal / noise,
+        "step": step,
+        "status": first_reason(reasons),
+    }
+
+
+@np.errstate(invalid="ignore")
+def noise_correlation(responses: Floats, covariate: Floats, *, pooled: bool) -> dict[str, Array]:
+    """Correlate two arrays about their means at each stimulus, over the trials that both have."""
+    present = (responses == responses) & (covariate == covariate)
+    sides = [np.where(present, side, np.nan) for side in (responses, covariate)]
+    a, b = map(trial_moments, sides)
+    products = (sides[0] - a.mean[..., None]) * (sides[1] - b.mean[..., None])
+    sums = np.stack([np.nansum(products, axis=-1), a.squares, b.squares, a.count])
+    cross, own, other, n_trials = sums.sum(axis=-1, keepdims=True) if pooled else sums
+    reasons = {
+        "no trials": n_trials == 0,
+        "constant": own == 0,
+        "constant covariate": other == 0,
+    }
+    return {
+        "correlation": np.clip(cross / np.sqrt(own) / np.sqrt(other), -1, 1),
+        "n_trials": n_trials,
+        "status": first_reason(reasons),
+    }
+
+
+@compiled
+def _row_moments(rows: Floats) -> Floats:
+    moments = np.empty((3, len(rows)))
+    for at, row in enumerate(rows):
+        moments[0, at], moments[1, at], moments[2, at] = _moments(row, row)
+    return moments
+
+
+@inner
+def _moments(values: Floats, partner: Floats) -> tuple[int, float, float]:
+    """Return the count, mean and squared deviations of the values whose partner is present too."""
+    # About one of the values, a constant stays exactly constant and an offset costs no digits.
+    count, reference, total, squares = 0, math.nan, 0.0, 0.0
+    for i, value in enumerate(values):
+        if not (math.isnan(value) or math.isnan(partner[i])):
+            reference = value if count == 0 else reference
+            deviation = value - reference
+            count, total, squares = count + 1, total + deviation, squares + deviation * deviation
+    return count, reference + total / count, squares - total * total / max(count, 1)
+
+
+@compiled
+def _reliabilities(trials: Floats) -> Floats:
+    """Return the mean correlation of each neuron's pairs of trials (neuron, trial, stimulus)."""
+    reliabilities = np.empty(len(trials))
+    for at in range(len(trials)):
+        reliabilities[at] = _reliability(trials[at])
+    return reliabilities
+
+
+@inner
+def _reliability(trials: Floats) -> float:
+    n_stimuli = trials.shape[1]
+    units, whole = np.zeros(n_stimuli), np.zeros(len(trials), np.bool_)
+    total, n_pairs, n_whole = 0.0, 0, 0
+    # A whole trial meets all whole trials before it at once, as the sum of their unit vectors.
+    for t, trial in enumerate(trials):
+        count, mean, squares = _moments(trial, trial)
+        whole[t] = count == n_stimuli
+        if whole[t] and squares > 0:
+            scale = 1 / math.sqrt(squares)
+            for s in range(n_stimuli):
+                unit = (trial[s] - mean) * scale
+                total += unit * units[s]
+                units[s] += unit
+            n_pairs, n_whole = n_pairs + n_whole, n_whole + 1
+    for t, trial in enumerate(trials):
+        for u in range(0 if whole[t] else len(trials)):
+            r = _correlation(trial, trials[u]) if whole[u] or u < t else math.nan
+            if not math.isnan(r):
+                total, n_pairs = total + r, n_pairs + 1
+    return total / n_pairs
+
+
+@inner
+def _correlation(a: Floats, b: Floats) -> float:
+    _, mean_a, squares_a = _moments(a, b)
+    _, mean_b, squares_b = _moments(b, a)
+    if not (squares_a > 0 and squares_b > 0):
+        return math.nan
+    cross = 0.0
+    for i in range(len(a)):
+        product = (a[i] - mean_a) * (b[i] - mean_b)
+        cross += 0.0 if math.isnan(product) else product
+    return cross / math.sqrt(squares_a) / math.sqrt(squares_b)
