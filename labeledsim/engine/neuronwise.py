@@ -35,19 +35,36 @@ def map_neurons(
     Lazy results have one chunk a block, so they too may be larger than memory.
     """
     sweeps = Sweeps(begin(job, kernel), range(1))
-    lane, parts = sweeps.schedule.lanes[0], []
-
-    def leaf(sites: list[Site]) -> Ref:
-        parts.append(_call(sweeps, kernel, sites[0]))
-        return sweeps.graph.call(_done, parts[-1])
-
-    sweeps.fold([Panel(0, 0)], leaf)
+    lane, parts = sweeps.schedule.lanes[0], _each_block(sweeps, kernel)
     arrays = sweeps.graph.deliver_blocks(parts, [len(span) for span in lane.columns], outputs)
-    order = lane.grid.columns.indices(range(len(lane.grid.columns)))
-    if isinstance(order, slice):
+    return _in_order(job, arrays, listed(lane.grid.columns.indices(range(len(lane.grid.columns)))))
+
+
+def map_populations(
+    job: Job,
+    prepare: Callable[[Floats], Any],
+    kernel: Callable[[Any, range], Mapping[str, Array]],
+    outputs: Outputs,
+    neurons_per_task: int,
+) -> dict[str, Any]:
+    """Do the same where each neuron needs its whole population, which must fit in memory.
+
+    ``prepare`` sees each population (row, neuron) once. ``kernel`` takes what it returns, and which
+    of those neurons to do.
+    """
+    sweeps = Sweeps(begin(job, prepare, kernel, neurons_per_task), range(1))
+    graph, source = sweeps.graph, job.sources[0]
+    blocks, parts, widths = _each_block(sweeps, _unchanged), [], []
+    for population, size in enumerate(source.population_sizes):
+        prepared = graph.call(_prepare, prepare, blocks, population)
+        for first in range(0, size, neurons_per_task):
+            span = range(first, min(size, first + neurons_per_task))
+            parts.append(graph.call(kernel, prepared, span, rivals=job.resources.threads))
+            widths.append(len(span))
+    arrays = graph.deliver_blocks(parts, widths, outputs)
+    if source.populations is None:
         return arrays
-    take = da.take if job.lazy else np.take
-    return {name: take(array, np.argsort(order), axis=-1) for name, array in arrays.items()}
+    return _in_order(job, arrays, np.argsort(source.populations, kind="stable"))
 
 
 def sum_neurons(
@@ -60,6 +77,25 @@ def sum_neurons(
     sweeps = Sweeps(begin(job, kernel, finish), range(1))
     total = sweeps.fold([Panel(0, 0)], lambda sites: _call(sweeps, kernel, sites[0]))
     return sweeps.graph.deliver(sweeps.graph.call(_finish, finish, total), outputs)
+
+
+def _each_block(sweeps: Sweeps, kernel: Callable[[Neurons], Any]) -> list[Ref]:
+    parts = []
+
+    def leaf(sites: list[Site]) -> Ref:
+        parts.append(_call(sweeps, kernel, sites[0]))
+        return sweeps.graph.call(_done, parts[-1])
+
+    sweeps.fold([Panel(0, 0)], leaf)
+    return parts
+
+
+def _in_order(job: Job, arrays: dict[str, Any], numbers: Ints) -> dict[str, Any]:
+    """Sort arrays whose last axis holds the columns with these numbers."""
+    if np.all(np.diff(numbers) > 0):
+        return arrays
+    take = da.take if job.lazy else np.take
+    return {name: take(array, np.argsort(numbers), axis=-1) for name, array in arrays.items()}
 
 
 def _call(sweeps: Sweeps, kernel: Callable[[Neurons], Any], site: Site) -> Ref:
@@ -86,6 +122,17 @@ def _apply(
         row, column = np.argwhere(infinite)[0]
         raise complain(0, listed(recipe.rows)[row], numbers[column])
     return kernel(Neurons(values, numbers, np.repeat(*runs)))
+
+
+def _unchanged(block: Neurons) -> Neurons:
+    return block
+
+
+def _prepare(prepare: Callable[[Floats], Any], blocks: Sequence[Neurons], population: int) -> Any:
+    members = [(block, block.populations == population) for block in blocks]
+    numbers = np.concatenate([block.numbers[mask] for block, mask in members])
+    values = np.concatenate([block.values[:, mask] for block, mask in members], axis=1)
+    return prepare(values[:, np.argsort(numbers)])
 
 
 def _finish(finish: Callable[[Any], Mapping[str, Array]], total: Any) -> Mapping[str, Array]:
