@@ -11,6 +11,7 @@ from labeledsim.engine.resources import find_resources
 from labeledsim.model.frames import Frame
 from labeledsim.model.labels import Match, match, unique_labels
 from labeledsim.model.options import Options, PairOptions, with_defaults
+from labeledsim.model.residuals import check_not_averaged
 from labeledsim.model.roles import NEURON, TRIAL, Roles, as_names, check_responses, find_roles
 from labeledsim.model.sides import center_attr, gram_roles, gram_side, is_gram, response_side
 
@@ -55,6 +56,7 @@ def describe(
 
     sides, frames = [], []
     for array, side, role, matched in zip(arrays, SIDES, roles, matches, strict=False):
+        check_not_averaged(array, side, role)
         build = gram_side if is_gram(array, options["dim"]) else response_side
         source, frame = build(array, side, role, batch, matched)
         sides.append(source)
