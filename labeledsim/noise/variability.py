@@ -1,0 +1,92 @@
+"""Reliability, Fano factor, signal-to-noise ratio and residuals."""
+
+from functools import partial
+from typing import Unpack
+
+import xarray as xr
+
+from labeledsim.engine.neuronwise import Neurons, map_neurons
+from labeledsim.kernels.types import Array
+from labeledsim.model.frames import Frame
+from labeledsim.model.options import documents
+from labeledsim.model.residuals import MARK
+from labeledsim.model.results import Field
+from labeledsim.model.roles import TRIAL
+from labeledsim.noise.recording import (
+    TEXT,
+    NoiseOptions,
+    Stimuli,
+    describe,
+    like,
+    per_neuron,
+    refuse_residuals,
+)
+
+
+@documents(NoiseOptions)
+def summary(x: xr.DataArray, **options: Unpack[NoiseOptions]) -> xr.Dataset:
+    """Return how reliable and how variable each neuron is.
+
+    Lazy if ``x`` is; one pass, a block of neurons at a time. NaN is a missing trial.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``reliability``, the mean correlation across stimuli between two trials, leaving out pairs
+        with a constant trial; ``fano``, the mean over stimuli of variance / mean, in counts if the
+        responses are counts times ``step``, and NaN if any is negative; ``snr``, the variance of
+        the true means, estimated without bias, over that of the noise; ``preferred_stimulus``, the
+        label with the highest mean; and ``status``, which is "ok" or the reason for a NaN.
+
+    Examples
+    --------
+    >>> x = xr.DataArray([[1, 3], [6, 10], [2, 2]], dims=("stimulus", "trial"))
+    >>> result = x.noise.summary()
+    >>> [round(result[name].item(), 2) for name in ("reliability", "fano", "preferred_stimulus")]
+    [0.95, 0.67, 1]
+    """
+    repeats = describe(x, options)
+    refuse_residuals(x, "so there is no signal to summarise. Pass the responses.")
+    stimuli = Stimuli.of(repeats.stimuli)
+    fields = dict.fromkeys(("reliability", "fano", "snr", "step"), Field(Frame()))
+    fields |= stimuli.fields() | {"status": Field(Frame(), TEXT)}
+    run = partial(map_neurons, repeats.job, partial(_summary, stimuli))
+    return per_neuron(repeats, run, fields, {"estimator": "summary"})
+
+
+@documents(NoiseOptions)
+def residuals(x: xr.DataArray, **options: Unpack[NoiseOptions]) -> xr.DataArray:
+    """Return each response minus its mean over trials.
+
+    Lazy if ``x`` is; one pass, a block of neurons at a time. A missing trial stays NaN. The result
+    is marked, so that ``.sim`` refuses to average it over trials: pass ``dim="trial"`` or
+    ``dim=("stimulus", "trial")`` to compare the noise of two populations.
+
+    Examples
+    --------
+    >>> x = xr.DataArray([[1, 3, np.nan], [6, 10, 8]], dims=("stimulus", "trial"))
+    >>> x.noise.residuals().values
+    array([[-1.,  1., nan],
+           [-2.,  2.,  0.]])
+    """
+    repeats = describe(x, options)
+    field = Field(repeats.stimuli + repeats.trials, repeats.job.sources[0].exact_dtype)
+    run = partial(map_neurons, repeats.job, partial(_residuals, Stimuli.of(repeats.stimuli)))
+    result = per_neuron(repeats, run, {"residual": field}, {"estimator": "residuals", MARK: TRIAL})
+    return like(x, result["residual"]).assign_attrs(result.attrs)
+
+
+def _summary(stimuli: Stimuli, block: Neurons) -> dict[str, Array]:
+    from labeledsim.kernels.variability import summarise, trial_moments
+
+    responses = stimuli.by_neuron(block.values)
+    moments = trial_moments(responses)
+    return summarise(responses, moments) | stimuli.preferred(moments.mean)[1]
+
+
+def _residuals(stimuli: Stimuli, block: Neurons) -> dict[str, Array]:
+    from labeledsim.kernels.variability import trial_moments
+
+    responses = stimuli.by_neuron(block.values)
+    responses -= trial_moments(responses).mean[..., None]
+    return {"residual": responses.transpose(1, 2, 0).astype(block.values.dtype)}
