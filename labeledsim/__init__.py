@@ -1,7 +1,17 @@
 """Compare labelled neural populations. Importing this package registers the accessors."""
 
-from labeledsim import accessors, datasets, sim
+from labeledsim import accessors, datasets, noise, sim
 from labeledsim.io.arrays import from_array, from_layers, to_trials
 from labeledsim.io.stores import open, save
 
-__all__ = ["accessors", "datasets", "from_array", "from_layers", "open", "save", "sim", "to_trials"]
+__all__ = [
+    "accessors",
+    "datasets",
+    "from_array",
+    "from_layers",
+    "noise",
+    "open",
+    "save",
+    "sim",
+    "to_trials",
+]

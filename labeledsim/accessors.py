@@ -1,4 +1,4 @@
-"""The ``.sim`` accessor of DataArrays."""
+"""The ``.sim`` and ``.noise`` accessors of DataArrays."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -6,7 +6,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 
 import xarray as xr
 
-from labeledsim import sim
+from labeledsim import noise, sim
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -38,3 +38,14 @@ class SimAccessor(_Accessor):
     compare = _method(sim.compare)
     gram = _method(sim.gram)
     plan = _method(sim.plan)
+
+
+@xr.register_dataarray_accessor("noise")
+class NoiseAccessor(_Accessor):
+    """Trial-to-trial variability: ``x.noise.fit()`` is ``labeledsim.noise.fit(x)``."""
+
+    summary = _method(noise.summary)
+    residuals = _method(noise.residuals)
+    fit = _method(noise.fit)
+    coupling = _method(noise.coupling)
+    covariate = _method(noise.covariate)

@@ -1,0 +1,8 @@
+"""Trial-to-trial variability. Each function is also a method of the ``.noise`` accessor."""
+
+from labeledsim.noise.covariates import covariate
+from labeledsim.noise.distributions import fit
+from labeledsim.noise.population import coupling
+from labeledsim.noise.variability import residuals, summary
+
+__all__ = ["coupling", "covariate", "fit", "residuals", "summary"]
