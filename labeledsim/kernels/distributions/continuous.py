@@ -20,7 +20,7 @@ from labeledsim.kernels.distributions.mixture import Search, fit_mixture
 from labeledsim.kernels.distributions.normal import LOG_ROOT_2PI, moments
 from labeledsim.kernels.types import Floats
 
-GAPS = (0.02, 100.0)
+GAPS = (0.04, 100.0)
 """The bounds, in SDs, on how far a shift lifts the lowest value above zero.
 
 The likelihood grows without limit as the gap closes, and the family turns Gaussian as it widens.

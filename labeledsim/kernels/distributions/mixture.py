@@ -37,8 +37,8 @@ _LEAST_WEIGHT = 1e-6
 _MOST_STEPS = 300
 _REACH = 30.0
 """A start is given up when this many more steps like its last would not make it matter."""
-_NODE = math.sqrt(3 / 20)
-"""Three-point Gauss-Legendre integration weighs a bin's centre 8/18, and ± this many bins 5/18."""
+_NODES, _NODE_WEIGHTS = (tuple(each[2:] / 2) for each in np.polynomial.legendre.leggauss(5))
+"""Gauss-Legendre integration over a bin: its centre, and two pairs of points about it."""
 
 
 class Search(NamedTuple):
@@ -65,6 +65,18 @@ class _Sums(NamedTuple):
     second: Lanes
 
 
+class _Floor(NamedTuple):
+    """A component's least variance, which rises with its mean from ``least`` to ``most``.
+
+    Counts need not be wider than Poisson's. Otherwise no component could hold the zeros alone.
+    """
+
+    least: float
+    most: float
+    zero: float
+    step: float
+
+
 @inner
 def fit_mixture(
     values: Floats, weights: Floats, binned: bool, search: Search, target: float
@@ -80,9 +92,10 @@ def fit_mixture(
     for i in range(len(values)):
         z[i], shares[i] = (values[i] - mean) / sd, weights[i]
     step = 1 / sd if binned else 0.0
-    floor = max(VARIANCE_FLOOR, ROUNDING_VARIANCE * step**2)
-    # Integrating over bins at three points errs a little, so leave room.
-    goal = (target + n * (math.log(sd) + LOG_ROOT_2PI)) / LN2 - 0.01 * n * step**2
+    least = ROUNDING_VARIANCE * step**2 if binned else VARIANCE_FLOOR
+    floor = _Floor(least, VARIANCE_FLOOR, -mean / sd, step)
+    # Integrating over bins at a few points errs a little, so leave room.
+    goal = (target + n * (math.log(sd) + LOG_ROOT_2PI)) / LN2 - 1e-4 * n * step**2
     weight, a, b = math.nan, (math.nan, math.nan), (math.nan, math.nan)
     for first in range(0, search.n_starts, WIDTH):
         low, high = windows(z, shares, n, step, first, search.n_starts)
@@ -91,8 +104,8 @@ def fit_mixture(
         at, top = highest(reached)
         if top > goal:
             goal, weight = top, lane(fit.weight, at)
-            a = mean + sd * lane(fit.mean_a, at), variance * max(floor, lane(fit.variance_a, at))
-            b = mean + sd * lane(fit.mean_b, at), variance * max(floor, lane(fit.variance_b, at))
+            a = mean + sd * lane(fit.mean_a, at), variance * lane(fit.variance_a, at)
+            b = mean + sd * lane(fit.mean_b, at), variance * lane(fit.variance_b, at)
     best = Mixture(weight, *a, *b) if a[0] <= b[0] else Mixture(1 - weight, *b, *a)
     return -math.inf if math.isnan(weight) else _loglik(values, weights, binned, best), best
 
@@ -120,7 +133,7 @@ def _climb(
     z: Floats,
     weights: Floats,
     step: float,
-    floor: float,
+    floor: _Floor,
     at: Mixture,
     tolerance: float,
     goal: float,
@@ -140,7 +153,8 @@ def _climb(
         if not highest(hopeful * (pace > tolerance))[1]:
             break
         streak = where(loglik > last, streak + 1, 0.0)
-        at = _beyond(fitted, previous, maximum(streak - 1, 0.0) / (streak + 2), floor)
+        momentum = maximum(streak - 1, 0.0) / (streak + 2)
+        at = _within_bounds(_beyond(fitted, previous, momentum), floor)
         previous, last, last_change = fitted, loglik, change
     return best, kept
 
@@ -173,8 +187,8 @@ def _expect_bins(
 ) -> tuple[Lanes, _Sums, _Sums]:
     peak_a, slope_a = _log_density(at.weight, at.variance_a)
     peak_b, slope_b = _log_density(1 - at.weight, at.variance_b)
-    node = spread(_NODE * step)
-    side_a, side_b = 5 / 18 * exp2(slope_a * node * node), 5 / 18 * exp2(slope_b * node * node)
+    pairs_a = _pair(1, step, slope_a), _pair(2, step, slope_a)
+    pairs_b = _pair(1, step, slope_b), _pair(2, step, slope_b)
     a = b = _no_sums()
     loglik = spread(0.0)
     for i in range(len(z)):
@@ -182,7 +196,7 @@ def _expect_bins(
         log_a, log_b = peak_a + slope_a * (d_a * d_a), peak_b + slope_b * (d_b * d_b)
         odds = exp2(minimum(log_a, log_b) - maximum(log_a, log_b))
         centre_a, centre_b = where(log_a > log_b, 1.0, odds), where(log_a > log_b, odds, 1.0)
-        bin_a, bin_b = _over_bin(d_a, node, slope_a, side_a), _over_bin(d_b, node, slope_b, side_b)
+        bin_a, bin_b = _over_bin(d_a, slope_a, pairs_a), _over_bin(d_b, slope_b, pairs_b)
         total = centre_a * bin_a.count + centre_b * bin_b.count
         scale = weights[i] / total
         a, b = _merged(a, scale * centre_a, bin_a), _merged(b, scale * centre_b, bin_b)
@@ -191,13 +205,24 @@ def _expect_bins(
 
 
 @inlined
-def _over_bin(d: Lanes, node: Lanes, slope: Lanes, side: Lanes) -> _Sums:
+def _pair(number: int, step: float, slope: Lanes) -> tuple[Lanes, Lanes]:
+    """Return how far two points lie from a bin's centre, and the weight that they share."""
+    node = spread(_NODES[number] * step)
+    return node, _NODE_WEIGHTS[number] * exp2(slope * node * node)
+
+
+@inlined
+def _over_bin(d: Lanes, slope: Lanes, pairs: tuple[tuple[Lanes, Lanes], ...]) -> _Sums:
     """Average a density and its moments over a bin, relative to the density at the bin's centre."""
-    tilt = exp2(minimum(maximum(2 * slope * node * d, -25.0), 25.0))
-    above, below = side * tilt, side / tilt
-    mass, lean = 8 / 18 + above + below, node * (above - below)
+    mass, lean, width = spread(_NODE_WEIGHTS[0]), spread(0.0), spread(0.0)
+    for node, weight in pairs:
+        tilt = exp2(minimum(maximum(2 * slope * node * d, -25.0), 25.0))
+        above, below = weight * tilt, weight / tilt
+        mass += above + below
+        lean += node * (above - below)
+        width += node * node * (above + below)
     first = mass * d + lean
-    return _Sums(mass, first, d * (first + lean) + node * node * (above + below))
+    return _Sums(mass, first, d * (first + lean) + width)
 
 
 @inlined
@@ -207,7 +232,7 @@ def _log_density(weight: Lanes, variance: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @inner
-def _from_windows(z: Floats, weights: Floats, floor: float, low: Lanes, high: Lanes) -> Mixture:
+def _from_windows(z: Floats, weights: Floats, floor: _Floor, low: Lanes, high: Lanes) -> Mixture:
     a = b = _no_sums()
     rank = zero = spread(0.0)
     for i in range(len(z)):
@@ -220,26 +245,27 @@ def _from_windows(z: Floats, weights: Floats, floor: float, low: Lanes, high: La
 
 
 @inlined
-def _maximise(a: _Sums, b: _Sums, about_a: Lanes, about_b: Lanes, floor: float) -> Mixture:
+def _maximise(a: _Sums, b: _Sums, about_a: Lanes, about_b: Lanes, floor: _Floor) -> Mixture:
     count_a, count_b = maximum(a.count, _LEAST_WEIGHT), maximum(b.count, _LEAST_WEIGHT)
     move_a, move_b = a.first / count_a, b.first / count_b
-    return Mixture(
-        _as_weight(count_a / (count_a + count_b)),
+    free = Mixture(
+        count_a / (count_a + count_b),
         about_a + move_a,
-        maximum(a.second / count_a - move_a * move_a, floor),
+        a.second / count_a - move_a * move_a,
         about_b + move_b,
-        maximum(b.second / count_b - move_b * move_b, floor),
+        b.second / count_b - move_b * move_b,
     )
+    return _within_bounds(free, floor)
 
 
 @inlined
-def _beyond(now: Mixture, before: Mixture, momentum: Lanes, floor: float) -> Mixture:
+def _beyond(now: Mixture, before: Mixture, momentum: Lanes) -> Mixture:
     return Mixture(
-        _as_weight(_further(now.weight, before.weight, momentum)),
+        _further(now.weight, before.weight, momentum),
         now.mean_a + momentum * (now.mean_a - before.mean_a),
-        maximum(_further(now.variance_a, before.variance_a, momentum), floor),
+        _further(now.variance_a, before.variance_a, momentum),
         now.mean_b + momentum * (now.mean_b - before.mean_b),
-        maximum(_further(now.variance_b, before.variance_b, momentum), floor),
+        _further(now.variance_b, before.variance_b, momentum),
     )
 
 
@@ -250,8 +276,19 @@ def _further(now: Lanes, before: Lanes, momentum: Lanes) -> Lanes:
 
 
 @inlined
-def _as_weight(share: Lanes) -> Lanes:
-    return minimum(maximum(share, _LEAST_WEIGHT), 1 - _LEAST_WEIGHT)
+def _within_bounds(free: Mixture, floor: _Floor) -> Mixture:
+    return Mixture(
+        minimum(maximum(free.weight, _LEAST_WEIGHT), 1 - _LEAST_WEIGHT),
+        free.mean_a,
+        maximum(free.variance_a, _least_variance(free.mean_a, floor)),
+        free.mean_b,
+        maximum(free.variance_b, _least_variance(free.mean_b, floor)),
+    )
+
+
+@inlined
+def _least_variance(mean: Lanes, floor: _Floor) -> Lanes:
+    return maximum(minimum((mean - floor.zero) * floor.step, floor.most), floor.least)
 
 
 @inlined
