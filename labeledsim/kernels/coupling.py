@@ -65,7 +65,7 @@ class Population:
 
 def training_rows(responses: Floats, order: Ints, *, interleaved: bool) -> Mask:
     """Choose every other trial of each stimulus, or its first half, counting in ``order``."""
-    shown = ~np.isnan(responses).all(axis=0)[:, order]
+    shown = np.any(~np.isnan(responses[..., order]), axis=0)
     number = np.cumsum(shown, axis=1) - 1
     chosen = number % 2 == 0 if interleaved else number < shown.sum(axis=1, keepdims=True) // 2
     training: Mask = (shown & chosen)[:, np.argsort(order)]

@@ -11,4 +11,4 @@ from labeledsim.kernels.types import Array, Mask
 def first_reason(reasons: Mapping[str, Mask]) -> Array:
     """Return the first reason that holds, or "ok", as shared strings of 8 bytes an entry."""
     numbers = np.select(list(reasons.values()), list(range(len(reasons))), len(reasons))
-    return np.array([*reasons, OK], object)[numbers]
+    return np.array([*reasons, OK], object).take(numbers)

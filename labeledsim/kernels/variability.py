@@ -17,7 +17,7 @@ _TIE = 2 * float(np.finfo(np.float32).eps)
 class Moments(NamedTuple):
     """For each (neuron, stimulus): the trials, their mean and their squared deviations' sum."""
 
-    count: Floats
+    n: Floats
     mean: Floats
     squares: Floats
 
@@ -45,14 +45,14 @@ def summarise(responses: Floats, moments: Moments) -> dict[str, Array]:
     tuning = trial_moments(mean)
     # Noise alone gives each mean a variance of noise / count.
     inflation = noise * trial_moments(np.where(count > 0, 1 / count, np.nan)).mean
-    signal = np.where(tuning.count > 1, tuning.squares / (tuning.count - 1) - inflation, np.nan)
+    signal = np.where(tuning.n > 1, tuning.squares / (tuning.n - 1) - inflation, np.nan)
     fano = trial_moments(variance / mean).mean / np.where(np.isnan(step), 1, step)
     reliability = _reliabilities(np.ascontiguousarray(responses.mT))
     reasons = {
-        "no trials": tuning.count == 0,
+        "no trials": tuning.n == 0,
         "no repeated stimulus": np.isnan(noise),
         "constant": (noise == 0) & (tuning.squares == 0),
-        "only one stimulus": tuning.count == 1,
+        "only one stimulus": tuning.n == 1,
         "no two trials vary": np.isnan(reliability),
     }
     return {
@@ -71,7 +71,7 @@ def noise_correlation(responses: Floats, covariate: Floats, *, pooled: bool) -> 
     sides = [np.where(present, side, np.nan) for side in (responses, covariate)]
     a, b = map(trial_moments, sides)
     products = (sides[0] - a.mean[..., None]) * (sides[1] - b.mean[..., None])
-    sums = np.stack([np.nansum(products, axis=-1), a.squares, b.squares, a.count])
+    sums = np.stack([np.nansum(products, axis=-1), a.squares, b.squares, a.n])
     cross, own, other, n_trials = sums.sum(axis=-1, keepdims=True) if pooled else sums
     reasons = {
         "no trials": n_trials == 0,

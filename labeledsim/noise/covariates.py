@@ -122,8 +122,8 @@ def _aligned(other: xr.DataArray, x: xr.DataArray, name: str) -> xr.Variable:
         )
     picks = {}
     for dim in other.dims:
-        if dim in x.coords and x[dim].variable.equals(other[dim].variable):
-            continue
+        if dim in x.indexes and x.indexes[dim].equals(other.indexes.get(dim)):
+            continue  # Even if labels repeat.
         try:
             ours, theirs = match(x, other, dim, "inner")
         except ValueError as error:

@@ -132,7 +132,10 @@ def _checked(options: FitOptions) -> FitOptions:
         )
     if options.kind == "continuous" and (options.step or not singles & {"gaussian", "lognormal"}):
         raise ValueError("step= and the families of counts need kind='counts' or kind='auto'.")
-    return options
+    # NumPy's scalars would each compile the kernels anew.
+    numbers = int(options.n_draws), float(options.alpha), int(options.seed)
+    step = None if options.step is None else float(options.step)
+    return FitOptions(options.at, options.families, options.kind, step, *numbers)
 
 
 def _is_between(value: object, low: float, high: float) -> bool:

@@ -15,7 +15,7 @@ from labeledsim.kernels.distributions.families import GAUSSIAN
 from labeledsim.kernels.distributions.normal import moments
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
-_DOUBT = 1e-3
+_DOUBT = 0.01
 """Drawing stops once a p-value of alpha would give so lopsided a tally less often than this."""
 _FEWEST_DRAWS = 19
 _MOST_IN_VAIN = 99
@@ -43,7 +43,7 @@ def bootstrap_p_values(
         first, cdf = _distribution(nulls[at], fits[at, 1], fits[at, 2], sample)
         most = n_draws if contends[at] else min(n_draws, _MOST_IN_VAIN)
         done = reached = 0
-        while done < most and not _is_clear(reached, done, alpha):
+        while not _is_clear(reached, done, most, alpha):
             _draw_sorted(state, first, cdf, draw)
             if draw[0] < draw[-2] and draw[1] < draw[-1]:  # Or it would not have been tested.
                 done += 1
@@ -64,14 +64,17 @@ def _reaches(null: int, sample: Floats, ratio: float) -> bool:
 
 
 @inner
-def _is_clear(reached: int, done: int, alpha: float) -> bool:
-    """Apply the Chernoff bound on a binomial tally."""
+def _is_clear(reached: int, done: int, most: int, alpha: float) -> bool:
+    """Say whether all ``most`` draws would give the verdict of those that are done.
+
+    This is Chernoff's bound on a tally, with the correction for sampling from a finite set.
+    """
     if done < _FEWEST_DRAWS:
-        return False
+        return done == most
     evidence = 0.0
     for found, chance in ((reached, alpha), (done - reached, 1 - alpha)):
         evidence += found * math.log(found / (done * chance)) if found else 0.0
-    return evidence > -math.log(_DOUBT)
+    return done == most or evidence > -math.log(_DOUBT) * (1 - done / most)
 
 
 @inner

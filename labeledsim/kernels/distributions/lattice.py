@@ -10,6 +10,7 @@ from labeledsim.kernels.types import Floats
 _ROUNDING = 1e-6
 """The relative error of a value that has been through a few float32 operations."""
 _CHANCE = 1e-3
+LARGEST_COUNT = 100_000
 
 
 def count_steps(rows: Floats, *, certain: bool = False) -> Floats:
@@ -17,7 +18,7 @@ def count_steps(rows: Floats, *, certain: bool = False) -> Floats:
 
     Being ``certain`` that it is allows larger counts, and needs no evidence.
     """
-    most, chance = (100_000, math.inf) if certain else (10_000, _CHANCE)
+    most, chance = (LARGEST_COUNT, math.inf) if certain else (10_000, _CHANCE)
     return _find_steps(rows, np.zeros(len(rows)), most, chance)
 
 
@@ -48,7 +49,7 @@ def _find_step(values: Floats, origin: float, most: int, chance: float) -> float
         if value - origin > span:
             span = value - origin
     error = _ROUNDING * max(abs(origin), abs(origin + span))
-    if span <= error:
+    if not span > error:
         return math.nan
     gap, last = span, origin
     for value in values:
@@ -60,7 +61,7 @@ def _find_step(values: Floats, origin: float, most: int, chance: float) -> float
     for multiple in range(1, int(most * (gap + error) / span) + 1):
         top = max(top, math.floor(multiple * span / (gap + error)))
         while top <= min(most, multiple * span / (gap - error) + 1):
-            if _is_lattice(values, origin, span / top, error):
+            if _is_lattice(values, origin, span / top):
                 luck = top * (2 * error * top / span) ** _n_between(values, origin, span, top)
                 return span / top if top == 1 or luck <= chance else math.nan
             top += 1
@@ -68,10 +69,10 @@ def _find_step(values: Floats, origin: float, most: int, chance: float) -> float
 
 
 @inner
-def _is_lattice(values: Floats, origin: float, step: float, error: float) -> bool:
+def _is_lattice(values: Floats, origin: float, step: float) -> bool:
     for value in values:
         count = (value - origin) / step
-        if abs(count - np.rint(count)) * step > error:
+        if abs(count - np.rint(count)) * step > _ROUNDING * max(abs(origin), abs(value)):
             return False
     return True
 

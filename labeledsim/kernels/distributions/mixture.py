@@ -35,10 +35,13 @@ VARIANCE_FLOOR = 0.01
 """A component's least variance, as a share of the sample's."""
 _LEAST_WEIGHT = 1e-6
 _MOST_STEPS = 300
-_REACH = 30.0
+_REACH = 15.0
 """A start is given up when this many more steps like its last would not make it matter."""
-_NODES, _NODE_WEIGHTS = (tuple(each[2:] / 2) for each in np.polynomial.legendre.leggauss(5))
-"""Gauss-Legendre integration over a bin: its centre, and two pairs of points about it."""
+_NODE, _NODE_WEIGHTS = 0.219099713, (0.186144991, 0.253246387, 0.153681117)
+"""Points at 0, ±1 and ±2 nodes from a bin's centre integrate polynomials of degree 7 exactly.
+
+Even spacing lets one exponential serve them all.
+"""
 
 
 class Search(NamedTuple):
@@ -60,7 +63,7 @@ class Mixture(NamedTuple):
 class _Sums(NamedTuple):
     """A component's share of the trials, and the sums of their deviations and of the squares."""
 
-    count: Lanes
+    mass: Lanes
     first: Lanes
     second: Lanes
 
@@ -95,7 +98,7 @@ def fit_mixture(
     least = ROUNDING_VARIANCE * step**2 if binned else VARIANCE_FLOOR
     floor = _Floor(least, VARIANCE_FLOOR, -mean / sd, step)
     # Integrating over bins at a few points errs a little, so leave room.
-    goal = (target + n * (math.log(sd) + LOG_ROOT_2PI)) / LN2 - 1e-4 * n * step**2
+    goal = (target + n * (math.log(sd) + LOG_ROOT_2PI)) / LN2 - 1e-3 * n * step**2
     weight, a, b = math.nan, (math.nan, math.nan), (math.nan, math.nan)
     for first in range(0, search.n_starts, WIDTH):
         low, high = windows(z, shares, n, step, first, search.n_starts)
@@ -187,8 +190,8 @@ def _expect_bins(
 ) -> tuple[Lanes, _Sums, _Sums]:
     peak_a, slope_a = _log_density(at.weight, at.variance_a)
     peak_b, slope_b = _log_density(1 - at.weight, at.variance_b)
-    pairs_a = _pair(1, step, slope_a), _pair(2, step, slope_a)
-    pairs_b = _pair(1, step, slope_b), _pair(2, step, slope_b)
+    node = spread(_NODE * step)
+    sides_a, sides_b = _side_weights(slope_a, node), _side_weights(slope_b, node)
     a = b = _no_sums()
     loglik = spread(0.0)
     for i in range(len(z)):
@@ -196,8 +199,9 @@ def _expect_bins(
         log_a, log_b = peak_a + slope_a * (d_a * d_a), peak_b + slope_b * (d_b * d_b)
         odds = exp2(minimum(log_a, log_b) - maximum(log_a, log_b))
         centre_a, centre_b = where(log_a > log_b, 1.0, odds), where(log_a > log_b, odds, 1.0)
-        bin_a, bin_b = _over_bin(d_a, slope_a, pairs_a), _over_bin(d_b, slope_b, pairs_b)
-        total = centre_a * bin_a.count + centre_b * bin_b.count
+        bin_a = _over_bin(d_a, slope_a, node, sides_a)
+        bin_b = _over_bin(d_b, slope_b, node, sides_b)
+        total = centre_a * bin_a.mass + centre_b * bin_b.mass
         scale = weights[i] / total
         a, b = _merged(a, scale * centre_a, bin_a), _merged(b, scale * centre_b, bin_b)
         loglik += weights[i] * (maximum(log_a, log_b) + log2(total))
@@ -205,24 +209,22 @@ def _expect_bins(
 
 
 @inlined
-def _pair(number: int, step: float, slope: Lanes) -> tuple[Lanes, Lanes]:
-    """Return how far two points lie from a bin's centre, and the weight that they share."""
-    node = spread(_NODES[number] * step)
-    return node, _NODE_WEIGHTS[number] * exp2(slope * node * node)
+def _side_weights(slope: Lanes, node: Lanes) -> tuple[Lanes, Lanes]:
+    """Weigh the near and far points of a bin by the curvature of the density."""
+    bend = slope * node * node
+    return _NODE_WEIGHTS[1] * exp2(bend), _NODE_WEIGHTS[2] * exp2(4 * bend)
 
 
 @inlined
-def _over_bin(d: Lanes, slope: Lanes, pairs: tuple[tuple[Lanes, Lanes], ...]) -> _Sums:
+def _over_bin(d: Lanes, slope: Lanes, node: Lanes, sides: tuple[Lanes, Lanes]) -> _Sums:
     """Average a density and its moments over a bin, relative to the density at the bin's centre."""
-    mass, lean, width = spread(_NODE_WEIGHTS[0]), spread(0.0), spread(0.0)
-    for node, weight in pairs:
-        tilt = exp2(minimum(maximum(2 * slope * node * d, -25.0), 25.0))
-        above, below = weight * tilt, weight / tilt
-        mass += above + below
-        lean += node * (above - below)
-        width += node * node * (above + below)
+    up = exp2(minimum(maximum(2 * slope * node * d, -14.0), 14.0))
+    down = 1 / up
+    near, far = sides[0] * (up + down), sides[1] * (up * up + down * down)
+    mass = _NODE_WEIGHTS[0] + near + far
+    lean = node * (up - down) * (sides[0] + 2 * sides[1] * (up + down))
     first = mass * d + lean
-    return _Sums(mass, first, d * (first + lean) + width)
+    return _Sums(mass, first, d * (first + lean) + node * node * (near + 4 * far))
 
 
 @inlined
@@ -246,14 +248,14 @@ def _from_windows(z: Floats, weights: Floats, floor: _Floor, low: Lanes, high: L
 
 @inlined
 def _maximise(a: _Sums, b: _Sums, about_a: Lanes, about_b: Lanes, floor: _Floor) -> Mixture:
-    count_a, count_b = maximum(a.count, _LEAST_WEIGHT), maximum(b.count, _LEAST_WEIGHT)
-    move_a, move_b = a.first / count_a, b.first / count_b
+    mass_a, mass_b = maximum(a.mass, _LEAST_WEIGHT), maximum(b.mass, _LEAST_WEIGHT)
+    move_a, move_b = a.first / mass_a, b.first / mass_b
     free = Mixture(
-        count_a / (count_a + count_b),
+        mass_a / (mass_a + mass_b),
         about_a + move_a,
-        a.second / count_a - move_a * move_a,
+        a.second / mass_a - move_a * move_a,
         about_b + move_b,
-        b.second / count_b - move_b * move_b,
+        b.second / mass_b - move_b * move_b,
     )
     return _within_bounds(free, floor)
 
@@ -309,13 +311,13 @@ def _no_sums() -> _Sums:
 
 @inlined
 def _added(sums: _Sums, share: Lanes, first: Lanes, second: Lanes) -> _Sums:
-    return _Sums(sums.count + share, sums.first + share * first, sums.second + share * second)
+    return _Sums(sums.mass + share, sums.first + share * first, sums.second + share * second)
 
 
 @inlined
 def _merged(sums: _Sums, scale: Lanes, more: _Sums) -> _Sums:
     return _Sums(
-        sums.count + scale * more.count,
+        sums.mass + scale * more.mass,
         sums.first + scale * more.first,
         sums.second + scale * more.second,
     )

@@ -2,12 +2,12 @@
 
 Every bound in the fits is relative, so the log-likelihood ratio is blind to unit and offset. Under
 a log-normal it depends only on the number of trials and on σ, and the Gaussian is the case σ = 0.
-Tables are made on a fixed grid of both, so a p-value never depends on which other samples there are.
+Tables are made on a fixed grid of both, so no p-value depends on which other samples there are.
 """
 
 import threading
 from bisect import bisect_left
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -74,7 +74,8 @@ def table_p_values(
         middle = np.minimum((low + high) // 2, n_draws - 1)
         below = (weights * np.asarray(quantiles)[rows, column, middle]).sum(axis=0) < ratio
         low, high = np.where(below, middle + 1, low), np.where(below, high, middle)
-    return (1 + n_draws - low) / (1 + n_draws)
+    p_values: Floats = (1 + n_draws - low) / (1 + n_draws)
+    return p_values
 
 
 def _cubic_weights(position: Floats) -> tuple[Ints, Floats]:
@@ -100,7 +101,7 @@ def _nearest_sizes(n: int) -> dict[int, float]:
     return {above: 1.0} if above == n else {below: 1 - share, above: share}
 
 
-def _fill(tables: Iterable[_Table]) -> None:
+def _fill(tables: Sequence[_Table]) -> None:
     """Simulate each table once: first those that no other thread is at, then wait for the rest."""
     for wait in (False, True):
         for table in tables:

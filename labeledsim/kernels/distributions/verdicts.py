@@ -8,7 +8,6 @@ from labeledsim.kernels.distributions.counts import fit_counts
 from labeledsim.kernels.distributions.families import (
     FAMILIES,
     FIT_SIZE,
-    GAUSSIAN,
     LOGNORMAL,
     MIXTURE,
     N_PARAMETERS,
@@ -16,7 +15,7 @@ from labeledsim.kernels.distributions.families import (
     POISSON,
     FitOptions,
 )
-from labeledsim.kernels.distributions.lattice import count_steps, offset_steps
+from labeledsim.kernels.distributions.lattice import LARGEST_COUNT, count_steps, offset_steps
 from labeledsim.kernels.distributions.tables import table_p_values
 from labeledsim.kernels.measures import OK
 from labeledsim.kernels.reasons import first_reason
@@ -79,9 +78,11 @@ def _steps(responses: Floats, options: FitOptions) -> Floats:
     if options.kind == "continuous":
         return np.full(len(rows), np.nan)
     if options.step is not None:
-        if (rows < -options.step / 2).any():
+        counts = np.rint(rows / options.step)
+        if (wrong := counts[(counts < 0) | (counts > LARGEST_COUNT)]).size:
             raise ValueError(
-                f"Counts cannot be negative, and x holds {np.nanmin(rows):g}. Leave out step=."
+                f"Counts must lie between 0 and {LARGEST_COUNT}, and step={options.step:g} gives "
+                f"{wrong[0]:g}. Correct step=, or leave it out."
             )
         return np.full(len(rows), options.step)
     steps = count_steps(rows, certain=options.kind == "counts")
