@@ -1,0 +1,62 @@
+"""The quick tests against a plain bootstrap: NumPy's draws, every one of them fitted in full."""
+
+import numpy as np
+import pytest
+
+from labeledsim.kernels.distributions.bootstrap import bootstrap_p_values
+from labeledsim.kernels.distributions.continuous import fit_continuous
+from labeledsim.kernels.distributions.counts import fit_counts
+from labeledsim.kernels.distributions.families import (
+    GAUSSIAN,
+    LOGNORMAL,
+    MIXTURE,
+    NEGATIVE_BINOMIAL,
+    POISSON,
+)
+from labeledsim.kernels.distributions.tables import table_p_values
+
+N_DRAWS = 4000
+LEVELS = np.array([0.5, 0.05, 0.01])
+
+
+def ratios(fit, null, draws):
+    draws = np.sort(draws).astype(float)
+    return fit(MIXTURE, draws)[:, 0] - fit(null, draws)[:, 0]
+
+
+def assert_alike(found, expected):
+    """Allow 3.5 standard errors of the difference of two bootstraps."""
+    error = np.sqrt(2 * expected * (1 - expected) / N_DRAWS)
+    np.testing.assert_array_less(abs(found - expected), 3.5 * error)
+
+
+@pytest.mark.parametrize(
+    ("n", "sigma", "shifted"),
+    [(30, 0, False), (17, 0, False), (30, 0.4, False), (35, 1, False), (30, 0.7, True)],
+)
+def test_shared_tables_agree_with_a_bootstrap_of_one_neuron(n, sigma, shifted):
+    z = np.random.default_rng(0).normal(size=(N_DRAWS, n))
+    draws = 40 * np.exp(sigma * z) - 1000 * shifted if sigma else 3 + 0.01 * z
+    critical = np.quantile(
+        ratios(fit_continuous, LOGNORMAL if sigma else GAUSSIAN, draws), 1 - LEVELS
+    )
+    found = table_p_values(critical, np.full(3, sigma), np.full(3, shifted), n, N_DRAWS, 1)
+    assert_alike(found, LEVELS)
+
+
+@pytest.mark.parametrize(
+    ("null", "parameters", "draw"),
+    [
+        (POISSON, (1.5, 0), lambda rng, shape: rng.poisson(1.5, shape)),
+        (NEGATIVE_BINOMIAL, (8, 0.25), lambda rng, shape: rng.negative_binomial(4, 1 / 3, shape)),
+        (GAUSSIAN, (3, 2), lambda rng, shape: np.rint(rng.normal(3, 2, shape))),
+        (LOGNORMAL, (2, 0.6), lambda rng, shape: np.rint(rng.lognormal(2, 0.6, shape))),
+    ],
+)
+def test_counts_agree_with_a_bootstrap_that_takes_no_short_cuts(null, parameters, draw):
+    draws = draw(np.random.default_rng(0), (N_DRAWS, 40))
+    critical = np.quantile(ratios(fit_counts, null, draws), 1 - LEVELS)
+    three = np.tile(np.sort(abs(draws[0])).astype(float), (3, 1))
+    fits, never_clear = np.tile([0.0, *parameters], (3, 1)), np.nan
+    test = np.full(3, True), N_DRAWS, never_clear, np.uint64(0)
+    assert_alike(bootstrap_p_values(three, np.full(3, null), fits, critical, *test), LEVELS)

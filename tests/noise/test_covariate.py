@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+import xarray as xr
+from scipy import stats
+
+from tests.noise import samples
+
+
+@pytest.fixture
+def x():
+    rng = np.random.default_rng(0)
+    values = samples.assorted(rng, (60, 90)).T.reshape(3, 30, 60)
+    eye = rng.normal(size=(3, 30)) + np.array([[0], [5], [9]])
+    values += eye[..., None] * (np.arange(60) % 6 == 0)
+    values[rng.random(values.shape) < 0.05] = eye[1, 4] = np.nan
+    coords = {"stimulus": list("abc"), "trial": np.arange(30), "eye": (("stimulus", "trial"), eye)}
+    return xr.DataArray(values, coords, ("stimulus", "trial", "neuron"))
+
+
+def test_correlations_are_xarrays(x):
+    each = xr.corr(x, x["eye"], "trial")
+    xr.testing.assert_allclose(x.noise.covariate("eye", "all")["correlation"], each)
+    preferred = each.sel(stimulus=x.mean("trial").idxmax("stimulus"))
+    np.testing.assert_allclose(x.noise.covariate("eye", "preferred")["correlation"], preferred)
+    sides = x.where(x["eye"].notnull()), x["eye"].where(x.notnull())
+    pooled = xr.corr(*(side - side.mean("trial") for side in sides), ("stimulus", "trial"))
+    found = x.noise.covariate("eye")
+    np.testing.assert_allclose(found["correlation"], pooled)
+    np.testing.assert_array_equal(found["n_trials"], sides[0].count(("stimulus", "trial")))
+
+
+def test_the_covariate_is_matched_by_label(x):
+    shuffled = x["eye"][::-1, ::-1].T.reindex(trial=np.arange(35)[::-1])
+    assert x.noise.covariate(shuffled).identical(x.noise.covariate("eye"))
+
+
+def test_the_covariate_may_lack_stimuli_or_differ_between_neurons(x):
+    drift = x.noise.covariate("trial", "all")["correlation"]
+    np.testing.assert_allclose(drift, xr.corr(x, x["trial"], "trial"))
+    np.testing.assert_allclose(x.noise.covariate(-x.T)["correlation"], -1)
+
+
+@pytest.mark.parametrize("chunks", [None, {"neuron": 25}])
+def test_families_are_compared_by_kolmogorov_smirnov(x, chunks):
+    x = (x.chunk(chunks) if chunks else x).assign_coords(neuron=np.arange(60))
+    fit = x.noise.fit(n_draws=99, families=("gaussian", "mixture", "lognormal"))
+    found = x.noise.covariate("eye", fit=fit.isel(neuron=slice(None, None, -1)))
+    assert (found["ks_p_value"].chunks is None) == (chunks is None)
+    found, best = found.compute(), fit["best"].values
+    a, b = (found["correlation"].values[best == name] for name in ("gaussian", "mixture"))
+    pair = found.sel(family="gaussian", family_other="mixture")
+    assert [pair["ks_statistic"], pair["ks_p_value"]] == pytest.approx(stats.ks_2samp(a, b)[:2])
+    assert [pair["n_neurons"], pair["mean_correlation"]] == pytest.approx([len(a), a.mean()])
+
+
+def test_a_covariate_fixed_by_the_stimulus_is_undefined(x):
+    with pytest.warns(RuntimeWarning, match="constant covariate"):
+        found = x.noise.covariate(x["eye"] * 0 + x["eye"].mean("trial"))
+    assert found["correlation"].isnull().all()
+
+
+@pytest.mark.parametrize(
+    ("make", "error", "message"),
+    [
+        (lambda x: "pupil", ValueError, "not a coordinate"),
+        (lambda x: x["eye"].values, TypeError, "Label it"),
+        (lambda x: x["eye"].mean("trial"), ValueError, "vary from trial to trial"),
+        (lambda x: x["eye"][:2], ValueError, "lacks 1 of the 'stimulus' labels"),
+        (lambda x: x["eye"].drop_vars("trial"), ValueError, "Only x has 'trial' labels"),
+        (lambda x: x["eye"].expand_dims(axis_=2), ValueError, "has the dim 'axis_'"),
+        (lambda x: x["eye"].fillna(np.inf), ValueError, "infinite"),
+    ],
+)
+def test_a_bad_covariate_is_explained(x, make, error, message):
+    with pytest.raises(error, match=message):
+        x.noise.covariate(make(x))
