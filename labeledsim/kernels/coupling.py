@@ -11,8 +11,8 @@ from labeledsim.kernels.products import product
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 from labeledsim.kernels.variability import trial_moments
 
-_PENALTIES = np.logspace(-4, 4, 25)
-"""Ridge strengths, for predictors whose squares sum to 1."""
+_PENALTIES = np.logspace(-6, 4, 31)
+"""Ridge strengths, for predictors whose squares sum to 1 on average."""
 _FEWEST_ROWS = 3
 
 
@@ -51,7 +51,7 @@ class Population:
         return cls(*common, None, (labels, cluster_sums(activity, labels, labels.max() + 1)))
 
     def predictors(self, neuron: int) -> Floats:
-        """Return (cluster, row) for the other neurons: sums, which predict as well as means."""
+        """Return the sums (cluster, row) of the other neurons, which span what the means do."""
         place = self.places[neuron]
         if self.distances is not None:
             labels = cluster(self.distances.copy(), self.n_clusters, place)
@@ -103,12 +103,15 @@ def _filled(responses: Floats, training: Mask) -> Floats:
 def _regress(x: Floats, y: Floats, unseen: Floats, ridge: bool) -> Floats:
     """Fit y to x (predictor, row) with an intercept, and return the predictions for ``unseen``."""
     varies = np.ptp(x, axis=1) > 0
+    if not varies.any():
+        return np.full(unseen.shape[1], y.mean())
     mean = x[varies].mean(axis=1, keepdims=True)
     x, unseen, deviations = x[varies] - mean, unseen[varies] - mean, y - y.mean()
-    scale = np.linalg.norm(x, axis=1, keepdims=True)
+    # One scale for all makes ridge shrink small and quiet clusters most, which predicts better.
+    scale = np.linalg.norm(x) / len(x) ** 0.5 if ridge else np.linalg.norm(x, axis=1, keepdims=True)
     x /= scale
     power, axes = np.linalg.eigh(product(x, x))
-    resolved = power > np.finfo(float).eps * max(x.shape) * power.max(initial=0)
+    resolved = power > np.finfo(float).eps * max(x.shape) * power.max()
     power, axes = power[resolved], axes[:, resolved]
     scores = axes.T @ x
     penalty = _best_penalty(scores, power, deviations) if ridge else 0.0

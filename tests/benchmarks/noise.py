@@ -56,8 +56,11 @@ def ours_fit(make, shape, folder):
 
 
 def loop_fit(make, shape, folder):
+    from threadpoolctl import threadpool_limits
+
     from tests.noise.oracles import paper_logliks
 
+    threadpool_limits(1)  # Threads only slow such small fits down.
     values = make(*shape)
 
     def loop():

@@ -37,12 +37,12 @@ def paper_logliks(sample, counts):
     return logliks
 
 
-def cluster_means(rows, neuron, n_clusters):
+def cluster_activity(rows, neuron, n_clusters, pool=np.mean):
     """Return (row, cluster) for all neurons but one."""
     others = np.delete(rows, neuron, axis=1)
     clustering = AgglomerativeClustering(n_clusters, metric="precomputed", linkage="average")
     labels = clustering.fit_predict(1 - np.corrcoef(others.T))
-    return np.stack([others[:, labels == label].mean(axis=1) for label in range(n_clusters)], 1)
+    return np.stack([pool(others[:, labels == label], axis=1) for label in range(n_clusters)], 1)
 
 
 def paper_coupling(responses, neuron, n_clusters):
@@ -52,6 +52,6 @@ def paper_coupling(responses, neuron, n_clusters):
     n_stimuli, n_trials, n_neurons = responses.shape
     rows = responses.astype(float).reshape(-1, n_neurons)
     train = np.tile(np.arange(n_trials) < n_trials // 2, n_stimuli)
-    x, y = sm.add_constant(cluster_means(rows, neuron, n_clusters)), rows[:, neuron]
+    x, y = sm.add_constant(cluster_activity(rows, neuron, n_clusters)), rows[:, neuron]
     predicted = sm.GLM(y[train], x[train], sm.families.Gaussian()).fit().predict(x[~train])
     return (y[~train] - predicted).reshape(n_stimuli, -1), r2_score(y[~train], predicted)

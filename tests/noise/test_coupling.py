@@ -29,10 +29,10 @@ def test_the_default_is_ridge_chosen_by_leave_one_out_on_every_other_trial(x):
     found, rows = x.noise.coupling(10), x.values.reshape(-1, 24)
     assert found["residual"][:, ::2].isnull().all()
     for neuron in range(0, 24, 5):
-        means, y = oracles.cluster_means(rows, neuron, 10), rows[:, neuron]
-        means /= means[::2].std(axis=0) * len(y[::2]) ** 0.5
-        model = RidgeCV(np.logspace(-4, 4, 25)).fit(means[::2], y[::2])
-        expected = y[1::2] - model.predict(means[1::2])
+        sums, y = oracles.cluster_activity(rows, neuron, 10, np.sum), rows[:, neuron]
+        sums /= np.sqrt(sums[::2].var(axis=0).mean() * len(y[::2]))
+        model = RidgeCV(np.logspace(-6, 4, 31)).fit(sums[::2], y[::2])
+        expected = y[1::2] - model.predict(sums[1::2])
         np.testing.assert_allclose(found["residual"][:, 1::2, neuron].values.ravel(), expected)
 
 

@@ -50,7 +50,7 @@ def test_coupling_survives_drift_only_by_default(recording):
         assert paper["r2"][neuron] == pytest.approx(r2)
     assert paper["r2"].median() == pytest.approx(-1.34, abs=0.005)
     default = x.noise.coupling()
-    assert default["r2"].median() > 0.3
+    assert default["r2"].median() > 0.35
     assert (default["residual"].noise.fit(n_draws=199)["status"] == "ok").all()
 
 

@@ -162,9 +162,9 @@ def _parameters(fits: Floats, step: Floats, origin: Floats) -> dict[str, Array]:
         "mixture_mean": origin + step * mixture[[1, 3]],
         "mixture_sd": step * np.sqrt(mixture[[2, 4]]),
         "lognormal_mu": lognormal[0] + np.log(step),
-        "lognormal_sigma": lognormal[1],
+        "lognormal_sigma": lognormal[1].copy(),  # A view would keep all fits alive.
         "lognormal_shift": lognormal[2] - origin,
         "poisson_mean": origin + step * poisson[0],
         "negative_binomial_mean": origin + step * negative_binomial[0],
-        "negative_binomial_dispersion": negative_binomial[1],
+        "negative_binomial_dispersion": negative_binomial[1].copy(),
     }
