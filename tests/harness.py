@@ -50,13 +50,13 @@ def forced(route, *, tiles=2, blocks=3, batches=1, rounds=1, kept=False):
 
     def choose(job):
         basis, by_rows = route.split()[0], route.startswith("neuron")
-        narrow = 0 if basis == "mixed" else None
+        narrow = (0,) if basis == "mixed" else ()
         grids = plan._grids(job, by_rows=by_rows)
         outers = plan._panels(grids, by_rows, tiles if "tiles" in route else 1)
         lanes = {}
         for side, grid in grids.items():
             track = grids[0].rows if by_rows else grid.columns
-            inner = track.split(1 if side == narrow else blocks)
+            inner = track.split(1 if side in narrow else blocks)
             lanes[side] = Lane(grid, by_rows, outers[side], inner, kept)
         spans = grids[0].batch.split(batches)
         return Schedule(job, basis, spans, lanes, rounds, narrow)

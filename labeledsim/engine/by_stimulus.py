@@ -18,7 +18,7 @@ from labeledsim.kernels.terms import PLAIN, Terms
 
 
 def grams(sweeps: Sweeps, tile: tuple[int, int] = (0, 0)) -> dict[int, Ref]:
-    """Return, by side, one tile of every population's Gram matrix; the narrow side has none."""
+    """Return, by side, one tile of every population's Gram matrix; a narrow side has none."""
     graph, job = sweeps.graph, sweeps.job
     numbers = sorted(set(tile))
 
@@ -30,7 +30,7 @@ def grams(sweeps: Sweeps, tile: tuple[int, int] = (0, 0)) -> dict[int, Ref]:
         for side, gram in job.stored.items()
     }
     for company in sweeps.schedule.companies:
-        if company != [sweeps.schedule.narrow]:
+        if company[0] not in sweeps.schedule.narrow:
             total = sweeps.fold([Panel(side, at) for side in company for at in numbers], leaf)
             sweeps.note_margins(total)
             found |= {side: graph.call(getitem, total, side) for side in company}
@@ -40,11 +40,9 @@ def grams(sweeps: Sweeps, tile: tuple[int, int] = (0, 0)) -> dict[int, Ref]:
     return dict(sorted(found.items()))
 
 
-def whole_block(sweeps: Sweeps) -> Ref:
-    """Return the narrow side of the mixed route."""
-    assert sweeps.schedule.narrow is not None
-    panel = Panel(sweeps.schedule.narrow, 0)
-    total = sweeps.fold([panel], lambda sites: sweeps.on_blocks(_hold, sites))
+def whole_block(sweeps: Sweeps, side: int) -> Ref:
+    """Return a narrow side of the mixed route."""
+    total = sweeps.fold([Panel(side, 0)], lambda sites: sweeps.on_blocks(_hold, sites))
     sweeps.note_margins(total)
     return sweeps.graph.call(getitem, total, "block")
 
@@ -71,8 +69,9 @@ def stimulus_terms(sweeps: Sweeps) -> Ref:
 
 
 def mixed_terms(sweeps: Sweeps) -> Ref:
-    block, (wide,) = whole_block(sweeps), grams(sweeps).values()
-    return sweeps.detailed(sweeps.graph.call(_mixed, block, wide, sweeps.schedule.narrow))
+    (narrow,) = sweeps.schedule.narrow
+    block, (wide,) = whole_block(sweeps, narrow), grams(sweeps).values()
+    return sweeps.detailed(sweeps.graph.call(_mixed, block, wide, narrow))
 
 
 def _multiply(blocks: Sequence[Block], sides: Sequence[int]) -> dict[int, Grams]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labeledsim.engine.job import Job, Wishes
+from labeledsim.engine.job import Job, Sides, Wishes
 from labeledsim.engine.schedule import Basis, Lane, Schedule
 from labeledsim.kernels.influence import NARROWEST_SLICE, SLICE_VALUES
 
@@ -43,7 +43,7 @@ def estimate(schedule: Schedule) -> Cost:
     return Cost(max(passes.values(), default=1), 2 * work, _peak_memory(schedule), tasks, time)
 
 
-def multiply_adds(job: Job, basis: Basis, narrow: int | None) -> int:
+def multiply_adds(job: Job, basis: Basis, narrow: Sides) -> int:
     if job.kernel:
         return 0
     p, paired = job.n_rows, job.goal == "pairs"
@@ -55,11 +55,11 @@ def multiply_adds(job: Job, basis: Basis, narrow: int | None) -> int:
             between = p * prod(widths[side] * halves[side] for side in (0, len(widths) - 1))
             work = work + between if len(widths) == 2 else between / 2
     else:
-        work = sum(p * p * widths[side] * halves[side] for side in widths if side != narrow) / 2
-        if narrow is not None:
-            work += p * p * widths[narrow] * halves[narrow] * job.n_populations[1 - narrow]
-            work += p * _within(job, narrow) * halves[narrow] ** 2 / 2
-        elif paired:
+        work = sum(p * p * widths[side] * halves[side] for side in widths if side not in narrow) / 2
+        for side in narrow:
+            work += p * p * widths[side] * halves[side] * job.n_populations[-1 - side]
+            work += p * _within(job, side) * halves[side] ** 2 / 2
+        if paired and not narrow:
             work += p * p * job.n_populations[0] * job.n_populations[-1] / 2
     for side in job.wishes.neurons if job.wishes and job.wishes.influence else ():
         other = len(job.sides) - 1 - side
@@ -133,8 +133,13 @@ def _entries(schedule: Schedule, side: int) -> _Entries:
     if job.kernel:
         return _Entries(job.kernel.fixed_bytes // 4, job.kernel.fixed_bytes // 4)
     halves = lane.grid.source.halves
-    if side == schedule.narrow:
-        entries = _within(job, side) * halves + 4 * job.n_rows * len(lane.grid.columns)
+    if job.whole and job.whole.folds:
+        joint = sum(len(each.grid.columns) for each in schedule.lanes.values())
+        entries = job.whole.folds * joint**2 // len(schedule.lanes)
+    elif side in schedule.narrow:
+        entries = _within(job, side) * halves * (not job.whole) + 4 * job.n_rows * len(
+            lane.grid.columns
+        )
     elif not lane.by_rows:
         open_now = lane.grid.open_populations(lane.inner)
         return _Entries(
@@ -163,6 +168,9 @@ def _peak_memory(schedule: Schedule) -> int:
         lasting += 8 * job.n_batch * job.n_rows**2 * job.n_populations[0]
     if job.goal == "pairs":
         lasting += _BYTES_PER_PAIR * job.n_batch * job.n_populations[0] * job.n_populations[-1]
+    if job.whole:
+        lasting += job.whole.workspace * min(threads, len(schedule.batches))
+        lasting += job.n_batch * job.whole.result
     if job.wishes:
         lasting += _detail_bytes(schedule, job.wishes)
     passing = (_passing_bytes(schedule, company) for company in schedule.companies)

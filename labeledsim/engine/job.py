@@ -1,6 +1,6 @@
 """What to compute."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 from labeledsim.engine.resources import Resources
@@ -8,15 +8,28 @@ from labeledsim.engine.source import Source, StoredGram
 from labeledsim.kernels.types import Center
 
 Missing = Literal["raise", "drop_neurons", "drop_stimuli"]
-Goal = Literal["own", "pairs", "gram", "block", "neurons"]
-"""The terms of one side, or of every pair of populations; whole Gram matrices; the first side as
-one block, beside those of the second; or raw blocks for a kernel."""
+Goal = Literal["own", "pairs", "gram", "neurons"]
+"""Results for each population or for each pair, whole Gram matrices, or raw blocks for a kernel."""
+Sides = tuple[int, ...]
+
+
+class Whole(NamedTuple):
+    """What an analysis needs that takes whole matrices in place of the terms."""
+
+    held: Sides = ()
+    """The sides to hold as one block; the others become Gram matrices."""
+    folds: int = 0
+    """If not zero, all sides become neuron × neuron products instead, one for each fold."""
+    workspace: int = 0
+    """The bytes that it uses for one pair of populations."""
+    result: int = 0
+    """The bytes that it returns for one batch."""
 
 
 class Wishes(NamedTuple):
     """Which ``Details`` a measure needs, beyond the diagonals of the Gram matrices."""
 
-    neurons: tuple[int, ...] = ()
+    neurons: Sides = ()
     """The sides whose neurons are wanted one by one."""
     influence: bool = False
     spectrum: bool = False
@@ -50,6 +63,14 @@ class Job:
     resources: Resources
     kernel: KernelNeeds | None = None
     wishes: Wishes | None = None
+    whole: Whole | None = None
+
+    def in_float64(self) -> "Job":
+        """Return the same job, with every product in float64."""
+        sources = {at: replace(source, precise=True) for at, source in self.sources.items()}
+        return replace(
+            self, sides=tuple(sources.get(at, side) for at, side in enumerate(self.sides))
+        )
 
     @property
     def lazy(self) -> bool:

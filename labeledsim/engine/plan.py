@@ -10,7 +10,7 @@ from dask.utils import format_bytes
 
 from labeledsim.engine.chunking import CHUNK_BYTES
 from labeledsim.engine.costs import Cost, estimate, multiply_adds
-from labeledsim.engine.job import Job
+from labeledsim.engine.job import Job, Sides
 from labeledsim.engine.schedule import Basis, Lane, Route, Schedule
 from labeledsim.engine.source import Grid
 
@@ -81,7 +81,7 @@ def choose(job: Job) -> Schedule:
     if (
         is_small(job)
         and job.resources.memory >= _AMPLE_MEMORY
-        and not job.kernel
+        and not (job.kernel or job.whole)
         and sum(job.n_populations) <= 2
     ):
         return _in_one_block(job, *routes[0][1:])
@@ -103,13 +103,13 @@ class _Search:
     best: _Choice | None = None
     least_memory: float = inf
 
-    def over(self, routes: list[tuple[int, Basis, int | None]]) -> Self:
+    def over(self, routes: list[tuple[int, Basis, Sides]]) -> Self:
         for work, basis, narrow in routes:
             if not self.best or work < self.best.cost.time:
                 self._explore(basis, narrow)
         return self
 
-    def _explore(self, basis: Basis, narrow: int | None) -> None:
+    def _explore(self, basis: Basis, narrow: Sides) -> None:
         grids = _grids(self.job, by_rows=basis == "neuron")
         quickest = leanest = inf
         for tiles in _tilings(self.job, basis, grids):
@@ -136,7 +136,7 @@ class _Search:
                 return
 
 
-def _in_one_block(job: Job, basis: Basis, narrow: int | None) -> Schedule:
+def _in_one_block(job: Job, basis: Basis, narrow: Sides) -> Schedule:
     by_rows, lanes = basis == "neuron", {}
     for side, grid in _grids(job, by_rows=by_rows).items():
         spans = [range(len(grid.rows))], [range(len(grid.columns))]
@@ -159,7 +159,10 @@ def _refusal(job: Job, needed: int) -> str:
     remedy = "use smaller chunks or fewer threads"
     if _needs_one_tile(job):
         remedy = "use .cka(correct=...), which has no interval and can work in tiles"
-    if job.goal in ("gram", "block") or job.stored:
+    if job.whole:
+        sizes = " and ".join(f"{side.shape[1]} × {side.shape[2]}" for side in job.sides)
+        remedy = f"use fewer stimuli or neurons than {sizes}: this analysis needs whole matrices"
+    elif job.goal == "gram" or job.stored:
         remedy = f"use fewer stimuli or groups: each Gram matrix is {job.n_rows} × {job.n_rows}"
     return (
         f"This needs at least {format_bytes(needed)} of working memory, and memory is "
@@ -167,23 +170,25 @@ def _refusal(job: Job, needed: int) -> str:
     )
 
 
-def _routes(job: Job) -> Iterator[tuple[int, Basis, int | None]]:
-    options: list[tuple[Basis, int | None]] = [
-        ("mixed", 0) if job.goal == "block" else ("stimulus", None)
-    ]
-    if not _needs_whole_rows(job):
-        options.append(("neuron", None))
-    if len(job.sides) == 2 and job.goal == "pairs" and not (job.twins or _needs_one_tile(job)):
-        options += [("mixed", at) for at, side in job.sources.items() if side.shape[2] < job.n_rows]
+def _routes(job: Job) -> Iterator[tuple[int, Basis, Sides]]:
+    options: list[tuple[Basis, Sides]] = [("stimulus", ())]
+    if job.whole:
+        held = job.whole.held
+        options = [("neuron" if job.whole.folds else "mixed" if held else "stimulus", held)]
+    elif not _needs_whole_rows(job):
+        options.append(("neuron", ()))
+    if len(job.sides) == 2 and not (job.twins or _needs_one_tile(job)):
+        narrow = [at for at, side in job.sources.items() if side.shape[2] < job.n_rows]
+        options += [("mixed", (at,)) for at in narrow]
     return ((multiply_adds(job, *option), *option) for option in options)
 
 
 def _needs_whole_rows(job: Job) -> bool:
-    return job.goal in ("gram", "block", "neurons") or bool(job.stored)
+    return job.goal in ("gram", "neurons") or bool(job.stored)
 
 
 def _needs_one_tile(job: Job) -> bool:
-    return job.wishes is not None and job.wishes.need_whole_matrices
+    return bool(job.whole or (job.wishes and job.wishes.need_whole_matrices))
 
 
 def _grids(job: Job, *, by_rows: bool) -> dict[int, Grid]:
@@ -219,7 +224,7 @@ def _tilings(job: Job, basis: Basis, grids: dict[int, Grid]) -> Iterator[int]:
 
 
 def _candidates(
-    job: Job, basis: Basis, narrow: int | None, grids: dict[int, Grid], tiles: int
+    job: Job, basis: Basis, narrow: Sides, grids: dict[int, Grid], tiles: int
 ) -> Iterator[_Choice]:
     """Yield schedules with ever smaller blocks, until one fits with no chunk read again."""
     by_rows = basis == "neuron"
@@ -271,7 +276,7 @@ def _block_spans(
     job: Job,
     grids: dict[int, Grid],
     by_rows: bool,
-    narrow: int | None,
+    narrow: Sides,
     outers: dict[int, list[range]],
     batches: list[range],
     shrink: int,
@@ -288,8 +293,8 @@ def _block_spans(
         rivals = max(1, round(threads * share / len(batches)))
         if job.kernel or len(track) >= rivals * width / 2:
             count = ceil(count / rivals) * rivals
-        spans[side] = track.split(1 if side == narrow else count)
-    if by_rows or (job.twins and narrow is None):
+        spans[side] = track.split(1 if side in narrow else count)
+    if by_rows or (job.twins and not narrow):
         return dict.fromkeys(grids, max(spans.values(), key=len))
     return spans
 

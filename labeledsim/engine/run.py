@@ -11,16 +11,12 @@ from labeledsim.engine.graph import Graph, Outputs, Ref
 from labeledsim.engine.job import Job
 from labeledsim.engine.plan import choose, is_small
 from labeledsim.engine.sweeps import Shared, Sweeps
-from labeledsim.engine.tracks import listed
-from labeledsim.kernels.blocks import Block
 from labeledsim.kernels.stimulus_side import Grams
 from labeledsim.kernels.terms import Terms
 from labeledsim.kernels.types import Array, Ints, Mask
 
 Measure = Callable[[Terms, Ints], Mapping[str, Array]]
 """Turns the terms and the number of stimuli of some batches into arrays with a batch axis."""
-BlockAnalysis = Callable[[Block, Ints, Grams, Mask | None], Mapping[str, Array]]
-"""Does the same with a block, the numbers of its columns, Gram matrices and the rows in use."""
 
 _ROUTES = {
     "stimulus": by_stimulus.stimulus_terms,
@@ -38,7 +34,7 @@ def measure(job: Job, formulas: Measure, outputs: Outputs) -> dict[str, Any]:
         key = sweeps.graph.key_after("measure", terms, formulas)
         return sweeps.graph.call(_evaluate, formulas, terms, sweeps.keep, job.n_rows, key=key)
 
-    return _run(job, evaluate, outputs)
+    return over_batches(job, evaluate, outputs)
 
 
 def gram_matrices(job: Job, outputs: Outputs) -> dict[str, Any]:
@@ -47,26 +43,7 @@ def gram_matrices(job: Job, outputs: Outputs) -> dict[str, Any]:
     def evaluate(sweeps: Sweeps) -> Ref:
         return sweeps.graph.call(_stack, by_stimulus.grams(sweeps)[0], sweeps.keep)
 
-    return _run(job, evaluate, outputs)
-
-
-def analyse_block(job: Job, analysis: BlockAnalysis, outputs: Outputs) -> dict[str, Any]:
-    """Hold the first side whole, beside the Gram matrices of the second, and apply ``analysis``."""
-
-    def evaluate(sweeps: Sweeps) -> Ref:
-        block, numbers = (
-            by_stimulus.whole_block(sweeps),
-            listed(sweeps.recipe(0, 0, 0).sorted_columns),
-        )
-        return sweeps.graph.call(
-            _analyse, analysis, block, numbers, by_stimulus.grams(sweeps)[1], sweeps.keep
-        )
-
-    return _run(job, evaluate, outputs, analysis)
-
-
-def _analyse(analysis: BlockAnalysis, *args: Any) -> Mapping[str, Array]:
-    return analysis(*args)
+    return over_batches(job, evaluate, outputs)
 
 
 def begin(job: Job, *details: object) -> Shared:
@@ -76,9 +53,10 @@ def begin(job: Job, *details: object) -> Shared:
     return Shared(graph, choose(job))
 
 
-def _run(
+def over_batches(
     job: Job, evaluate: Callable[[Sweeps], Ref], outputs: Outputs, *details: object
 ) -> dict[str, Any]:
+    """Add what ``evaluate`` returns for each span of batches to one graph, and join it up."""
     shared = begin(job, *details)
     graph = shared.graph
     parts = [evaluate(Sweeps(shared, batch)) for batch in shared.schedule.batches]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from labeledsim.engine.job import Job
+from labeledsim.engine.job import Job, Sides
 from labeledsim.engine.source import Grid
 from labeledsim.engine.tracks import Track
 
@@ -72,8 +72,8 @@ class Schedule:
     lanes: dict[int, Lane]
     rounds: int = 1
     """A sweep that cannot hold all open chunks reads them again for each round."""
-    narrow: int | None = None
-    """On the mixed route, the side that is held as one block."""
+    narrow: Sides = ()
+    """On the mixed route, the sides that are held as one block."""
 
     @property
     def tiled(self) -> bool:
@@ -113,7 +113,7 @@ class Schedule:
     def rivals(self) -> int:
         """How many products can run at once."""
         sides = [sweep[0].side for sweep in self.cover]
-        blocks = sum(len(self.lanes[side].inner) for side in sides if side != self.narrow)
+        blocks = sum(len(self.lanes[side].inner) for side in sides if side not in self.narrow)
         return max(1, min(self.job.resources.threads, len(self.batches) * blocks))
 
     @property
@@ -146,5 +146,5 @@ class Schedule:
             return False
         if lane.by_rows:
             drops = job.missing == "drop_neurons" and lane.grid.source.may_have_gaps
-            return drops or job.wishes is not None
+            return bool(drops or job.wishes or job.whole)
         return job.center == "stimulus" or lane.grid.source.may_have_gaps

@@ -58,6 +58,10 @@ class Source:
     """Whether to multiply in float64 whatever the dtype."""
 
     @property
+    def n_trials(self) -> int:
+        return self.axes.sizes(self.array.shape)[0]
+
+    @property
     def halves(self) -> int:
         """The length of a block's first axis."""
         return 1 if self.trial_ranks is None else 3

@@ -114,7 +114,7 @@ class Sweeps:
         for at, (side, row, column, _) in enumerate(sites):
             if wishes and (side, row, column) not in self._measured:
                 self._measured.add((side, row, column))
-                has_gram = self.schedule.basis != "neuron" and side != self.schedule.narrow
+                has_gram = self.schedule.basis != "neuron" and side not in self.schedule.narrow
                 margins[at] = partial(
                     details.margins_of,
                     recipe=self.recipe(side, row, column),

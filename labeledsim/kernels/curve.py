@@ -12,10 +12,11 @@ from labeledsim.kernels.corrections import Corrections
 from labeledsim.kernels.gaps import Census
 from labeledsim.kernels.measures import similarity
 from labeledsim.kernels.mixed import mixed_terms, shares, wide_terms
+from labeledsim.kernels.populations import Population, UndefinedError
 from labeledsim.kernels.products import Scatter, product
 from labeledsim.kernels.stimulus_side import Gram, Grams, diagonals
 from labeledsim.kernels.terms import PLAIN, Details, Own
-from labeledsim.kernels.types import Array, Floats, Ints, Mask, middle
+from labeledsim.kernels.types import Array, Floats, Ints, middle
 
 _PREDICTION_DRAWS = 2000
 
@@ -26,31 +27,29 @@ class Curve:
 
     n_neurons: tuple[int, ...]
     n_stimuli: tuple[int, ...]
+    n_rows: int
     n_draws: int
     seed: int
     corrections: Corrections
 
-    def __call__(
-        self, block: Block, numbers: Ints, grams: Grams, keep: Mask | None
-    ) -> dict[str, Array]:
-        """Return means and SDs, each (batch, population, other, n_stimuli, n_neurons)."""
-        _, n_batch, n_rows, _ = block.values.shape
-        shape = (n_batch, len(block.segments), len(grams), len(self.n_stimuli), len(self.n_neurons))
-        draws = np.full((3, *shape, self.n_draws), np.nan)
-        for batch, (at, size) in (
-            (b, each) for b in range(n_batch) for each in enumerate(self.n_stimuli)
-        ):
-            available = np.arange(n_rows) if keep is None else np.flatnonzero(keep[batch])
-            for which, rows in self._stimulus_draws(available, n_rows, size):
-                wide = _restricted(grams, batch, rows)
-                own = wide_terms(wide)
-                for population, segment in block.segments.items():
-                    columns = segment.start + np.flatnonzero(block.census.usable[batch, segment])
-                    columns = columns[np.argsort(numbers[columns])]
-                    values = block.values[:, [batch]][:, :, rows][..., columns].astype(np.float64)
-                    centre_columns(values, np.ones((1, len(rows)), bool))
-                    found = self._neuron_draws(values, wide, own, population, which)
-                    draws[:, batch, population, :, at, :, which.start : which.stop] = found
+    def __call__(self, x: Population, y: Population) -> dict[str, Array]:
+        """Return means and SDs, each (n_stimuli, n_neurons)."""
+        assert x.halves is not None
+        assert y.grams is not None
+        if x.n_neurons < 2:
+            raise UndefinedError("x has fewer than 2 neurons")
+        draws = np.full((3, len(self.n_stimuli), len(self.n_neurons), self.n_draws), np.nan)
+        for at, size in enumerate(self.n_stimuli):
+            for which, rows in self._stimulus_draws(len(x.rows), size):
+                every = np.ones((1, len(rows)), bool)
+                values = x.halves[:, None, rows].astype(np.float64)
+                matrix = y.grams[:, None, rows[:, None], rows].astype(np.float64)
+                centre_columns(values, every)
+                recentre_gram(matrix, every)
+                wide = {0: Gram(Scatter(matrix), np.array([y.n_neurons]))}
+                draws[:, at, :, which.start : which.stop] = self._neuron_draws(
+                    values, wide, x.number, which
+                )
         predicted, observed, denoised = draws
         return {
             "predicted": predicted.mean(axis=-1),
@@ -60,28 +59,23 @@ class Curve:
             "denoised_std": denoised.std(axis=-1, ddof=1),
         }
 
-    def _stimulus_draws(
-        self, available: Ints, n_rows: int, size: int
-    ) -> Iterator[tuple[range, Ints]]:
+    def _stimulus_draws(self, available: int, size: int) -> Iterator[tuple[range, Ints]]:
         """Yield the stimuli of each draw; asking for every row means every one that is in use."""
-        if size in (n_rows, len(available)) and len(available):
-            yield range(self.n_draws), available
-        elif size < len(available):
+        if size in (self.n_rows, available):
+            yield range(self.n_draws), np.arange(available)
+        elif size < available:
             for draw in range(self.n_draws):
                 rng = np.random.default_rng([self.seed, 0, size, draw])
                 yield range(draw, draw + 1), rng.choice(available, size, replace=False)
 
-    def _neuron_draws(
-        self, values: Floats, wide: Grams, own: Own, population: int, which: range
-    ) -> Floats:
-        """Return predicted, observed and denoised CKA as (3, other, n_neurons, draw)."""
-        found = np.full((3, len(wide), len(self.n_neurons), len(which)), np.nan)
-        recorded = values.shape[-1]
-        if recorded < 2:
-            return found
+    def _neuron_draws(self, values: Floats, wide: Grams, population: int, which: range) -> Floats:
+        """Return predicted, observed and denoised CKA as (3, n_neurons, draw)."""
+        found = np.full((3, len(self.n_neurons), len(which)), np.nan)
+        own, recorded = wide_terms(wide), values.shape[-1]
         repeats = -(-_PREDICTION_DRAWS * len(which) // self.n_draws)
         rng = np.random.default_rng([self.seed, 1, which.start])
-        found[0] = _predicted(middle(values)[0], wide, own, self.n_neurons, repeats, rng)[..., None]
+        gram = wide[0].scatter.matrix[PLAIN, 0] / np.sqrt(own.squares[PLAIN, 0, 0])
+        found[0] = _predicted(middle(values)[0], gram, self.n_neurons, repeats, rng)[:, None]
         sizes = self.corrections.sizes[0]
         corrections = replace(
             self.corrections, sizes=(sizes if sizes is None else sizes[[population]], None)
@@ -91,17 +85,8 @@ class Curve:
                 chosen = np.random.default_rng([self.seed, 2, size, draw]).choice(
                     recorded, size, replace=False
                 )
-                found[1:, :, at, place] = _measured(values[..., chosen], wide, own, corrections)
+                found[1:, at, place] = _measured(values[..., chosen], wide, own, corrections)
         return found
-
-
-def _restricted(grams: Grams, batch: int, rows: Ints) -> Grams:
-    restricted = {}
-    for population, gram in grams.items():
-        matrix = gram.scatter.matrix[:, [batch]][..., rows[:, None], rows].astype(np.float64)
-        recentre_gram(matrix, np.ones((1, len(rows)), bool))
-        restricted[population] = Gram(Scatter(matrix), gram.n_neurons[[batch]])
-    return restricted
 
 
 def _measured(values: Floats, wide: Grams, own: Own, corrections: Corrections) -> Sequence[Floats]:
@@ -111,14 +96,14 @@ def _measured(values: Floats, wide: Grams, own: Own, corrections: Corrections) -
     ours = Details(margins.diagonal(block, 1), margins.membership(block), margins.norms(values))
     terms = replace(mixed_terms(block, wide, own), details=(ours, Details(diagonals(wide))))
     found = similarity(corrections, terms, np.array([n_rows]))
-    return found["naive"][0, 0], np.clip(found["cka"][0, 0], 0, 1)
+    return found["naive"][0, 0, 0], np.clip(found["cka"][0, 0, 0], 0, 1)
 
 
 @np.errstate(divide="ignore", invalid="ignore")
 def _predicted(
-    x: Floats, wide: Grams, own: Own, sizes: Sequence[int], repeats: int, rng: np.random.Generator
+    x: Floats, gram: Floats, sizes: Sequence[int], repeats: int, rng: np.random.Generator
 ) -> Floats:
-    """Return the mean plain CKA of samples of each size, as (other, n_neurons).
+    """Return the mean plain CKA of samples of each size, against a Gram matrix of norm 1.
 
     A sample's tr K² is its neurons' squared norms, plus its distinct pairs, whose share varies
     little between samples. So only two numbers for each neuron need to be drawn.
@@ -126,14 +111,7 @@ def _predicted(
     norms, recorded = np.einsum("pn,pn->n", x, x), x.shape[1]
     small = product(x, x) if len(x) < recorded else product(x.T, x.T)
     distinct = (np.vdot(small, small) - norms @ norms) / (norms.sum() ** 2 - norms @ norms)
-    aligned = np.array(
-        [
-            shares(x[None, None], wide[at].scatter.matrix[PLAIN:])[PLAIN, 0]
-            for at in range(len(wide))
-        ]
-    )
-    aligned /= np.sqrt(own.squares[PLAIN, 0, :, None])
-    means = np.zeros((len(wide), len(sizes)))
+    aligned, means = shares(x[None, None], gram[None, None])[PLAIN, 0], np.zeros(len(sizes))
     for at, size in enumerate(sizes):
         for _ in range(repeats):
             # Beyond what was recorded, new neurons are taken to be like the recorded ones.
@@ -141,7 +119,5 @@ def _predicted(
                 rng.choice(recorded, size, replace=size > recorded), minlength=recorded
             )
             same, total = counts @ norms**2, counts @ norms
-            means[:, at] += (
-                aligned @ counts / np.sqrt(same + (total**2 - same) * distinct) / repeats
-            )
+            means[at] += aligned @ counts / np.sqrt(same + (total**2 - same) * distinct) / repeats
     return means

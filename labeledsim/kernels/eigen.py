@@ -13,7 +13,7 @@ def from_grams(grams: Sequence[Floats], others: Sequence[Floats], rank: int) -> 
     """Take each population's plain (batch, stimulus, stimulus) matrix."""
     found = _empty(len(grams[0]), len(grams), len(others), rank)
     for population, gram in enumerate(grams):
-        values, vectors = _leading(gram, rank)
+        values, vectors = leading(gram, rank)
         found["eigenvalues"][:, population] = values
         for at, other in enumerate(others):
             found["projections"][:, population, at] = np.vecdot(product(vectors, other), vectors)
@@ -30,7 +30,7 @@ def from_products(
     """Take each population's XᵀX, and XᵀY of all: if XᵀXv = λv, then uᵀYYᵀu = |vᵀXᵀY|²/λ."""
     found = _empty(len(within[0]), len(within), len(columns), rank)
     for population, matrix in within.items():
-        values, vectors = _leading(matrix, rank)
+        values, vectors = leading(matrix, rank)
         length = values.shape[-1]
         found["eigenvalues"][:, population, :length] = values
         if between is not None:
@@ -51,7 +51,7 @@ def _empty(n_batch: int, n_populations: int, n_others: int, rank: int) -> dict[s
     }
 
 
-def _leading(matrix: Floats, count: int) -> tuple[Floats, Floats]:
+def leading(matrix: Floats, count: int) -> tuple[Floats, Floats]:
     """Return the largest eigenvalues, and their eigenvectors as rows."""
     values, vectors = np.linalg.eigh(matrix.astype(np.float64))
     return values[:, ::-1][:, :count].clip(0), np.ascontiguousarray(vectors.mT[:, ::-1][:, :count])

@@ -4,13 +4,17 @@ With Gram matrices K and L of the two sides, PR = (tr K)² / tr K², τ = tr KL 
 ENSD = PR · PR' · τ and CKA = tr KL / √(tr K² tr L²).
 """
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
 from labeledsim.kernels.corrections import Corrections, Estimate, Pairs, Sample, outer
+from labeledsim.kernels.reasons import OK as OK
+from labeledsim.kernels.reasons import first_reason
 from labeledsim.kernels.terms import PLAIN, Own, Terms
 from labeledsim.kernels.types import Array, Floats, Ints
 
-OK = "ok"
 STATUS = np.dtype("U48")
 _TRACE_LIMIT = 1e140
 _ROUNDING = 2.0**-26
@@ -60,17 +64,34 @@ def similarity(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[
     }
 
 
+def of_plain_sums(
+    x: Sequence[Any], y: Sequence[Any], cross: Floats, n_stimuli: int
+) -> dict[str, Array]:
+    """Return the measures of some draws, from tr KL and each side's tr K², tr K, ΣK and size."""
+    sides = []
+    for sums in (x, y):
+        squares, trace, total, size = (np.broadcast_to(each, cross.shape)[:, None] for each in sums)
+        sides.append(Own(np.stack([squares] * 3), np.stack([trace] * 2), total, size))
+    terms = Terms(tuple(sides), np.stack([cross[:, None, None]] * 3))
+    found = similarity(Corrections(), terms, np.full(len(cross), n_stimuli))
+    return {name: values.reshape(len(cross)) for name, values in found.items()}
+
+
+def check_range(trace: Floats) -> None:
+    if not np.all((trace == 0) | ((trace > 1 / _TRACE_LIMIT) & (trace < _TRACE_LIMIT))):
+        raise ValueError(
+            "The responses are too large or too small for float64 to hold their fourth powers. "
+            "Rescale them to lie between 1e-60 and 1e60; no measure depends on the unit."
+        )
+
+
 def _judged(
     sample: Sample, n_stimuli: Ints, corrections: Corrections, name: str
 ) -> tuple[Estimate, Array]:
     """Return a side's estimate with itself, as NaN where it has none, and the reasons."""
     own = sample.own
     size = own.trace[PLAIN]
-    if not np.all((size == 0) | ((size > 1 / _TRACE_LIMIT) & (size < _TRACE_LIMIT))):
-        raise ValueError(
-            "The responses are too large or too small for float64 to hold their fourth powers. "
-            "Rescale them to lie between 1e-60 and 1e60; no measure depends on the unit."
-        )
+    check_range(size)
     estimate = sample.sums.estimate(n_stimuli if corrections.stimuli else None)
     lone = sample.size is not None and (sample.n_varying() < 2) & (sample.sums.fraction < 1)
     reasons = {
@@ -78,14 +99,12 @@ def _judged(
         f"{name} has no neurons": own.n_neurons == 0,
         f"{name} has no variance": size == 0,
         "fewer than 4 stimuli are left": corrections.stimuli & (n_stimuli[:, None] < 4),
-        f"{name} has fewer than 2 neurons that vary": lone,
+        f"{name} has fewer than 2 neurons that vary": np.asarray(lone),
         f"{name} has no signal left after correction": ~(
             np.minimum(*estimate) > _ROUNDING * own.squares[PLAIN]
         ),
     }
-    status = np.full(size.shape, OK, object)
-    for reason, applies in reversed(reasons.items()):
-        np.copyto(status, reason, where=applies)
+    status = first_reason(reasons)
     return Estimate(np.where(status == OK, estimate.product, np.nan), estimate.traces), status
 
 

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from labeledsim.kernels.measures import OK
 from labeledsim.kernels.types import Array, Mask
+
+OK = "ok"
 
 
 def first_reason(reasons: Mapping[str, Mask]) -> Array:

@@ -1,14 +1,18 @@
 """From labelled arrays and options to a job, and from its output back to labels."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from labeledsim.engine.job import Goal, Job
 from labeledsim.engine.resources import find_resources
-from labeledsim.model.frames import Frame
+from labeledsim.kernels.types import Ints
+from labeledsim.model.frames import Frame, number_groups
 from labeledsim.model.labels import Match, match, unique_labels
 from labeledsim.model.residuals import check_not_averaged
 from labeledsim.model.roles import NEURON, TRIAL, Roles, as_names, check_responses, find_roles
@@ -23,22 +27,49 @@ class Comparison:
 
     job: Job
     batch: Frame
-    rows: Frame
     x: Frame
     other: Frame
     attrs: dict[str, Any]
+    _rows: Callable[[], Frame]
+
+    @cached_property
+    def rows(self) -> Frame:
+        return self._rows()
+
+    def new_dim(self, name: str, labels: ArrayLike) -> Frame:
+        """Return the frame of a dim that an analysis adds to the result."""
+        if name in self.batch.names | self.x.names | self.other.names:
+            raise ValueError(
+                f"{name!r} is the name of a dim of the result. Rename that of the input."
+            )
+        return Frame.along(name, np.array(labels))
+
+    def row_groups(self, argument: str, name: Hashable) -> Ints:
+        """Number the rows by a coordinate of x, or by one of the dims compared along."""
+        rows = self.rows
+        if name not in rows.names:
+            raise ValueError(
+                f"{argument}={name!r} must be a coordinate of x along {tuple(rows.sizes)}; "
+                f"those are {sorted(map(str, rows.names))}."
+            )
+        labels = (
+            rows.coords[name]
+            if name in rows.coords
+            else xr.DataArray(range(rows.sizes[name]), dims=[name])
+        )
+        numbers, _ = number_groups(labels, "stimuli")
+        return np.ravel(numbers.set_dims(rows.sizes).transpose(*rows.sizes).values)
 
 
 def describe(
     x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any], goal: Goal
 ) -> Comparison:
     """Check and align one or two arrays, reading only their labels. ``options`` is complete."""
-    paired = goal in ("pairs", "block")
     arrays = [x] if other is None else [x, other]
     for array, side in zip(arrays, SIDES, strict=False):
         check_responses(array, side)
     roles = [_roles(x, "x", options, options["feature"], options["by"])]
-    if paired:
+    if goal == "pairs":
         roles.append(_other_roles(x, other, options))
         if other is None and roles[1] != roles[0]:
             arrays.append(x)
@@ -65,11 +96,15 @@ def describe(
     job = Job(tuple(sides), goal, options["center"], options["missing"], padded, resources)
 
     shared = Frame.of(x, batch).matched(matches[0])
-    rows = Frame.of(x, roles[0].dim if goal == "gram" else ()).matched(matches[0])
     second = frames[-1] if other is not None else frames[-1].without_scalars()
-    second = second.beside(shared.names | frames[0].names) if paired else Frame()
+    second = second.beside(shared.names | frames[0].names) if goal == "pairs" else Frame()
     return Comparison(
-        job, shared, rows, frames[0].beside(shared.names), second, _attrs(options, roles)
+        job,
+        shared,
+        frames[0].beside(shared.names),
+        second,
+        _attrs(options, roles),
+        lambda: Frame.of(x, roles[0].dim).matched(matches[0]),
     )
 
 

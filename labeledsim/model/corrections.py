@@ -21,8 +21,8 @@ from labeledsim.model.roles import TRIAL, of_other
 
 _SINGLE_REPEAT = (
     "{side} has fewer than two repeats, or an infinite one, at {place}, so its noise cannot be "
-    "corrected. Pass missing='drop_stimuli' or missing='drop_neurons', or leave 'noise' out of "
-    "correct."
+    "corrected. Pass missing='drop_stimuli' or missing='drop_neurons', or do without the "
+    "noise correction."
 )
 
 
@@ -36,9 +36,7 @@ def describe_corrected(
     """Describe a comparison whose job gathers what the corrections need, and ``wishes`` too."""
     comparison = describe(x, other, options, goal)
     job = comparison.job
-    repeated = [
-        at for at, source in job.sources.items() if source.axes.sizes(source.array.shape)[0] > 1
-    ]
+    repeated = [at for at, source in job.sources.items() if source.n_trials > 1]
     names = _names(options["correct"], has_repeats=bool(repeated))
     _check(job, names, options)
     sampled = []
@@ -56,7 +54,11 @@ def describe_corrected(
         _trial_ranks([(x, other)[at] if other is not None else x for at in split]),
         strict=True,
     ):
-        sides[at] = _split(job.sources[at], ranks)
+        sides[at] = replace(
+            job.sources[at],
+            trial_ranks=ranks,
+            complain=complaining_of_single_repeats(job.sources[at]),
+        )
     if wishes or sampled or "stimuli" in names:
         wishes = wishes or Wishes()
         wishes = wishes._replace(neurons=tuple(sorted({*sampled, *split * wishes.influence})))
@@ -177,8 +179,6 @@ def _trial_ranks(arrays: Sequence[xr.DataArray]) -> list[Ints]:
     return list(np.split(ranks, np.cumsum([len(each) for each in usable[:-1]], dtype=int)))
 
 
-def _split(source: Source, ranks: Ints) -> Source:
+def complaining_of_single_repeats(source: Source) -> GapComplaint:
     assert isinstance(source.complain, GapComplaint)
-    return replace(
-        source, trial_ranks=ranks, complain=replace(source.complain, message=_SINGLE_REPEAT)
-    )
+    return replace(source.complain, message=_SINGLE_REPEAT)

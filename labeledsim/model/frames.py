@@ -93,7 +93,7 @@ def populations(x: xr.DataArray, roles: Roles, crossed: Names) -> tuple[Frame, N
     shape = [x.sizes[dim] for dim in kept]
     numbers = xr.Variable(kept, np.arange(np.prod(shape, dtype=int), dtype=np.int32).reshape(shape))
     if by is not None and not as_dim:
-        codes, groups = _groups(x[by])
+        codes, groups = number_groups(x[by])
         numbers = numbers * len(groups) + codes
         frame = Frame(frame.sizes, frame.coords.drop_vars([by], errors="ignore"))
         frame += Frame.along(by, groups)
@@ -101,7 +101,9 @@ def populations(x: xr.DataArray, roles: Roles, crossed: Names) -> tuple[Frame, N
     return frame, columns, spread.values.ravel()
 
 
-def _groups(coordinate: xr.DataArray) -> tuple[xr.Variable, np.ndarray]:
+def number_groups(
+    coordinate: xr.DataArray, members: str = "neurons"
+) -> tuple[xr.Variable, np.ndarray]:
     """Number the groups in order of first appearance."""
     labels = native(coordinate.variable).to_numpy().ravel()
     # Labels mostly come in long runs, and hashing millions of strings is slow.
@@ -111,7 +113,7 @@ def _groups(coordinate: xr.DataArray) -> tuple[xr.Variable, np.ndarray]:
     if (codes < 0).any():
         name = coordinate.name
         raise ValueError(
-            f"{(codes < 0).sum()} neurons have no {name!r} label. Give them one with fillna and "
+            f"{(codes < 0).sum()} {members} have no {name!r} label. Give them one with fillna and "
             f"assign_coords, or leave them out with x.where(x[{name!r}].notnull(), drop=True)."
         )
     groups = labels[starts[np.unique(codes, return_index=True)[1]]]

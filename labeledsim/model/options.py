@@ -3,6 +3,8 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from difflib import get_close_matches
 from inspect import cleandoc
+from math import inf
+from numbers import Integral
 from typing import Any, Literal, TypedDict, TypeVar, get_args
 
 import xarray as xr
@@ -113,6 +115,17 @@ def with_defaults(given: Mapping[str, Any], accepted: type) -> dict[str, Any]:
 def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
     if not isinstance(value, str | None) or value not in choices:
         raise ValueError(f"{name} must be one of {choices}; got {value!r}.")
+
+
+def whole_number(name: str, value: object, least: int, most: float = inf) -> int:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
+        limits = f"at least {least}" if most == inf else f"from {least} to {most}"
+        raise ValueError(f"{name} takes whole numbers, {limits}; got {value!r}.")
+    return int(value)
 
 
 def documents(*options: type) -> Callable[[Function], Function]:

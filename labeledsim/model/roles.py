@@ -9,6 +9,7 @@ import xarray as xr
 from labeledsim.model.options import Dims
 
 STIMULUS, TRIAL, NEURON = "stimulus", "trial", "neuron"
+COMPONENT, DRAW = "component", "draw"
 Names = tuple[Hashable, ...]
 
 

@@ -5,17 +5,14 @@ with limited neurons". All three functions are lazy if an input is a Dask array.
 """
 
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial
 from math import isqrt
-from numbers import Integral
 from typing import Any, Literal, Unpack
 
 import numpy as np
 import xarray as xr
 
-from labeledsim.engine.job import Wishes
-from labeledsim.engine.run import analyse_block
+from labeledsim.engine.job import Whole, Wishes
 from labeledsim.model.comparison import Comparison
 from labeledsim.model.corrections import describe_corrected
 from labeledsim.model.frames import Frame
@@ -25,12 +22,14 @@ from labeledsim.model.options import (
     Options,
     check_choice,
     documents,
+    whole_number,
     with_defaults,
 )
-from labeledsim.model.results import Field, labelled, outputs
+from labeledsim.model.results import Field
+from labeledsim.model.roles import COMPONENT
 from labeledsim.sim.evaluate import evaluate
+from labeledsim.sim.whole import Variable, evaluate_whole, widest
 
-COMPONENT = "component"
 _DENOISED = (
     *("cka", "unclipped", "stderr", "low", "high", "naive", "chance"),
     *("n_stimuli", "n_neurons", "status"),
@@ -133,8 +132,7 @@ def resolvable(x: xr.DataArray, threshold: float = 0.6, **options: Unpack[Option
     comparison, corrections = describe_corrected(x, None, chosen, "own", Wishes(spectrum=True))
     job, own = comparison.job, comparison.batch + comparison.x
     # The resolvable components grow as the square root of the neurons.
-    widest = int(job.sources[0].population_sizes.max())
-    length = min(job.rank, job.n_rows - 1, 500, max(30, 2 * isqrt(widest)))
+    length = min(job.rank, job.n_rows - 1, 500, max(30, 2 * isqrt(widest(job, 0))))
     more = {"self_overlap": Field(own + _components(comparison, length))}
     formulas = partial(spectral.resolvable, corrections, threshold, length)
     attrs = {"estimator": "resolvable", "threshold": float(threshold)}
@@ -187,43 +185,33 @@ def cka_curve(
         raise ValueError(
             "cka_curve samples the neurons of x against another array that is complete."
         )
-    comparison, corrections = describe_corrected(x, other, chosen, "block")
-    job = replace(comparison.job, wishes=None)
+    comparison, corrections = describe_corrected(x, other, chosen, "pairs")
+    job = comparison.job
     if 0 in job.stored:
-        raise ValueError(
-            "cka_curve needs the neurons of x, which is a Gram matrix. Pass the responses."
-        )
+        raise ValueError("cka_curve needs the neurons of x, not a Gram matrix. Pass the responses.")
     neurons = _counts("n_neurons", n_neurons, 2, np.inf)
     stimuli = _counts("n_stimuli", job.n_rows if n_stimuli is None else n_stimuli, 4, job.n_rows)
-    (n_draws,), (seed,) = _counts("n_draws", n_draws, 2, np.inf), _counts("seed", seed, 0, np.inf)
+    n_draws, seed = whole_number("n_draws", n_draws, 2), whole_number("seed", seed, 0)
 
-    whole = comparison.batch + comparison.x + comparison.other
-    whole += _new_dim(comparison, "n_stimuli", stimuli) + _new_dim(comparison, "n_neurons", neurons)
-    fields = dict.fromkeys(
-        ["predicted", "observed", "observed_std", "denoised", "denoised_std"], Field(whole)
+    points = Variable(
+        comparison.new_dim("n_stimuli", stimuli) + comparison.new_dim("n_neurons", neurons)
     )
-    arrays = analyse_block(
-        job, Curve(neurons, stimuli, n_draws, seed, corrections), outputs(fields, whole)
+    return evaluate_whole(
+        comparison,
+        Curve(neurons, stimuli, job.n_rows, n_draws, seed, corrections),
+        Whole(held=(0,), workspace=8 * job.n_rows * (6 * job.n_rows + 12 * widest(job, 0))),
+        dict.fromkeys(
+            ["predicted", "observed", "observed_std", "denoised", "denoised_std"], points
+        ),
+        {"estimator": "cka_curve", "n_draws": n_draws, "seed": seed},
+        precise=False,
     )
-    attrs = {"estimator": "cka_curve", "n_draws": n_draws, "seed": seed}
-    return labelled(arrays, fields, whole, attrs | comparison.attrs)
 
 
 def _counts(name: str, given: Any, least: int, most: float) -> tuple[int, ...]:
-    counts = np.ravel(list(given) if isinstance(given, range | set) else given).tolist()
-    if not counts or not all(
-        isinstance(each, Integral) and least <= int(each) <= most for each in counts
-    ):
-        limits = f"at least {least}" if np.isinf(most) else f"from {least} to {most}"
-        raise ValueError(f"{name} takes whole numbers, {limits}; got {given!r}.")
-    return tuple(dict.fromkeys(counts))
+    counts = np.ravel(list(given) if isinstance(given, set) else given).tolist() or [given]
+    return tuple(dict.fromkeys(whole_number(name, each, least, most) for each in counts))
 
 
 def _components(comparison: Comparison, count: int) -> Frame:
-    return _new_dim(comparison, COMPONENT, np.arange(1, count + 1))
-
-
-def _new_dim(comparison: Comparison, name: str, labels: Any) -> Frame:
-    if name in comparison.batch.names | comparison.x.names | comparison.other.names:
-        raise ValueError(f"{name!r} is the name of a dim of the result. Rename that of the input.")
-    return Frame.along(name, np.array(labels))
+    return comparison.new_dim(COMPONENT, np.arange(1, count + 1))

@@ -1,13 +1,11 @@
 """Whole stimulus × stimulus matrices."""
 
-from dataclasses import replace
 from typing import Unpack
 
 import numpy as np
 import xarray as xr
 
 from labeledsim.engine.run import gram_matrices
-from labeledsim.engine.source import Source
 from labeledsim.model.comparison import describe
 from labeledsim.model.options import Options, documents, with_defaults
 from labeledsim.model.results import Field, labelled, outputs
@@ -31,13 +29,7 @@ def gram(x: xr.DataArray, **options: Unpack[Options]) -> xr.DataArray:
     """
     comparison = describe(x, None, with_defaults(options, Options), "gram")
     # A later join may leave stimuli that differ little, and float32 would have lost that.
-    job = replace(
-        comparison.job,
-        sides=tuple(
-            replace(side, precise=True) if isinstance(side, Source) else side
-            for side in comparison.job.sides
-        ),
-    )
+    job = comparison.job.in_float64()
     own, rows = comparison.batch + comparison.x, comparison.rows
     whole = own + rows + rows.beside(rows.names)
     fields = {"gram": Field(whole), N_NEURONS: Field(own, np.int64)}

@@ -9,24 +9,34 @@ not clipped, so that they can be averaged.
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
+import numpy as np
 import xarray as xr
 
+from labeledsim.engine.job import Whole
 from labeledsim.engine.plan import Plan, describe_plan
 from labeledsim.kernels import measures
 from labeledsim.kernels.corrections import Corrections
-from labeledsim.model.comparison import Comparison
+from labeledsim.kernels.matched import matched
+from labeledsim.model.comparison import Comparison, describe
 from labeledsim.model.corrections import describe_corrected
 from labeledsim.model.options import (
     ALL_OF_A_PAIR,
     ALL_OF_ONE,
     CorrectedOptions,
     CorrectedPairOptions,
+    Options,
+    PairOptions,
+    check_choice,
     documents,
+    whole_number,
     with_defaults,
 )
+from labeledsim.model.roles import DRAW
 from labeledsim.sim.evaluate import evaluate
+from labeledsim.sim.geometry import rbf_cka
+from labeledsim.sim.whole import Variable, evaluate_whole, only, widest
 
 _COMPARED = (
     *("ensd", "cka", "distance", "tau", "pr", "pr_other", "upper_bound", "chance"),
@@ -51,7 +61,7 @@ def participation_ratio(x: xr.DataArray, **options: Unpack[CorrectedOptions]) ->
     )
     formulas = partial(measures.dimensionality, corrections)
     result = evaluate(comparison, formulas, ["pr"], {"estimator": "participation_ratio"})
-    return result["pr"].assign_attrs(result.attrs)
+    return only(result, "pr")
 
 
 @documents(*ALL_OF_A_PAIR)
@@ -74,12 +84,25 @@ def ensd(
 
 @documents(*ALL_OF_A_PAIR)
 def cka(
-    x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[CorrectedPairOptions]
+    x: xr.DataArray,
+    other: xr.DataArray | None = None,
+    *,
+    kernel: Literal["linear", "rbf"] = "linear",
+    bandwidth: float = 1.0,
+    **options: Unpack[CorrectedPairOptions],
 ) -> xr.DataArray:
-    """Return linear centred kernel alignment: tr KL / √(tr K² tr L²).
+    """Return centred kernel alignment: tr KL / √(tr K² tr L²).
 
     From Kornblith et al. (ICML 2019). With no ``other``, ``x`` is compared with itself. Lazy if an
     input is; ``plan`` gives passes and memory. NaN for a group with no variance.
+
+    Parameters
+    ----------
+    kernel : {"linear", "rbf"}
+        With "rbf", K and L are exp(−d²/2σ²), centred, for the distances d between stimuli. They
+        must then fit in memory.
+    bandwidth : float
+        That σ, as a multiple of each population's median distance.
 
     Examples
     --------
@@ -87,6 +110,9 @@ def cka(
     >>> round(x.sim.cka(y).compute().item(), 2)
     0.3
     """
+    check_choice("kernel", kernel, ("linear", "rbf"))
+    if kernel == "rbf":
+        return rbf_cka(x, other, bandwidth, with_defaults(options, CorrectedPairOptions))
     return _one("cka", x, other, options)
 
 
@@ -137,6 +163,50 @@ def compare(
     )
 
 
+@documents(Options, PairOptions)
+def compare_matched(
+    x: xr.DataArray,
+    other: xr.DataArray | None = None,
+    *,
+    n_neurons: int,
+    n_draws: int = 10,
+    seed: int = 0,
+    **options: Unpack[PairOptions],
+) -> xr.Dataset:
+    """Return ``compare`` for random samples of ``n_neurons`` from each group, over ``draw``.
+
+    The measures grow with the number of neurons, so this makes groups of different sizes
+    comparable. With no ``other``, a group is compared with other neurons of itself, and so needs
+    twice as many. A group with too few is NaN. Lazy if an input is; holds both sides in memory.
+
+    Examples
+    --------
+    >>> x, _, _ = ls.datasets.areas_and_layers(100)
+    >>> x.sim.compare_matched(by="area", n_neurons=50, n_draws=3)["ensd"].sizes
+    Frozen({'area': 4, 'area_other': 4, 'draw': 3})
+    """
+    chosen = with_defaults(options, PairOptions)
+    comparison = describe(x, other, chosen, "pairs")
+    job = comparison.job
+    if job.stored:
+        raise ValueError("compare_matched needs neurons, not a Gram matrix. Pass the responses.")
+    size = whole_number("n_neurons", n_neurons, 1, min(widest(job, side) for side in job.sources))
+    n_draws, seed = whole_number("n_draws", n_draws, 1), whole_number("seed", seed, 0)
+    draws = comparison.new_dim(DRAW, range(n_draws))
+    variables = {
+        name: Variable(draws, dtype=np.int64 if name.startswith("n_") else np.float64)
+        for name in _COMPARED[:-1]
+    }
+    return evaluate_whole(
+        comparison,
+        partial(matched, size, n_draws, seed, chosen["center"], other is None),
+        Whole(held=tuple(job.sources), workspace=8 * 6 * size * job.n_rows),
+        variables,
+        {"estimator": "compare_matched", "n_draws": n_draws, "seed": seed},
+        precise=False,
+    )
+
+
 @documents(*ALL_OF_A_PAIR)
 def plan(
     x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[CorrectedPairOptions]
@@ -162,7 +232,7 @@ def _one(
     result = evaluate(
         comparison, partial(measures.similarity, corrections), [name], {"estimator": name}
     )
-    return result[name].assign_attrs(result.attrs)
+    return only(result, name)
 
 
 def _describe(

@@ -1,0 +1,45 @@
+"""The measures of subsamples of equal size."""
+
+import numpy as np
+
+from labeledsim.kernels.centring import centre_columns
+from labeledsim.kernels.measures import of_plain_sums
+from labeledsim.kernels.populations import Population, UndefinedError
+from labeledsim.kernels.reasons import OK
+from labeledsim.kernels.types import Array, Center, Ints
+
+
+def matched(
+    size: int,
+    n_draws: int,
+    seed: int,
+    center: Center,
+    same_neurons: bool,
+    x: Population,
+    y: Population,
+) -> dict[str, Array]:
+    """Compare ``size`` neurons of each side, and never a neuron with itself."""
+    distinct = len(np.union1d(x.columns, y.columns)) if same_neurons else 2 * size
+    if min(x.n_neurons, y.n_neurons) < size or distinct < 2 * size:
+        raise UndefinedError(f"too few neurons for two samples of {size}")
+    shared = np.isin(x.columns, y.columns) & same_neurons
+    sums = []
+    for draw in range(n_draws):
+        # A group's sample does not depend on what it is compared with, unless the two overlap.
+        ours = np.random.default_rng([seed, 0, draw]).permutation(x.n_neurons)
+        ours = ours[~shared[ours] | (np.cumsum(shared[ours]) <= y.n_neurons - size)][:size]
+        theirs = np.random.default_rng([seed, 1, draw]).permutation(y.n_neurons)
+        theirs = theirs[~(np.isin(y.columns[theirs], x.columns[ours]) & same_neurons)][:size]
+        a, b = _sample(x, ours, center), _sample(y, theirs, center)
+        sums.append((*a.sums, *b.sums, a.inner(b)))
+    columns = list(np.transpose(sums))
+    found = of_plain_sums(columns[:4], columns[4:8], columns[8], len(x.rows))
+    failed = found["status"][found["status"] != OK]
+    return found | {"status": np.array(f"in some draws, {failed[0]}" if len(failed) else OK)}
+
+
+def _sample(x: Population, neurons: Ints, center: Center) -> Population:
+    values = x.values[:, neurons]
+    if center == "neuron":
+        centre_columns(values.T[None, None], np.ones((1, len(neurons)), bool))
+    return x.with_values(values)

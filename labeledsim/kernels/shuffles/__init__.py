@@ -1,0 +1,1 @@
+"""Null models: shuffled stimuli, and connectivity with shuffled entries."""

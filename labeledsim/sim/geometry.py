@@ -1,0 +1,139 @@
+"""Distances between stimuli, and measures that compare two populations' geometry.
+
+Every function here is lazy if an input is a Dask array, and raises ``MemoryError`` at once if the
+matrices that it needs do not fit.
+"""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, Unpack, get_args
+
+import xarray as xr
+
+from labeledsim.kernels import geometry
+from labeledsim.kernels.geometry import Method, Metric
+from labeledsim.model.comparison import Comparison, describe
+from labeledsim.model.options import Options, PairOptions, check_choice, documents, with_defaults
+from labeledsim.sim.crossvalidated import without_noise
+from labeledsim.sim.whole import Variable, either_forms, evaluate_whole, gram_forms, only
+
+
+@documents(Options)
+def rdm(x: xr.DataArray, metric: Metric = "euclidean", **options: Unpack[Options]) -> xr.DataArray:
+    """Return the dissimilarity of each pair of stimuli, over ``stimulus, stimulus_other``.
+
+    Lazy if ``x`` is. The metric decides the centring. Stimuli that ``missing`` drops are NaN.
+
+    Parameters
+    ----------
+    metric : {"euclidean", "correlation", "crossvalidated"}
+        The squared distance divided by the number of neurons; 1 less the correlation across
+        neurons; or the first without the bias of trial noise, which needs two repeats and can be
+        negative. These are rsatoolbox's "euclidean", "correlation" and "crossnobis".
+
+    Examples
+    --------
+    >>> ls.from_array([[0, 0], [3, 1]]).sim.rdm().values
+    array([[0., 5.],
+           [5., 0.]])
+    """
+    comparison = _describe(x, None, metric, options, Options)
+    analysis, rows = partial(geometry.rdm, metric, comparison.job.n_rows), comparison.rows
+    variables = {"rdm": Variable(rows + rows.beside(rows.names))}
+    attrs = {"estimator": "rdm", "metric": metric}
+    return only(
+        evaluate_whole(comparison, analysis, gram_forms(comparison.job), variables, attrs), "rdm"
+    )
+
+
+@documents(Options, PairOptions)
+def rsa(
+    x: xr.DataArray,
+    other: xr.DataArray | None = None,
+    *,
+    metric: Metric = "euclidean",
+    method: Method = "pearson",
+    **options: Unpack[PairOptions],
+) -> xr.DataArray:
+    """Return the similarity of two populations' dissimilarity matrices. Lazy if an input is.
+
+    Parameters
+    ----------
+    metric : {"euclidean", "correlation", "crossvalidated"}
+        As for ``rdm``. With "crossvalidated", a side without trials is taken to have no noise.
+    method : {"pearson", "spearman", "cosine"}
+        How the distances of all pairs of stimuli are compared.
+
+    Examples
+    --------
+    >>> x = ls.from_array([[0], [1], [3]])
+    >>> round(x.sim.rsa(x**2, method="spearman").item(), 2)
+    1.0
+    """
+    check_choice("method", method, get_args(Method))
+    comparison = _describe(x, other, metric, options, PairOptions)
+    result = evaluate_whole(
+        comparison,
+        partial(geometry.rsa, metric, method),
+        gram_forms(comparison.job),
+        {"rsa": Variable()},
+        {"estimator": "rsa", "metric": metric, "method": method},
+        precise=method == "spearman",  # Rounding must not break ties.
+    )
+    return only(result, "rsa")
+
+
+@documents(Options, PairOptions)
+def procrustes(
+    x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[PairOptions]
+) -> xr.DataArray:
+    """Return the angle, in radians, between two populations after the best rotation.
+
+    This is the angular shape distance, arccos(‖XᵀY‖* / (‖X‖ ‖Y‖)), where ‖·‖* sums the singular
+    values. It is a metric, from 0 to π/2. Lazy if an input is.
+
+    Examples
+    --------
+    >>> x, y, _ = ls.datasets.shared_dimensions(50, 20, n_shared=5, n_dims=10)
+    >>> round(np.degrees(x.sim.procrustes(y).compute().item()).item())
+    60
+    """
+    comparison = describe(x, other, with_defaults(options, PairOptions), "pairs")
+    forms, variables = either_forms(comparison.job), {"procrustes": Variable()}
+    return only(
+        evaluate_whole(
+            comparison, geometry.procrustes, forms, variables, {"estimator": "procrustes"}
+        ),
+        "procrustes",
+    )
+
+
+def rbf_cka(
+    x: xr.DataArray, other: xr.DataArray | None, bandwidth: float, options: Mapping[str, Any]
+) -> xr.DataArray:
+    if options["correct"] or options["center"] != "stimulus":
+        raise ValueError("kernel='rbf' takes neither correct= nor another center=. Leave them out.")
+    if not 0 < bandwidth < float("inf"):
+        raise ValueError(
+            f"bandwidth is a positive multiple of the median distance; got {bandwidth}."
+        )
+    comparison = describe(x, other, options, "pairs")
+    analysis, forms = partial(geometry.rbf_cka, bandwidth), gram_forms(comparison.job)
+    attrs = {"estimator": "cka", "kernel": "rbf", "bandwidth": float(bandwidth)}
+    return only(evaluate_whole(comparison, analysis, forms, {"cka": Variable()}, attrs), "cka")
+
+
+def _describe(
+    x: xr.DataArray,
+    other: xr.DataArray | None,
+    metric: Metric,
+    given: Mapping[str, Any],
+    accepted: type,
+) -> Comparison:
+    check_choice("metric", metric, get_args(Metric))
+    center = "neuron" if metric == "correlation" else "stimulus"
+    if given.get("center", center) != center:
+        raise ValueError(f"metric={metric!r} implies center={center!r}. Leave center out.")
+    options = with_defaults(given, accepted) | {"center": center}
+    comparison = describe(x, other, options, "pairs" if accepted is PairOptions else "own")
+    return without_noise(comparison) if metric == "crossvalidated" else comparison

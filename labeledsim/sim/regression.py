@@ -1,0 +1,164 @@
+"""The number of shared dimensions by the two established methods.
+
+Both are lazy if an input is a Dask array, multiply in float64, and stream over any number of
+samples when the neuron × neuron products fit in memory.
+"""
+
+from collections.abc import Hashable
+from functools import partial
+from typing import Unpack
+
+import numpy as np
+import xarray as xr
+
+from labeledsim.engine.job import Job
+from labeledsim.kernels.types import Ints
+from labeledsim.model.comparison import Comparison, describe
+from labeledsim.model.options import Options, PairOptions, documents, whole_number, with_defaults
+from labeledsim.model.roles import COMPONENT
+from labeledsim.sim.whole import Variable, either_forms, evaluate_whole, product_forms, widest
+
+
+@documents(Options, PairOptions)
+def cca(
+    x: xr.DataArray,
+    other: xr.DataArray | None = None,
+    *,
+    n_components: int | None = None,
+    alpha: float = 0.05,
+    **options: Unpack[PairOptions],
+) -> xr.Dataset:
+    """Return the canonical correlations, and how many are significant. Lazy if an input is.
+
+    The samples must outnumber the neurons of both sides together, and the test takes them to be
+    independent.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        First reduce each side to this many principal components (SVCCA).
+    alpha : float
+        The false discovery rate.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``correlation`` by ``component``; ``p_value``, Bartlett's test that it and all later ones
+        are zero; ``n_dims``, how many pass at the false discovery rate; and ``status``.
+
+    Examples
+    --------
+    >>> x, y, _ = ls.datasets.shared_dimensions(500, 10, n_shared=3, noise=0.1)
+    >>> x.sim.cca(y)["n_dims"].compute().item()
+    3.0
+    """
+    from labeledsim.kernels import regression
+
+    comparison = _describe("cca", x, other, with_defaults(options, PairOptions))
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must lie between 0 and 1; got {alpha}.")
+    job, attrs = comparison.job, {"estimator": "cca", "alpha": float(alpha)}
+    limit = job.n_rows
+    if n_components is not None:
+        limit = attrs["n_components"] = whole_number("n_components", n_components, 1)
+    if sum(min(limit, _narrowest(job, side)) for side in (0, len(job.sides) - 1)) >= job.n_rows:
+        raise ValueError(
+            f"The neurons of the two sides outnumber the {job.n_rows} samples, so some "
+            f"correlations would be 1 by construction. Pass n_components= below {job.n_rows / 2:g}."
+        )
+    length = min(limit, widest(job, 0), widest(job, len(job.sides) - 1))
+    each = Variable(comparison.new_dim(COMPONENT, np.arange(1, length + 1)))
+    variables = {"n_dims": Variable(), "correlation": each, "p_value": each}
+    analysis = partial(regression.cca, length, n_components, alpha)
+    return evaluate_whole(comparison, analysis, either_forms(job), variables, attrs)
+
+
+@documents(Options, PairOptions)
+def rrr(
+    x: xr.DataArray,
+    other: xr.DataArray | None = None,
+    *,
+    n_folds: int = 10,
+    block: Hashable | None = None,
+    seed: int = 0,
+    **options: Unpack[PairOptions],
+) -> xr.Dataset:
+    """Predict ``other`` from ``x`` by cross-validated reduced-rank regression. Lazy if an input is.
+
+    Parameters
+    ----------
+    n_folds, seed : int
+        The number of random folds, and their seed.
+    block : name, optional
+        A coordinate on the stimuli; samples that have the same value stay in one fold.
+
+    Returns
+    -------
+    xarray.Dataset
+        ``score``, the held-out R² for each rank ``n_components`` from 0; its ``stderr`` over folds;
+        ``n_dims``, the lowest rank within one standard error of the best; and ``status``.
+
+    Examples
+    --------
+    >>> x, y, _ = ls.datasets.shared_dimensions(500, 10, n_shared=3, noise=0.1)
+    >>> x.sim.rrr(y)["n_dims"].compute().item()
+    3.0
+    """
+    from labeledsim.kernels import regression
+
+    comparison = _describe("rrr", x, other, with_defaults(options, PairOptions))
+    job, n_folds, seed = (
+        comparison.job,
+        whole_number("n_folds", n_folds, 2),
+        whole_number("seed", seed, 0),
+    )
+    if job.stored:
+        raise ValueError(
+            "rrr needs the neurons of both sides, not a Gram matrix. Pass the responses."
+        )
+    if _narrowest(job, 0) >= job.n_rows * (1 - 1 / n_folds) - 1:
+        raise ValueError(
+            f"The neurons of x outnumber the training samples, of {job.n_rows} in all, so the "
+            "regression has no single answer. Use fewer neurons, or x.sim.spectrum()['loading']."
+        )
+    length = 1 + min(widest(job, 0), widest(job, len(job.sides) - 1))
+    each = Variable(comparison.new_dim("n_components", range(length)))
+    attrs = {"estimator": "rrr", "n_folds": n_folds, "seed": seed}
+    return evaluate_whole(
+        comparison,
+        partial(regression.rrr, length),
+        product_forms(job, n_folds),
+        {"n_dims": Variable(), "score": each, "stderr": each},
+        attrs | ({} if block is None else {"block": str(block)}),
+        folds=_folds(comparison, n_folds, block, seed),
+    )
+
+
+def _describe(
+    name: str, x: xr.DataArray, other: xr.DataArray | None, options: dict[str, object]
+) -> Comparison:
+    if options["center"] != "stimulus":
+        raise ValueError(f"{name} needs center='stimulus'; got center={options['center']!r}.")
+    return describe(x, other, options, "pairs")
+
+
+def _narrowest(job: Job, side: int) -> int:
+    """Return the fewest neurons in a population; a Gram matrix may have as few as one."""
+    return int(job.sources[side].population_sizes.min()) if side in job.sources else 1
+
+
+def _folds(comparison: Comparison, n_folds: int, block: Hashable | None, seed: int) -> Ints:
+    """Return the fold of each row of x, including those that a join leaves out."""
+    source = comparison.job.sources[0]
+    blocks = (
+        np.arange(comparison.job.n_rows) if block is None else comparison.row_groups("block", block)
+    )
+    if (count := blocks.max() + 1) < (least := n_folds * (2 if block is None else 1)):
+        kind = "samples" if block is None else "blocks"
+        raise ValueError(
+            f"{n_folds} folds need at least {least} {kind}; there are {count}. Lower n_folds."
+        )
+    folds = np.zeros(source.axes.sizes(source.array.shape)[2], np.int32)
+    in_use = slice(None) if source.rows is None else source.rows
+    folds[in_use] = (np.random.default_rng(seed).permutation(count) % n_folds)[blocks]
+    return folds

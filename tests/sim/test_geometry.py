@@ -1,0 +1,209 @@
+import itertools
+
+import numpy as np
+import pytest
+import xarray as xr
+from scipy import spatial, stats
+from scipy.spatial.distance import pdist, squareform
+
+import labeledsim as ls
+from tests import oracles
+from tests.harness import Reads
+from tests.oracles import assert_measures, measures, population
+from tests.sim.test_corrections import recorded
+
+X, Y = population(15, 6), population(15, 40, seed=1)
+
+
+def trials_of(x, n_trials=4):
+    return x + xr.DataArray(
+        np.random.default_rng(0).normal(size=(n_trials, *x.shape)), dims=("trial", *x.dims)
+    )
+
+
+def distances(x, metric):
+    if metric != "crossvalidated" or "trial" not in x.dims:
+        a = oracles.matrix(x)
+        return (
+            pdist(a, "correlation")
+            if metric == "correlation"
+            else pdist(a, "sqeuclidean") / a.shape[1]
+        )
+    a = x.transpose("trial", "stimulus", "neuron").values
+    first, second = np.triu_indices(a.shape[1], 1)
+    steps = a[:, first] - a[:, second]
+    return np.mean(
+        [(one * two).mean(axis=1) for one, two in itertools.permutations(steps, 2)], axis=0
+    )
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "correlation", "crossvalidated"])
+def test_rdm_and_rsa_follow_their_definitions(metric):
+    x = trials_of(X)
+    np.testing.assert_allclose(
+        (x + 1000).chunk(2).sim.rdm(metric), squareform(distances(x, metric)), 1e-9, 1e-10
+    )
+    a, b = distances(x, metric), distances(Y, metric)
+    references = {
+        "pearson": stats.pearsonr(a, b)[0],
+        "spearman": stats.spearmanr(a, b)[0],
+        "cosine": 1 - spatial.distance.cosine(a, b),
+    }
+    for method, reference in references.items():
+        np.testing.assert_allclose(
+            x.sim.rsa(Y[::-1], metric=metric, method=method), reference, 1e-10
+        )
+
+
+def test_rdm_and_rsa_equal_those_of_rsatoolbox():
+    # rsatoolbox 0.3.2: calc_rdm by stimulus, with trials as cv_descriptor, and compare.
+    values = np.cos(np.arange(6 * 3 * 5).reshape(6, 3, 5) ** 1.5)
+    x, y = (
+        ls.from_array(each, ("stimulus", "trial", "neuron")) for each in (values, np.exp(values))
+    )
+    references = {
+        ("euclidean", "pearson"): (0.10836885753295131, 0.8215614109765265),
+        ("correlation", "spearman"): (0.3546127141054217, 0.7285714285714285),
+        ("crossvalidated", "cosine"): (-0.12423051346624446, 0.8677389960832649),
+    }
+    for (metric, method), (entry, similarity) in references.items():
+        np.testing.assert_allclose(x.sim.rdm(metric)[0, 1], entry, 1e-10)
+        np.testing.assert_allclose(x.sim.rsa(y, metric=metric, method=method), similarity, 1e-10)
+
+
+def test_spearman_keeps_the_ties_of_counts():
+    a, b = np.random.default_rng(0).poisson(1, (2, 40, 3)).astype(np.int16)
+    reference = stats.spearmanr(pdist(a, "sqeuclidean"), pdist(b, "sqeuclidean"))[0]
+    np.testing.assert_allclose(
+        ls.from_array(a).sim.rsa(ls.from_array(b), method="spearman"), reference, 1e-10
+    )
+
+
+def test_crossvalidated_distances_are_unbiased_with_ragged_repeats():
+    rng, signal = np.random.default_rng(0), population(4, 20_000)
+    x = trials_of(signal, 5).transpose("trial", ...)
+    x[2:] = x[2:].where(rng.random(x[2:].shape) < 0.5)
+    np.testing.assert_allclose(x.sim.rdm("crossvalidated"), signal.sim.rdm(), atol=0.15)
+    assert (x.sim.rdm() - signal.sim.rdm())[0, 1] > 0.5
+
+
+def test_a_single_repeat_is_named_or_dropped():
+    x = trials_of(X, 2)
+    x[{"trial": 0, "stimulus": 3, "neuron": 2}] = np.nan
+    with pytest.raises(
+        ValueError, match=r"fewer than two repeats.* stimulus 3, neuron at position 2"
+    ):
+        x.sim.rdm("crossvalidated")
+    for missing, rest in (
+        ("drop_stimuli", x.drop_isel(stimulus=3)),
+        ("drop_neurons", x.drop_isel(neuron=2)),
+    ):
+        found = x.sim.rsa(Y, metric="crossvalidated", missing=missing)
+        np.testing.assert_allclose(found, rest.sim.rsa(Y, metric="crossvalidated", join="inner"))
+
+
+@pytest.mark.parametrize("widths", [(4, 6), (6, 40), (50, 40)])
+def test_procrustes_agrees_with_scipy(widths):
+    x, y = population(15, widths[0]), population(15, widths[1], seed=1)
+    disparity = spatial.procrustes(
+        *(np.pad(each, ((0, 0), (0, 50 - each.shape[1]))) for each in (x, y))
+    )[2]
+    np.testing.assert_allclose(np.sin(x.sim.procrustes(y)) ** 2, disparity, 1e-10)
+
+
+def test_rbf_cka_follows_its_definition_and_tends_to_the_linear():
+    def kernel(x):
+        squares = pdist(x, "sqeuclidean")
+        centring = np.eye(len(x)) - 1 / len(x)
+        return (
+            centring @ np.exp(-squareform(squares) / (2 * 0.5**2 * np.median(squares))) @ centring
+        )
+
+    reference = 1 - spatial.distance.cosine(kernel(X).ravel(), kernel(Y).ravel())
+    np.testing.assert_allclose(X.sim.cka(Y, kernel="rbf", bandwidth=0.5), reference, 1e-10)
+    np.testing.assert_allclose(X.sim.cka(Y, kernel="rbf", bandwidth=1e6), X.sim.cka(Y), 1e-9)
+
+
+@pytest.mark.parametrize("center", ["stimulus", "neuron"])
+def test_matched_samples_are_of_one_size_and_disjoint_within_an_area(center):
+    x = population(15, 10, area=[*"aaaa", *"bbb", "c", "a", "a"])
+    x[:, -2:] = np.nan
+    with pytest.warns(RuntimeWarning, match="6 of 9 results are NaN"):
+        found = x.sim.compare_matched(by="area", n_neurons=2, n_draws=30, center=center)
+    assert found["status"].isin("ok").values.tolist() == [[1, 1, 0], [1, 0, 0], [0, 0, 0]]
+    pairs = list(itertools.combinations(range(4), 2))
+    halves = [
+        measures(x[:, list(a)], x[:, list(b)], center)["ensd"]
+        for a in pairs
+        for b in pairs
+        if not set(a) & set(b)
+    ]
+    assert set(found["ensd"][0, 0].values.round(9)) == set(np.round(halves, 9))
+    whole = X.sim.compare_matched(X**2, n_neurons=6, center=center)
+    assert_measures(whole.isel(draw=0), measures(X, X**2, center))
+
+
+ANALYSES = {
+    "overlap": {"null": "permute", "n_draws": 9, "n_components": 2},
+    "null_test": {"n_draws": 9},
+    "cca": {},
+    "rrr": {"n_folds": 3},
+    "rsa": {"metric": "crossvalidated"},
+    "procrustes": {},
+    "cka": {"kernel": "rbf"},
+    "compare_matched": {"n_neurons": 3, "n_draws": 2},
+    "cka_curve": {"n_neurons": [3], "n_draws": 2},
+}
+
+
+@pytest.mark.parametrize("name", ANALYSES)
+def test_groups_extra_dims_gaps_and_chunks_equal_the_clean_subset(name, client, tmp_path):
+    x, y = (
+        xr.concat([recorded(10, 3, seed + at, 40) for at in range(2)], "time") for seed in (0, 5)
+    )
+    clean = [
+        each.isel(time=1, neuron=slice(at, None, 2), stimulus=slice(1, None))
+        for at, each in enumerate((x, y))
+    ]
+    expected = getattr(clean[0].sim, name)(clean[1], **ANALYSES[name])
+
+    x = xr.concat([x, x.isel(neuron=[0]) * np.nan], "neuron").transpose("neuron", ...)
+    held = (
+        1e-9 * x.chunk(neuron=4, stimulus=17, trial=2),
+        y.isel(stimulus=slice(None, 0, -1)).chunk(time=1),
+    )
+    found = getattr(held[0].sim, name)(
+        held[1], by="area", by_other="area", join="inner", **ANALYSES[name]
+    )
+    ls.save(found, tmp_path / "found.zarr")
+    found = (
+        ls.open(tmp_path / "found.zarr").sel(area=0, area_other=1, drop=True).isel(time=1).compute()
+    )
+    if name == "overlap":
+        found["eigenvalue"] *= 1e18
+    for dim in set(found.dims) & {"component", "n_components"}:
+        found = found.sel({dim: expected[dim]})
+    xr.testing.assert_allclose(found, expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("name", ANALYSES)
+def test_building_reads_nothing_and_a_constant_area_is_nan_alone(name):
+    x, reads = recorded(12, 3, 0, 40), Reads()
+    x = reads.of(x.where(x["area"] == 0, 0.1), {})
+    lazy = getattr(x.sim, name)(recorded(6, 0, 1, 40), by="area", **ANALYSES[name])
+    assert not reads.counts
+    found = lazy.compute()
+    found = found if isinstance(found, xr.DataArray) else found[next(iter(found))]
+    assert found.sel(area=0).notnull().all()
+    assert found.sel(area=1).isnull().all()
+
+
+@pytest.mark.parametrize("name", ["cca", "procrustes", "rsa", "overlap"])
+@pytest.mark.parametrize("missing", ["drop_stimuli", "drop_neurons"])
+def test_what_is_dropped_is_dropped(name, missing):
+    x, y = population(400, 6), population(400, 5, seed=1)
+    x[300, 2] = np.nan
+    rest = x.dropna("stimulus" if missing == "drop_stimuli" else "neuron")
+    expected = getattr(rest.sim, name)(y, join="inner")
+    found = getattr(x.chunk(stimulus=100).sim, name)(y, missing=missing).compute()
+    xr.testing.assert_allclose(*xr.align(found, expected))

@@ -1,0 +1,77 @@
+import numpy as np
+import pytest
+from scipy.linalg import subspace_angles
+
+import labeledsim as ls
+from tests import oracles
+from tests.oracles import assert_measures, population
+from tests.sim.test_paper import FLAT
+
+
+def cosines(a, b):
+    return np.cos(subspace_angles(oracles.centred(a), oracles.centred(b)))[::-1]
+
+
+def test_cca_is_the_principal_angles_whatever_the_units_or_redundant_neurons():
+    x, y = population(80, 6), population(80, 9, seed=1)
+    awkward = (x * 10.0 ** np.arange(-9, 9, 3))[:, [0, 1, 2, 3, 4, 5, 0, 1]].copy()
+    awkward[:, -1] = 0.1
+    for held in (awkward, awkward.chunk(stimulus=30)):
+        np.testing.assert_allclose(held.sim.cca(y)["correlation"][:6], cosines(x, y), 1e-9)
+
+
+def test_svcca_works_on_more_neurons_than_samples():
+    x, y = population(40, 300), population(40, 9, seed=1)
+    leading = (np.linalg.svd(oracles.centred(each))[0][:, :4] for each in (x, y))
+    np.testing.assert_allclose(x.sim.cca(y, n_components=4)["correlation"], cosines(*leading), 1e-9)
+    for method in (x.sim.cca, x.sim.rrr):
+        with pytest.raises(ValueError, match="outnumber"):
+            method(y)
+
+
+@pytest.mark.parametrize(("n_shared", "exponent"), [(10, 0), (10, 2), (5, 0), (5, 2)])
+@pytest.mark.parametrize("trailing", [False, True])
+def test_table_1_cca_counts_shared_dimensions_however_weak(n_shared, exponent, trailing):
+    rng = np.random.default_rng(0)
+    latent = rng.normal(size=(21, 2, 2000, 10))
+    shared = slice(10 - n_shared, None) if trailing else slice(n_shared)
+    latent[:, 1, :, shared] = latent[:, 0, :, shared]
+    values = latent * (FLAT.cumsum() ** (-exponent / 2)) + rng.normal(0, 0.01, latent.shape)
+    x, y = (ls.from_array(values[:, side], ("run", "stimulus", "neuron")) for side in range(2))
+    assert x.sim.cca(y)["n_dims"].median() == n_shared
+
+
+def test_rrr_equals_a_refit_for_each_rank_and_keeps_blocks_together():
+    x, y = population(60, 6), population(60, 4, seed=1)
+    x = x.assign_coords(block=("stimulus", np.arange(60) % 5))
+    found = x.chunk(stimulus=25).sim.rrr(y[::-1], n_folds=5, block="block").compute()
+    scores = np.array(
+        [
+            [
+                oracles.rrr_score(x.values, y.values, x["block"].values == fold, rank)
+                for rank in range(5)
+            ]
+            for fold in range(5)
+        ]
+    )
+    score, stderr = scores.mean(axis=0), scores.std(axis=0, ddof=1) / 5**0.5
+    n_dims = min(rank for rank in range(5) if score[rank] >= score.max() - stderr[score.argmax()])
+    assert_measures(found, {"score": score, "stderr": stderr, "n_dims": n_dims})
+
+
+def test_v1_and_v2(recording, expected):
+    x = recording("v1_v2")
+    cca, rrr = x.sim.cca(dim="sample", by="area"), x.sim.rrr(dim="sample", by="area")
+    for a, b in (("V1_source", "V1_target"), ("V1_source", "V2"), ("V1_target", "V2")):
+        found, reference = (
+            cca.sel(area=a, area_other=b, component=slice(10)),
+            expected[f"v1_v2_{a}_{b}_cca"],
+        )
+        assert_measures(
+            found,
+            {"correlation": reference["top_correlations"], "n_dims": reference["bartlett_fdr"]},
+        )
+        np.testing.assert_allclose(found["p_value"], reference["bartlett_p"], 1e-8, 1e-300)
+    np.testing.assert_allclose(
+        rrr["n_dims"].sel(area="V1_source", area_other=["V1_target", "V2"]), [6, 2], atol=1
+    )
