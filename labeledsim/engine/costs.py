@@ -137,9 +137,8 @@ def _entries(schedule: Schedule, side: int) -> _Entries:
         joint = sum(len(each.grid.columns) for each in schedule.lanes.values())
         entries = job.whole.folds * joint**2 // len(schedule.lanes)
     elif side in schedule.narrow:
-        entries = _within(job, side) * halves * (not job.whole) + 4 * job.n_rows * len(
-            lane.grid.columns
-        )
+        values = job.n_rows * len(lane.grid.columns)
+        entries = values if job.whole else _within(job, side) * halves + 4 * values
     elif not lane.by_rows:
         open_now = lane.grid.open_populations(lane.inner)
         return _Entries(

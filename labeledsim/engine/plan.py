@@ -152,7 +152,7 @@ def _is_practical(choice: _Choice) -> bool:
     """Rule out schedules that save memory only by taking forever, in a graph that would fill it."""
     grids = [lane.grid for lane in choice.schedule.lanes.values()]
     units = sum(grid.n_chunks + prod(grid.source.shape) // _BLOCK_VALUES for grid in grids)
-    return choice.cost.tasks <= 10_000 + 100 * units
+    return choice.cost.tasks <= 3000 + 100 * units
 
 
 def _refusal(job: Job, needed: int) -> str:

@@ -119,11 +119,8 @@ class Pairs:
         traces = outer(x.own.trace[0], y.own.trace[0])
         fourth = x.details.diagonal @ y.details.diagonal.mT if terms.details else 0 * traces
         total = np.stack([*terms.cross[:2], traces, fourth])
-        same = np.zeros_like(total)
         shared = corrections.same_neurons and x.size is not None
-        if shared:
-            pair = x.details.populations() * traces.shape[2] + y.details.populations()
-            same = by_group(same_neuron_sums(x.details), pair, traces[0].size).reshape(total.shape)
+        same = over_shared_neurons(same_neuron_sums(x.details), x, y) if shared else 0 * total
         cross = Sums(
             total, same, shared_fraction(x.sums.fraction[:, :, None], y.sums.fraction[:, None])
         )
@@ -132,6 +129,13 @@ class Pairs:
     def swapped(self) -> Self:
         cross = Sums(self.cross.total.mT, self.cross.same.mT, self.cross.fraction.mT)
         return replace(self, x=self.y, y=self.x, cross=cross)
+
+
+def over_shared_neurons(values: Floats, x: Sample, y: Sample) -> Floats:
+    """Sum (..., batch, neuron) over the neurons that each pair of populations has in common."""
+    shape = x.own.total.shape[1], y.own.total.shape[1]
+    pair = x.details.populations() * shape[1] + y.details.populations()
+    return by_group(values, pair, shape[0] * shape[1]).reshape(*values.shape[:-1], *shape)
 
 
 def shared_fraction(x: Floats, y: Floats) -> Floats:

@@ -50,14 +50,20 @@ class Curve:
                 draws[:, at, :, which.start : which.stop] = self._neuron_draws(
                     values, wide, x.number, which
                 )
-        predicted, observed, denoised = draws
-        return {
-            "predicted": predicted.mean(axis=-1),
-            "observed": observed.mean(axis=-1),
-            "observed_std": observed.std(axis=-1, ddof=1),
-            "denoised": denoised.mean(axis=-1),
-            "denoised_std": denoised.std(axis=-1, ddof=1),
+        # A few neurons may leave a draw with no signal; the rest still say what to expect.
+        defined = np.ma.masked_invalid(draws)
+        (predicted, observed, denoised), spread = (
+            defined.mean(axis=-1),
+            defined.std(axis=-1, ddof=1),
+        )
+        found = {
+            "predicted": predicted,
+            "observed": observed,
+            "observed_std": spread[1],
+            "denoised": denoised,
+            "denoised_std": spread[2],
         }
+        return {name: each.filled(np.nan) for name, each in found.items()}
 
     def _stimulus_draws(self, available: int, size: int) -> Iterator[tuple[range, Ints]]:
         """Yield the stimuli of each draw; asking for every row means every one that is in use."""
@@ -120,4 +126,4 @@ def _predicted(
             )
             same, total = counts @ norms**2, counts @ norms
             means[at] += aligned @ counts / np.sqrt(same + (total**2 - same) * distinct) / repeats
-    return means
+    return np.minimum(means, 1)

@@ -5,12 +5,17 @@ from typing import Literal
 import numpy as np
 
 from labeledsim.kernels.centring import recentre_gram
+from labeledsim.kernels.corrections import Corrections, Pairs, outer
+from labeledsim.kernels.measures import ROUNDING, absence, check_range, pair_status
 from labeledsim.kernels.populations import Population, UndefinedError
 from labeledsim.kernels.products import product
-from labeledsim.kernels.types import Array, Floats
+from labeledsim.kernels.reasons import OK, first_reason
+from labeledsim.kernels.terms import Terms
+from labeledsim.kernels.types import Array, Floats, Ints
 
 Metric = Literal["euclidean", "correlation", "crossvalidated"]
 Method = Literal["pearson", "spearman", "cosine"]
+_EQUIDISTANT = "all stimuli are equally far apart"
 _TIE = 2.0**-40
 
 
@@ -21,6 +26,32 @@ def rdm(metric: Metric, n_rows: int, x: Population, _: Population) -> dict[str, 
 def rsa(metric: Metric, method: Method, x: Population, y: Population) -> dict[str, Array]:
     ours, theirs = (each.once(_unit_pattern, metric, method) for each in (x, y))
     return {"rsa": np.clip(ours @ theirs, -1, 1)}
+
+
+@np.errstate(all="ignore")
+def euclidean_rsa(method: Method, terms: Terms, n_stimuli: Ints) -> dict[str, Array]:
+    """Compare the squared distances Kᵢᵢ + Kⱼⱼ − 2Kᵢⱼ from the terms, without forming them."""
+    pairs = Pairs.of(terms, n_stimuli, Corrections())
+
+    def inner(sums: Floats) -> Floats:
+        p = n_stimuli.reshape(-1, *[1] * (sums.ndim - 2)).astype(float)
+        means = 2 * p / (p - 1) if method == "pearson" else 0
+        total: Floats = 2 * sums[0] + p * sums[3] + (1 - means) * sums[2]
+        return total
+
+    norms, statuses = [], []
+    for name, side in (("x", pairs.x), ("other", pairs.y)):
+        check_range(np.abs(side.own.trace[0]))
+        squares = inner(side.sums.total)
+        reasons = absence(side.own, n_stimuli, name)
+        statuses.append(
+            first_reason(reasons | {_EQUIDISTANT: ~(squares > ROUNDING * side.sums.total[2])})
+        )
+        norms.append(np.sqrt(np.where(statuses[-1] == OK, squares, np.nan)))
+    return {
+        "rsa": np.clip(inner(pairs.cross.total) / outer(*norms), -1, 1),
+        "status": pair_status(*statuses),
+    }
 
 
 def rbf_cka(bandwidth: float, x: Population, y: Population) -> dict[str, Array]:
@@ -57,7 +88,7 @@ def _unit_pattern(x: Population, metric: Metric, method: Method) -> Floats:
     """Return the dissimilarities as a unit vector, such that ``method`` is a dot product."""
     pattern = _pairs(_dissimilarities(x, metric))
     if method != "cosine" and (not len(pattern) or np.ptp(pattern) <= _TIE * np.abs(pattern).max()):
-        raise UndefinedError("all stimuli are equally far apart")
+        raise UndefinedError(_EQUIDISTANT)
     if method == "spearman":
         pattern = _ranks(pattern)
     if method != "cosine":
@@ -69,13 +100,15 @@ def _unit_pattern(x: Population, metric: Metric, method: Method) -> Floats:
 
 def _ranks(values: Floats) -> Floats:
     """Rank values, giving the mean rank to those that differ only by rounding."""
-    order = np.argsort(values)
-    rising = values[order]
-    edges = np.flatnonzero(
-        np.diff(rising, prepend=-np.inf, append=np.inf) > _TIE * np.abs(rising).max()
-    )
+    # Sorting keys that carry their position in their low bits is far quicker than argsort.
+    bits, low = len(values).bit_length(), values.min()
+    keys = ((values - low) * (min(1 / _TIE, 2.0 ** (62 - bits)) / np.ptp(values))).astype(np.int64)
+    keys <<= bits
+    keys |= np.arange(len(keys))
+    keys.sort()
+    edges = np.flatnonzero(np.concatenate([[True], np.diff(keys >> bits) > 1, [True]]))
     ranks = np.empty(len(values))
-    ranks[order] = np.repeat((edges[:-1] + edges[1:]) / 2, np.diff(edges))
+    ranks[keys & (2**bits - 1)] = np.repeat((edges[:-1] + edges[1:]) / 2, np.diff(edges))
     return ranks
 
 

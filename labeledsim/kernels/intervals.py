@@ -11,6 +11,7 @@ from labeledsim.kernels.corrections import (
     Sample,
     Sums,
     by_group,
+    over_shared_neurons,
     same_neuron_sums,
     shared_fraction,
 )
@@ -19,6 +20,8 @@ from labeledsim.kernels.terms import Terms
 from labeledsim.kernels.types import Array, Floats, Ints
 
 _LEVEL = 0.95
+_SHARES, _S3 = [0, 1, 3], 2
+"""Where S₁, S₂ and S₄ lie among the sums, and S₃, which follows from the traces instead."""
 
 
 class _Error(NamedTuple):
@@ -52,6 +55,8 @@ def denoised(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[st
     clipped = np.clip(cka, 0, 1)
     # If the estimate cannot do without some one neuron, the data rule out nothing.
     low, high = np.fmax(centre - margin, 0), np.fmin(centre + margin, 1)
+    # Nor do they if the whole interval is impossible, for then an assumption has failed.
+    low, high = np.where((low > high) & (margin > 0), [0 * low, 0 * low + 1], [low, high])
     return found | {
         "cka": clipped,
         "unclipped": cka,
@@ -76,12 +81,15 @@ def leave_one_out(pairs: Pairs) -> Floats:
         inside = y.populations()[..., None] == np.arange(their_trace.shape[-1])
         itself = same_neuron_sums(x)[..., None]
         mirrored = np.take_along_axis(y.cross_shares, group[None, :, None], axis=2).mT
-        removed = removed + inside * (mirrored - itself[[0, 1, 3]])
+        removed = removed + inside * (mirrored - itself[_SHARES])
         same, their_trace = same - inside * itself, their_trace - inside * x.norms[0][..., None]
         fewer = _without_each(pairs.y)[:, :, None]
-        both = zip(vars(fewer).values(), vars(theirs).values(), strict=True)
-        theirs = Sums(*(np.where(inside, less, whole) for less, whole in both))
-    total = np.insert(cross.total[[0, 1, 3]] - removed, 2, our_trace * their_trace, axis=0)
+        theirs = Sums(
+            np.where(inside, fewer.total, theirs.total),
+            np.where(inside, fewer.same, theirs.same),
+            np.where(inside, fewer.fraction, theirs.fraction),
+        )
+    total = np.insert(cross.total[_SHARES] - removed, _S3, our_trace * their_trace, axis=0)
     cross = Sums(total, same, shared_fraction(ours.fraction, theirs.fraction))
     xy, xx, yy = (sums.estimate(pairs.n_stimuli).product for sums in (cross, ours, theirs))
     cka: Floats = xy / np.sqrt(xx) / np.sqrt(yy)
@@ -94,7 +102,7 @@ def _without_each(sample: Sample) -> Sums:
     assert sample.size is not None
     at = np.arange(len(details.diagonal))[:, None], details.populations()
     whole, itself = sample.sums[at], same_neuron_sums(details)
-    shares = np.insert(details.own_shares, 2, details.norms[0] * sample.own.trace[0][at], axis=0)
+    shares = np.insert(details.own_shares, _S3, details.norms[0] * sample.own.trace[0][at], axis=0)
     # With one varying neuron left there are no distinct pairs, only rounding error.
     too_few = sample.n_varying()[at] - (itself[1] != 0) < 2
     total = np.where(too_few, np.nan, whole.total - 2 * shares + itself)
@@ -124,9 +132,7 @@ def _neuron_error(pairs: Pairs, cka: Floats, *, count_shared: bool) -> _Error:
 
 def _alike(pairs: Pairs) -> Array:
     """Say which pairs are one population twice."""
-    shape = pairs.cross.fraction.shape
-    pair = pairs.x.details.populations() * shape[2] + pairs.y.details.populations()
-    shared = by_group(np.ones(pair.shape), pair, shape[1] * shape[2]).reshape(shape)
+    shared = over_shared_neurons(np.ones_like(pairs.x.details.membership), pairs.x, pairs.y)
     ours, theirs = pairs.x.own.n_neurons[:, :, None], pairs.y.own.n_neurons[:, None]
     return np.asarray((shared == ours) & (shared == theirs))
 

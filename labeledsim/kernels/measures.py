@@ -13,11 +13,11 @@ from labeledsim.kernels.corrections import Corrections, Estimate, Pairs, Sample,
 from labeledsim.kernels.reasons import OK as OK
 from labeledsim.kernels.reasons import first_reason
 from labeledsim.kernels.terms import PLAIN, Own, Terms
-from labeledsim.kernels.types import Array, Floats, Ints
+from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
 STATUS = np.dtype("U48")
 _TRACE_LIMIT = 1e140
-_ROUNDING = 2.0**-26
+ROUNDING = 2.0**-26
 """The share of a sum below which what a correction leaves of it is rounding error."""
 
 
@@ -60,7 +60,7 @@ def similarity(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[
         "n_stimuli": n_stimuli,
         "n_neurons": first.n_neurons.astype(np.int64),
         "n_neurons_other": second.n_neurons.astype(np.int64),
-        "status": np.where(status[:, :, None] == OK, other_status[:, None], status[:, :, None]),
+        "status": pair_status(status, other_status),
     }
 
 
@@ -77,6 +77,19 @@ def of_plain_sums(
     return {name: values.reshape(len(cross)) for name, values in found.items()}
 
 
+def absence(own: Own, n_stimuli: Ints, name: str) -> dict[str, Mask]:
+    """Return the reasons for which a population has no measure of any kind."""
+    return {
+        "no stimuli are left": n_stimuli[:, None] == 0,
+        f"{name} has no neurons": own.n_neurons == 0,
+        f"{name} has no variance": own.trace[PLAIN] == 0,
+    }
+
+
+def pair_status(ours: Array, theirs: Array) -> Array:
+    return np.where(ours[:, :, None] == OK, theirs[:, None], ours[:, :, None])
+
+
 def check_range(trace: Floats) -> None:
     if not np.all((trace == 0) | ((trace > 1 / _TRACE_LIMIT) & (trace < _TRACE_LIMIT))):
         raise ValueError(
@@ -90,18 +103,14 @@ def _judged(
 ) -> tuple[Estimate, Array]:
     """Return a side's estimate with itself, as NaN where it has none, and the reasons."""
     own = sample.own
-    size = own.trace[PLAIN]
-    check_range(size)
+    check_range(own.trace[PLAIN])
     estimate = sample.sums.estimate(n_stimuli if corrections.stimuli else None)
     lone = sample.size is not None and (sample.n_varying() < 2) & (sample.sums.fraction < 1)
-    reasons = {
-        "no stimuli are left": n_stimuli[:, None] == 0,
-        f"{name} has no neurons": own.n_neurons == 0,
-        f"{name} has no variance": size == 0,
+    reasons = absence(own, n_stimuli, name) | {
         "fewer than 4 stimuli are left": corrections.stimuli & (n_stimuli[:, None] < 4),
         f"{name} has fewer than 2 neurons that vary": np.asarray(lone),
         f"{name} has no signal left after correction": ~(
-            np.minimum(*estimate) > _ROUNDING * own.squares[PLAIN]
+            np.minimum(*estimate) > ROUNDING * own.squares[PLAIN]
         ),
     }
     status = first_reason(reasons)

@@ -193,6 +193,6 @@ def from_moments(
 
 def moments(sides: Sequence[Floats], kept: Mask, folds: Ints | None, count: int) -> Floats:
     """Return (fold, batch, column, column) for some rows of (batch, row, neuron) arrays."""
-    joint = np.concatenate([*sides, kept[..., None]], axis=-1)
+    joint: Floats = np.concatenate([*sides, kept[..., None]], axis=-1)
     parts = [joint] if folds is None else (joint[:, folds == fold] for fold in range(count))
     return np.stack([product(part.mT, part.mT) for part in parts])

@@ -1,10 +1,12 @@
 """Shared dimensions by canonical correlation, and by reduced-rank regression."""
 
+from typing import Any
+
 import numpy as np
 from scipy.special import chdtrc
 
 from labeledsim.kernels.populations import Population, UndefinedError
-from labeledsim.kernels.types import Array, Floats
+from labeledsim.kernels.types import Floats
 
 _NULL = 2.0**-40
 """The share of the largest eigenvalue below which a direction is rounding error."""
@@ -13,7 +15,7 @@ TOO_FEW_SAMPLES = "the neurons outnumber the samples"
 
 def cca(
     length: int, n_components: int | None, alpha: float, x: Population, y: Population
-) -> dict[str, Array]:
+) -> dict[str, Any]:
     ours, theirs = (_whitener(each.cross(each), n_components) for each in (x, y))
     n, p, q = len(x.rows), ours.shape[1], theirs.shape[1]
     if p + q >= n:
@@ -35,7 +37,7 @@ def cca(
     }
 
 
-def rrr(length: int, x: Population, y: Population) -> dict[str, Array]:
+def rrr(length: int, x: Population, y: Population) -> dict[str, Any]:
     """Predict y from x at every rank from 0, and take the lowest within one SEM of the best."""
     assert x.moments is not None
     columns = np.concatenate([x.columns, y.columns, [-1]])

@@ -14,6 +14,8 @@ from labeledsim.kernels.terms import PLAIN, Terms
 from labeledsim.kernels.types import Array, Floats, Ints
 
 _BINS, _WEIGHT_BINS, _HATS, _GRID, _REFINEMENTS = 50, 30, 22, 120, 10
+_FLOOR = 1e-7
+"""The share of the largest eigenvalue below which float32 leaves only rounding error."""
 _LEADING = 10
 _STEEPEST = 8.0
 _NOT_CONVERGED = "the spectral solver did not converge"
@@ -41,7 +43,7 @@ class Fit:
         norms = np.sort(norms[norms > 0])[::-1]
         weights = Bins.of(norms / norms.mean(), _WEIGHT_BINS)
         observed = details.eigenvalues[batch, population, : min(len(norms), n_dims)] / norms.sum()
-        lowest = max(observed[-1], 1e-7 * observed[0])
+        lowest = max(observed[-1], _FLOOR * observed[0])
         grid = np.geomspace(4 * observed[0], lowest / 2, _GRID + 4 * singles)
 
         (s1, _, s3, _), same = (
@@ -154,6 +156,7 @@ def resolvable(
             status[batch, population] = _NOT_CONVERGED
             continue
         diagonal = np.diagonal(fit.q[:-1])[:length]
+        diagonal = diagonal[fit.observed[: len(diagonal)] > 100 * _FLOOR * fit.observed[0]]
         exponent[batch, population] = fit.exponent
         self_overlap[batch, population, : len(diagonal)] = diagonal
     leading = np.cumprod(self_overlap >= threshold, axis=-1).sum(axis=-1)

@@ -8,6 +8,7 @@ import numpy as np
 from labeledsim.kernels.types import Array, Floats, Ints
 
 _NEVER = np.iinfo(np.int32).max
+_FEW, _SMALL_SHARE = 16, 0.02
 
 
 @dataclass(frozen=True)
@@ -83,10 +84,23 @@ class HalfSums:
         means = np.concatenate([self.even.means(), whole.means(), self.odd.means()])
         # Gaps can empty one half. Such a response sets its first repeat against the rest.
         if (lopsided := (self.even.count == 0) | (self.odd.count == 0)).any():
+            self._check_few_stand_apart(lopsided, whole.count)
             rest = TrialSums(whole.total - self.first, whole.count - 1, whole.extremes).means()[0]
             np.copyto(means[0], self.first, where=lopsided)
             np.copyto(means[2], np.where(whole.count > 1, rest, np.nan), where=lopsided)
         return means
+
+    def _check_few_stand_apart(self, lopsided: Array, count: Ints) -> None:
+        """Refuse to move many trials for some neurons only, which lets shared noise across."""
+        repeated = np.broadcast_to(count > 1, self.first.shape)
+        moved, regular = lopsided & repeated, ~lopsided & repeated
+        apart = np.count_nonzero(moved & regular.any(axis=-1, keepdims=True))
+        if apart > max(_FEW, _SMALL_SHARE * np.count_nonzero(repeated)):
+            raise ValueError(
+                "Too many neurons lack different ones of their few trials for all to be split into "
+                "the same two halves, so noise that they share would pass for signal. Keep only "
+                "the trials that all neurons have, or do without the noise correction."
+            )
 
 
 def sum_halves(values: Array, ranks: Ints) -> HalfSums:

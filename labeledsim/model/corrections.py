@@ -24,6 +24,11 @@ _SINGLE_REPEAT = (
     "corrected. Pass missing='drop_stimuli' or missing='drop_neurons', or do without the "
     "noise correction."
 )
+_UNCLEAR_TRIALS = (
+    "The noise correction must know which trials the two sides recorded together, and their "
+    "'trial' labels overlap only in part, or only one side has any. Give shared trials the same "
+    "labels and separate sessions different ones, or drop both to match by position."
+)
 
 
 def describe_corrected(
@@ -39,6 +44,8 @@ def describe_corrected(
     repeated = [at for at, source in job.sources.items() if source.n_trials > 1]
     names = _names(options["correct"], has_repeats=bool(repeated))
     _check(job, names, options)
+    if options["correct"] is True or "noise" in names:
+        _check_no_averaged_gram(job, (x, other))
     sampled = []
     if "neurons" in names:
         both = other is None or options["sampled"] == "both"
@@ -61,7 +68,8 @@ def describe_corrected(
         )
     if wishes or sampled or "stimuli" in names:
         wishes = wishes or Wishes()
-        wishes = wishes._replace(neurons=tuple(sorted({*sampled, *split * wishes.influence})))
+        looked_at = {*sampled, *split} if wishes.influence else sampled
+        wishes = wishes._replace(neurons=tuple(sorted(looked_at)))
 
     attrs = {"correct": ", ".join(names) or "none"}
     if sampled:
@@ -105,6 +113,15 @@ def _check(job: Job, names: Sequence[str], options: Mapping[str, Any]) -> None:
         )
 
 
+def _check_no_averaged_gram(job: Job, arrays: Sequence[xr.DataArray | None]) -> None:
+    for side in job.stored:
+        if (gram := arrays[side]) is not None and gram.attrs.get("n_trials", 1) > 1:
+            raise ValueError(
+                f"{SIDES[side]} is a Gram matrix of trial means, whose noise cannot be corrected. "
+                "Pass the responses, or name the other corrections in correct."
+            )
+
+
 def _sizes(
     comparison: Comparison, sampled: Sequence[int], options: Mapping[str, Any], *, alone: bool
 ) -> tuple[Floats | None, Floats | None]:
@@ -122,7 +139,7 @@ def _sizes(
     for side in sampled:
         if side in job.stored:
             raise ValueError(
-                f"correct='neurons' needs the neurons of {SIDES[side]}, which is a Gram matrix. "
+                f"This needs the sampled neurons of {SIDES[side]}, which is a Gram matrix. "
                 "Pass the responses."
             )
         if job.sources[side].population_sizes.max() < 2:
@@ -167,16 +184,28 @@ def _by_population(size: Any, argument: str, frame: Frame) -> Floats:
 
 
 def _trial_ranks(arrays: Sequence[xr.DataArray]) -> list[Ints]:
-    """Rank the trials of all sides together, so that one that they share is in the same half."""
-    labels = [labels_of(x, TRIAL) for x in arrays]
-    usable = [
-        each for each in labels if each is not None and each[pd.notna(each.to_numpy())].is_unique
-    ]
-    if not usable or len(usable) < len(arrays):
-        return [np.arange(x.sizes[TRIAL]) for x in arrays]
-    joined = np.concatenate([each.to_numpy(object) for each in usable])
-    ranks, _ = pd.factorize(joined, sort=True, use_na_sentinel=False)
-    return list(np.split(ranks, np.cumsum([len(each) for each in usable[:-1]], dtype=int)))
+    """Rank the trials so that one that both sides recorded is in the same half for both."""
+    labels = [_trial_labels(x) for x in arrays]
+    if len(labels) == 2:
+        one_labelled = (TRIAL in arrays[0].coords) != (TRIAL in arrays[1].coords)
+        counted = all(np.array_equal(each, np.arange(len(each))) for each in labels)
+        if one_labelled and not counted:
+            raise ValueError(_UNCLEAR_TRIALS)
+        ours, theirs = (set(each[pd.notna(each)]) for each in labels)
+        if ours <= theirs or theirs <= ours:
+            ranks, _ = pd.factorize(np.concatenate(labels), sort=True, use_na_sentinel=False)
+            return [ranks[: len(labels[0])], ranks[len(labels[0]) :]]
+        if ours & theirs:
+            raise ValueError(_UNCLEAR_TRIALS)
+    return [pd.factorize(each, sort=True, use_na_sentinel=False)[0] for each in labels]
+
+
+def _trial_labels(x: xr.DataArray) -> np.ndarray:
+    """Return the labels of the trials or, where they do not tell trials apart, their positions."""
+    labels = labels_of(x, TRIAL)
+    if labels is None or not labels[pd.notna(labels.to_numpy())].is_unique:
+        return np.arange(x.sizes[TRIAL]).astype(object)
+    return labels.to_numpy(object)
 
 
 def complaining_of_single_repeats(source: Source) -> GapComplaint:

@@ -123,7 +123,7 @@ def whole_number(name: str, value: object, least: int, most: float = inf) -> int
         or not isinstance(value, Integral)
         or not least <= int(value) <= most
     ):
-        limits = f"at least {least}" if most == inf else f"from {least} to {most}"
+        limits = f"at least {least}" if most == inf else f"from {least} to {most:.0f}"
         raise ValueError(f"{name} takes whole numbers, {limits}; got {value!r}.")
     return int(value)
 

@@ -187,9 +187,7 @@ def _shuffles(
         whole_number("n_draws", options.get("n_draws", 1000), 1),
         whole_number("seed", options.get("seed", 0), 0),
     )
-    numbers = [comparison.row_groups(kind, name) for kind, name in blocks.items()]
-    shuffles = Shuffles(
-        null, n_draws, seed, options["center"], *numbers, move_blocks="between" in blocks
-    )
+    numbers = next((comparison.row_groups(kind, name) for kind, name in blocks.items()), None)
+    shuffles = Shuffles(null, n_draws, seed, options["center"], numbers, "between" in blocks)
     attrs = {"null": null, "shuffled": "x", "n_draws": n_draws, "seed": seed}
     return shuffles, attrs | {kind: str(name) for kind, name in blocks.items()}

@@ -59,7 +59,8 @@ def cka_denoised(
     -------
     xarray.Dataset
         ``cka``, within [0, 1]; ``unclipped``, which is the one to average; ``stderr``, ``low`` and
-        ``high``, which cover the choice of neurons and the trial noise; ``naive``, the plain CKA;
+        ``high``, which cover the choice of neurons and the trial noise, but not the choice of
+        stimuli, and for "spectral" are those of the moment estimate; ``naive``, the plain CKA;
         ``chance``, the mean of the moment estimate over shuffled stimuli; ``n_stimuli``,
         ``n_neurons`` and ``status``, which gives the reason for a NaN. "spectral" adds the fitted
         ``exponent``, the population's ``eigenvalue`` and its ``overlap`` with ``other``.
@@ -113,7 +114,8 @@ def resolvable(x: xr.DataArray, threshold: float = 0.6, **options: Unpack[Option
     -------
     xarray.Dataset
         ``self_overlap``, the expected squared cosine between each leading component and the
-        population's; ``n_resolvable``, how many in a row reach ``threshold``; the ``exponent`` of
+        population's, NaN below 1e-5 of the largest eigenvalue;
+        ``n_resolvable``, how many in a row reach ``threshold``; the ``exponent`` of
         the power law with the population's participation ratio; and ``status``.
 
     Examples
@@ -167,8 +169,8 @@ def cka_curve(
     -------
     xarray.Dataset
         Over ``n_stimuli`` and ``n_neurons``: the mean plain CKA, ``predicted`` by theory and
-        ``observed`` in subsamples; the mean of ``cka_denoised`` in the same subsamples,
-        ``denoised``; and their SDs, ``observed_std`` and ``denoised_std``.
+        ``observed`` in subsamples; the mean clipped ``cka_denoised`` of the same subsamples,
+        ``denoised``; their SDs, ``observed_std`` and ``denoised_std``; and ``status``.
 
     Examples
     --------
@@ -189,8 +191,9 @@ def cka_curve(
     job = comparison.job
     if 0 in job.stored:
         raise ValueError("cka_curve needs the neurons of x, not a Gram matrix. Pass the responses.")
-    neurons = _counts("n_neurons", n_neurons, 2, np.inf)
-    stimuli = _counts("n_stimuli", job.n_rows if n_stimuli is None else n_stimuli, 4, job.n_rows)
+    sizes = corrections.sizes[0]
+    neurons = _counts("n_neurons", n_neurons, 2, np.inf if sizes is None else sizes.max())
+    stimuli = (job.n_rows,) if n_stimuli is None else _counts("n_stimuli", n_stimuli, 4, job.n_rows)
     n_draws, seed = whole_number("n_draws", n_draws, 2), whole_number("seed", seed, 0)
 
     points = Variable(
@@ -199,7 +202,7 @@ def cka_curve(
     return evaluate_whole(
         comparison,
         Curve(neurons, stimuli, job.n_rows, n_draws, seed, corrections),
-        Whole(held=(0,), workspace=8 * job.n_rows * (6 * job.n_rows + 12 * widest(job, 0))),
+        Whole(held=(0,), workspace=8 * job.n_rows * (6 * job.n_rows + 8 * widest(job, 0))),
         dict.fromkeys(
             ["predicted", "observed", "observed_std", "denoised", "denoised_std"], points
         ),
@@ -209,7 +212,10 @@ def cka_curve(
 
 
 def _counts(name: str, given: Any, least: int, most: float) -> tuple[int, ...]:
-    counts = np.ravel(list(given) if isinstance(given, set) else given).tolist() or [given]
+    counts = np.ravel(list(given) if isinstance(given, Iterable) else given).tolist() or [given]
+    counts = [
+        int(each) if isinstance(each, float) and each.is_integer() else each for each in counts
+    ]
     return tuple(dict.fromkeys(whole_number(name, each, least, most) for each in counts))
 
 

@@ -5,16 +5,19 @@ matrices that it needs do not fit.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack, get_args
 
 import xarray as xr
 
+from labeledsim.engine.job import Wishes
 from labeledsim.kernels import geometry
 from labeledsim.kernels.geometry import Method, Metric
 from labeledsim.model.comparison import Comparison, describe
 from labeledsim.model.options import Options, PairOptions, check_choice, documents, with_defaults
 from labeledsim.sim.crossvalidated import without_noise
+from labeledsim.sim.evaluate import evaluate
 from labeledsim.sim.whole import Variable, either_forms, evaluate_whole, gram_forms, only
 
 
@@ -72,13 +75,17 @@ def rsa(
     """
     check_choice("method", method, get_args(Method))
     comparison = _describe(x, other, metric, options, PairOptions)
+    attrs = {"estimator": "rsa", "metric": metric, "method": method}
+    if metric != "correlation" and method != "spearman":
+        comparison = replace(comparison, job=replace(comparison.job, wishes=Wishes()))
+        return only(
+            evaluate(comparison, partial(geometry.euclidean_rsa, method), ["rsa"], attrs), "rsa"
+        )
+    analysis, forms = partial(geometry.rsa, metric, method), gram_forms(comparison.job)
+    # In float32, rounding would break the ties that ranks must keep.
+    precise = method == "spearman"
     result = evaluate_whole(
-        comparison,
-        partial(geometry.rsa, metric, method),
-        gram_forms(comparison.job),
-        {"rsa": Variable()},
-        {"estimator": "rsa", "metric": metric, "method": method},
-        precise=method == "spearman",  # Rounding must not break ties.
+        comparison, analysis, forms, {"rsa": Variable()}, attrs, precise=precise
     )
     return only(result, "rsa")
 

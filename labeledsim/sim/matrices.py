@@ -30,9 +30,10 @@ def gram(x: xr.DataArray, **options: Unpack[Options]) -> xr.DataArray:
     comparison = describe(x, None, with_defaults(options, Options), "gram")
     # A later join may leave stimuli that differ little, and float32 would have lost that.
     job = comparison.job.in_float64()
+    n_trials = job.sources[0].n_trials if job.sources else x.attrs.get("n_trials", 1)
     own, rows = comparison.batch + comparison.x, comparison.rows
     whole = own + rows + rows.beside(rows.names)
     fields = {"gram": Field(whole), N_NEURONS: Field(own, np.int64)}
     arrays = gram_matrices(job, outputs(fields, whole))
     result = labelled(arrays, fields, whole, {}).set_coords(N_NEURONS)
-    return result["gram"].assign_attrs(estimator="gram", **comparison.attrs)
+    return result["gram"].assign_attrs(estimator="gram", n_trials=n_trials, **comparison.attrs)

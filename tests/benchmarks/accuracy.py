@@ -13,7 +13,7 @@ from tests.benchmarks.populations import coverage, estimates, rmse
 def row(*cells):
     print(
         "|",
-        " | ".join(f"{each:.3f}" if isinstance(each, float) else str(each) for each in cells),
+        " | ".join(f"{each:.4f}" if isinstance(each, float) else str(each) for each in cells),
         "|",
         flush=True,
     )
@@ -24,6 +24,8 @@ def moment(pairs, load, n_draws):
     for name, pair in pairs.items():
         truth, plain = pair.truth(), pair.truth(None)
         for n_neurons in (20, 50, 168) if name == "Gaussian" else (50, 168):
+            if n_neurons == pair.size:
+                continue
             found = estimates(pair, n_neurons, n_draws)
             errors = (
                 rmse(found["cka"], truth),

@@ -47,6 +47,8 @@ def test_gaussian_power_law(gaussian, n_neurons, limit):
 def test_real_layers_and_areas(real, n_neurons, limit, bias):
     ratios, covered = [], []
     for name, pair in real.items():
+        if pair.size == n_neurons:  # All of IT, which needs no estimate.
+            continue
         results = estimates(pair, n_neurons, 20)
         if name == STAGE_3:
             assert_rmse(results["cka"], pair.truth(), limit)
@@ -55,7 +57,7 @@ def test_real_layers_and_areas(real, n_neurons, limit, bias):
             rmse(results["cka"], pair.truth()) / rmse(results["published"], pair.truth(None))
         )
         covered.append(coverage(results, pair.truth()))
-    logs = np.log([ratio for ratio in ratios if ratio > 1e-3])  # All of IT is exact.
+    logs = np.log(ratios)
     assert logs.mean() <= np.log(0.85) + 3 * logs.std(ddof=1) / len(logs) ** 0.5
     assert_covers(np.mean(covered), 20 * len(covered))
 

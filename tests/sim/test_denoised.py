@@ -51,6 +51,7 @@ def test_the_interval_equals_a_brute_force_jackknife(route, data, schedule, size
         "stderr": variance**0.5,
         "naive": oracles.measures(x, y)["cka"],
     }
+    low, high = (0, 1) if low == high else (low, high)
     expected |= {"low": min(low, clipped), "high": max(high, clipped)}
     assert_measures(found.compute().sel(area=1, area_other=0), expected, 1e-8)
 
@@ -193,3 +194,10 @@ def test_a_curve_ends_at_the_recording_and_predicts_beyond_it():
     assert not x.sim.cka_curve(y, seed=1, **options).equals(curve)
     with pytest.raises(ValueError, match="n_stimuli takes whole numbers, from 4 to 40"):
         x.sim.cka_curve(y, n_neurons=5, n_stimuli=41)
+
+
+def test_resolvable_says_nothing_of_components_lost_in_rounding():
+    values = np.random.default_rng(0).normal(size=(100, 200)) * 0.6 ** np.arange(100)[:, None]
+    self_overlap = ls.from_array(values).sim.resolvable()["self_overlap"]
+    assert (self_overlap[:10] > 0.9).all()
+    assert self_overlap[13:].isnull().all()

@@ -8,7 +8,7 @@ from scipy.spatial.distance import pdist, squareform
 
 import labeledsim as ls
 from tests import oracles
-from tests.harness import Reads
+from tests.harness import ROUTES, Reads, forced
 from tests.oracles import assert_measures, measures, population
 from tests.sim.test_corrections import recorded
 
@@ -207,3 +207,18 @@ def test_what_is_dropped_is_dropped(name, missing):
     expected = getattr(rest.sim, name)(y, join="inner")
     found = getattr(x.chunk(stimulus=100).sim, name)(y, missing=missing).compute()
     xr.testing.assert_allclose(*xr.align(found, expected))
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_euclidean_rsa_streams_on_every_route(route, dtype):
+    x, y = X.astype(dtype), Y.astype(dtype)
+    reference = stats.pearsonr(distances(x, "euclidean"), distances(y, "euclidean"))[0]
+    with forced(route):
+        np.testing.assert_allclose(x.sim.rsa(y), reference, 1e-5 if dtype == "f4" else 1e-10)
+
+
+@pytest.mark.parametrize("method", ["pearson", "spearman"])
+def test_equal_distances_have_no_correlation(method):
+    with pytest.warns(RuntimeWarning, match="equally far apart"):
+        assert np.isnan(X.sim.rsa(Y[:, :15].copy(data=np.eye(15)), method=method))

@@ -65,7 +65,7 @@ def _counts(x: Population) -> Ints:
             "null='marginals' shuffles connections, so x must be binary or hold counts, with no "
             "trials. Threshold it, as in x >= 3, or use null='permute'."
         )
-    return counts.astype(np.int64)
+    return np.asarray(counts, np.int64)
 
 
 def with_same_marginals(counts: Ints, n_draws: int, seed: int) -> Iterator[Array]:
