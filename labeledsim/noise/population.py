@@ -53,7 +53,7 @@ def coupling(
     by: Hashable | None = None,
     **options: Unpack[NoiseOptions],
 ) -> xr.Dataset:
-    """Predict each neuron's single trials from the mean activity of clusters of the others.
+    """Predict each neuron's single trials from the pooled activity of clusters of the others.
 
     After Hu et al. (NeurIPS workshop, 2019), whose exact recipe is ``split="halves", ridge=False``.
     Lazy if ``x`` is; one pass. It holds all responses and a neuron × neuron matrix, and raises

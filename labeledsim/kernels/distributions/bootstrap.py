@@ -16,7 +16,7 @@ from labeledsim.kernels.distributions.normal import moments
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
 _DOUBT = 0.01
-"""Drawing stops once a p-value of alpha would give so lopsided a tally less often than this."""
+"""Drawing stops once the chance that the remaining draws overturn the verdict is below this."""
 _FEWEST_DRAWS = 19
 _MOST_IN_VAIN = 99
 """The draws for a mixture that has lost on AIC, and that no p-value could make the best."""
