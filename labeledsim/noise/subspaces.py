@@ -1,0 +1,194 @@
+"""Does noise move along a class's own variation, and more than independent noise would?"""
+
+from collections.abc import Hashable
+from dataclasses import replace
+from functools import partial
+from math import prod
+from numbers import Real
+from typing import TYPE_CHECKING, Any, Literal, Unpack
+
+import numpy as np
+import xarray as xr
+
+from labeledsim.engine.chunking import CHUNK_BYTES
+from labeledsim.engine.job import KernelNeeds
+from labeledsim.engine.neuronwise import map_neurons, sum_neurons
+from labeledsim.engine.source import Grid
+from labeledsim.kernels.subspaces.design import SUBSPACES
+from labeledsim.model.complaints import GapComplaint
+from labeledsim.model.options import check_choice, documents
+from labeledsim.model.repeats import Repeats
+from labeledsim.model.results import labelled, outputs, warn_if_undefined
+from labeledsim.noise.recording import NoiseOptions, check_whole, describe, refuse_residuals
+from labeledsim.noise.subspaces_layout import Layout
+
+if TYPE_CHECKING:
+    from labeledsim.kernels.subspaces.analysis import Analysis
+
+_NEEDS = KernelNeeds(block_values=2**21, bytes_per_value=32)
+_NO_TRIAL = (
+    "{side} has no trial at {place}, so it has no mean there. Pass missing='drop_neurons' to leave "
+    "out such neurons, or remove that stimulus with drop_sel."
+)
+
+
+@documents(NoiseOptions)
+def subspaces(
+    x: xr.DataArray,
+    group: Hashable = "clip",
+    by: Hashable | None = None,
+    *,
+    min_reliability: float | None = None,
+    min_neurons: int = 1,
+    shuffle: bool = False,
+    masks: bool = True,
+    n_draws: int = 199,
+    seed: int = 0,
+    missing: Literal["raise", "drop_neurons"] = "raise",
+    **options: Unpack[NoiseOptions],
+) -> xr.Dataset:
+    """Compare each trial's noise with the subspaces of its own clip and of the other clips.
+
+    From Hu et al., "Does the neuronal noise in cortex help generalization?" (2019). A subspace is
+    a set of neurons. With s a neuron's mean over trials, it is in
+
+    - a trial's noise subspace if |response − s| exceeds the SD of all its noise;
+    - a stimulus's exemplar coding subspace if s exceeds its mean over stimuli;
+    - a clip's coding subspace if that holds for at least half of the clip's stimuli;
+    - a clip's variance subspace if the SD of s within the clip exceeds that over all stimuli.
+
+    Lazy if ``x`` is, with one pass over blocks of neurons. Apart from the masks, memory grows with
+    stimuli² × trials × populations, and not with the neurons. NaN in ``x`` is a missing trial.
+
+    Parameters
+    ----------
+    group : name, default "clip"
+        The coordinate that gives each stimulus's class.
+    by : name, optional
+        A coordinate on the neurons, or a dim, that divides them into populations.
+    min_reliability : float, optional
+        Use only neurons with at least this ``reliability`` in ``.noise.summary``.
+    min_neurons : int, default 1
+        A population with fewer neurons left is NaN. The paper asks for 20.
+    shuffle : bool, default False
+        Run the paper's control: first deal the stimuli to the clips at random.
+    masks : bool, default True
+        Include the masks. ``noise_mask`` takes a byte for each value of ``x`` once computed.
+    n_draws : int, default 199
+        The number of permutations and of surrogates. With 0, their variables are left out.
+    seed : int, default 0
+        Seeds both tests and the shuffle.
+    missing : {"raise", "drop_neurons"}, default "raise"
+        What to do about a neuron that has trials of some stimuli and none of another.
+
+    Returns
+    -------
+    xarray.Dataset
+        Over ``subspace`` and ``relation`` (in, out): the mean ``hamming`` distance and
+        ``projection`` similarity, ``n_pairs``, and ``hamming_cdf`` and ``projection_cdf`` over
+        ``at_most``. Over ``subspace``:
+
+        - ``effect``: ``hamming``, out minus in;
+        - ``ks_statistic``, ``ks_p_value``: the paper's test. It takes dependent distances for
+          independent ones and often rejects a true null, so use it only to compare with the paper;
+        - ``p_value``: one-sided, against noise that does not depend on the stimulus;
+        - ``surrogate_effect``: the effect of independent noise that depends on each neuron's mean
+          as its real noise does; ``p_excess``: one-sided, against that noise;
+        - ``status``: "ok", or the reason for a NaN.
+
+        Also ``n_neurons``, and with ``masks``: ``noise_mask``, ``clip_variance_mask``,
+        ``clip_coding_mask``, ``exemplar_coding_mask`` and which neurons are ``included``.
+
+    Examples
+    --------
+    >>> x, _ = ls.datasets.aligned_noise(200, n_trials=20, alignment=0.2)
+    >>> result = x.noise.subspaces().sel(subspace="clip_variance").compute()
+    >>> [round(result[name].item(), 3) for name in ("effect", "surrogate_effect", "p_excess")]
+    [0.026, 0.014, 0.005]
+    """
+    from labeledsim.kernels.subspaces.analysis import Analysis
+
+    _check_options(min_reliability, min_neurons, n_draws, seed)
+    check_choice("missing", missing, ("raise", "drop_neurons"))
+    repeats = describe(x, options, related=True, by=by)
+    refuse_residuals(x, "so there are no subspaces to compare with. Pass the responses.")
+    source = repeats.job.sources[0]
+    layout = Layout.of(x, repeats, group, by, seed if shuffle else None)
+    places = (), tuple(repeats.stimuli.sizes), tuple(repeats.neurons.sizes)
+    analysis = Analysis(
+        layout.stimulus_order,
+        layout.trial_order,
+        layout.clips,
+        np.dtype(np.uint16 if source.population_sizes.max() < 2**16 else np.uint32),
+        GapComplaint.about(x, "x", places, _NO_TRIAL) if missing == "raise" else None,
+        min_reliability,
+        min_neurons,
+        n_draws,
+        seed,
+    )
+
+    arrays = _statistics(repeats, layout, analysis)
+    fields, whole = layout.statistics(tests=n_draws > 0), layout.summary
+    warn_if_undefined(arrays["status"], fields["status"].frame)
+    if masks:
+        if not source.lazy and not isinstance(source.array, np.ndarray):
+            # A file that was never loaded may not fit in memory, and neither may its masks.
+            chunks = Grid.over(source, CHUNK_BYTES, by_rows=False).chunks
+            repeats = describe(
+                x.chunk(dict(zip(x.dims, chunks, strict=True))), options, related=True, by=by
+            )
+        arrays |= _masks(repeats, layout, analysis)
+        fields, whole = fields | layout.masks(), layout.whole
+    chosen = {
+        "dim": ", ".join(map(str, repeats.stimuli.sizes)),
+        "group": group,
+        "by": by,
+        "min_reliability": min_reliability,
+        "min_neurons": min_neurons,
+        "shuffle": int(shuffle),
+        "n_draws": n_draws,
+        "seed": seed,
+        "missing": missing,
+    }
+    attrs = {name: value for name, value in chosen.items() if value is not None}
+    return labelled(arrays, fields, whole, {"estimator": "subspaces", **attrs})
+
+
+def _check_options(min_reliability: object, min_neurons: int, n_draws: int, seed: int) -> None:
+    check_whole("min_neurons", min_neurons, 1)
+    check_whole("n_draws", n_draws, 0)
+    check_whole("seed", seed, 0)
+    if min_reliability is not None and not (
+        isinstance(min_reliability, Real) and -1 <= float(min_reliability) <= 1
+    ):
+        raise ValueError(
+            f"min_reliability is a correlation, from -1 to 1, or None; got {min_reliability!r}."
+        )
+
+
+def _statistics(repeats: Repeats, layout: Layout, analysis: "Analysis") -> dict[str, Any]:
+    from labeledsim.kernels.subspaces.analysis import conclude, tally
+
+    wanted = outputs(layout.statistics(tests=analysis.n_draws > 0), layout.summary)
+    n_populations, n_kept = repeats.job.n_populations[0], len(repeats.populations.sizes)
+    shapes = {name: (n_populations, *shape[n_kept:]) for name, (shape, _) in wanted.items()}
+
+    n_stimuli = len(layout.clips)
+    n_pairs = (n_stimuli + 2 * prod(layout.groups.sizes.values())) * repeats.job.n_rows
+    overlaps = n_pairs * analysis.count_dtype.itemsize * (1 + repeats.job.sources[0].may_have_gaps)
+    exchanges = 8 * len(SUBSPACES) * n_stimuli**2
+    # Concluding holds one population's distances at a time, in float64.
+    fixed_bytes = n_populations * (overlaps + exchanges) + 16 * n_pairs
+    job = replace(repeats.job, kernel=_NEEDS._replace(fixed_bytes=fixed_bytes))
+    return sum_neurons(job, partial(tally, analysis), partial(conclude, analysis, shapes), wanted)
+
+
+def _masks(repeats: Repeats, layout: Layout, analysis: "Analysis") -> dict[str, Any]:
+    from labeledsim.kernels.subspaces.analysis import masks
+
+    wanted, n_neuron_dims = outputs(layout.masks(), layout.whole), len(repeats.neurons.sizes)
+    each = {
+        name: (shape[: len(shape) - n_neuron_dims], bool) for name, (shape, _) in wanted.items()
+    }
+    arrays = map_neurons(repeats.job, partial(masks, analysis), each)
+    return {name: array.reshape(wanted[name][0]) for name, array in arrays.items()}
