@@ -61,3 +61,4 @@ class NoiseAccessor(_Accessor):
     fit = _method(noise.fit)
     coupling = _method(noise.coupling)
     covariate = _method(noise.covariate)
+    subspaces = _method(noise.subspaces)

@@ -3,6 +3,7 @@
 from labeledsim.noise.covariates import covariate
 from labeledsim.noise.distributions import fit
 from labeledsim.noise.population import coupling
+from labeledsim.noise.subspaces import subspaces
 from labeledsim.noise.variability import residuals, summary
 
-__all__ = ["coupling", "covariate", "fit", "residuals", "summary"]
+__all__ = ["coupling", "covariate", "fit", "residuals", "subspaces", "summary"]
