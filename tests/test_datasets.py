@@ -46,3 +46,24 @@ def test_noise_is_seeded_and_has_the_stated_size():
 def test_too_many_dimensions_are_refused():
     with pytest.raises(ValueError, match="at least 16 stimuli"):
         ls.datasets.shared_dimensions(12, 100)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "exponential", "poisson"])
+def test_aligned_noise_is_raised_in_the_clip_variance_subspace(family):
+    x, truth = ls.datasets.aligned_noise(300, 5, 4, 50, family=family)
+    signal, raised = truth["signal"].compute(), truth["clip_variance_mask"].compute()
+    within = signal.groupby("clip").std().sel(clip=signal["clip"])
+    np.testing.assert_array_equal(raised, within > signal.std("stimulus"))
+    noise = (x.compute() - signal) / (signal**0.5 if family == "poisson" else 1)
+    np.testing.assert_allclose(noise.mean(), 0, atol=0.01)
+    np.testing.assert_allclose([noise.where(at).std() for at in (raised, ~raised)], [1.2, 1], 0.02)
+
+
+def test_aligned_noise_is_lazy_seeded_and_of_the_size_of_the_paper():
+    x, _ = ls.datasets.aligned_noise()
+    assert x.shape == (110, 98, 936)
+    assert x.data.npartitions > 1
+    corners = [ls.datasets.aligned_noise(seed=seed)[0][0, 0, :5].values for seed in (0, 0, 1)]
+    assert corners[0].tolist() == corners[1].tolist() != corners[2].tolist()
+    with pytest.raises(ValueError, match="must be positive"):
+        ls.datasets.aligned_noise(n_clips=0)

@@ -104,7 +104,7 @@ def subspaces(
     >>> x, _ = ls.datasets.aligned_noise(200, n_trials=20, alignment=0.2)
     >>> result = x.noise.subspaces().sel(subspace="clip_variance").compute()
     >>> [round(result[name].item(), 3) for name in ("effect", "surrogate_effect", "p_excess")]
-    [0.026, 0.014, 0.005]
+    [0.029, 0.015, 0.005]
     """
     from labeledsim.kernels.subspaces.analysis import Analysis
 
