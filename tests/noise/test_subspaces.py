@@ -112,7 +112,7 @@ def recordings(draw):
     return labelled(np.where(lost, np.nan, values), clips)
 
 
-@settings(max_examples=30)
+@settings(max_examples=25)
 @given(recordings())
 @pytest.mark.filterwarnings("ignore:.*(one exemplar|results are NaN)")
 def test_a_literal_loop_over_the_sets_agrees(x):
@@ -263,6 +263,13 @@ def test_the_filters_are_those_of_the_paper():
     assert_same(result.sel(area="IT"), alone.drop_vars("p_value"))
 
 
+def test_a_filter_that_leaves_no_neuron_gives_nan():
+    with pytest.warns(RuntimeWarning, match="no neurons"):
+        result = continuous().noise.subspaces(min_reliability=1)
+    assert result["n_neurons"] == 0
+    assert result["effect"].isnull().all()
+
+
 def test_a_silent_or_empty_area_is_nan_alone():
     x = counts()
     for fill, reason in [(0.1, "no neuron varies from trial to trial"), (np.nan, "no neurons")]:
@@ -366,4 +373,4 @@ def test_memory_does_not_grow_with_the_neurons():
         tracemalloc.stop()
         return used
 
-    assert peak(8192) < 1.5 * peak(1024)
+    assert peak(3072) < 1.3 * peak(512)

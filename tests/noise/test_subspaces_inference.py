@@ -8,7 +8,7 @@ from scipy import stats
 
 import labeledsim as ls
 from labeledsim.kernels.subspaces import surrogates
-from labeledsim.kernels.subspaces.masks import Responses, noise_subspaces
+from labeledsim.kernels.subspaces.masks import Responses
 from tests.benchmarks.subspaces_calibration import SCENARIOS, SIZES, rejections
 from tests.noise.test_subspaces import assert_same, continuous, counts, labelled, literal_sets
 
@@ -23,6 +23,11 @@ MOST_REJECTED = stats.binom.ppf(0.99, N_SIMULATIONS, 0.08) / N_SIMULATIONS
 def test_true_nulls_are_seldom_rejected(name):
     found = rejections(SCENARIOS[name], SIZES["tiny"], N_SIMULATIONS, n_draws=99)
     assert (found.drop_vars("ks_p_value", errors="ignore").to_array() <= MOST_REJECTED).all()
+
+
+def test_skewed_noise_does_not_pass_for_an_excess_in_a_large_population():
+    x, _ = ls.datasets.aligned_noise(12_000, 6, 5, 20, family="exponential", alignment=0)
+    assert (x.noise.subspaces(masks=False)["p_excess"] > 0.005).all()
 
 
 def test_choosing_reliable_neurons_does_not_link_the_halves():
@@ -113,10 +118,7 @@ def test_mask_counts_are_binomial(n, chance):
 def test_surrogates_vary_about_as_much_as_poisson_data_do(mean, n_trials):
     x, _ = ls.datasets.aligned_noise(2000, 6, 5, n_trials, family="poisson", alignment=0, mean=mean)
     responses = Responses.of(np.array(x.transpose("neuron", ...), float, order="C"))
-    contrasts = np.random.default_rng(0).normal(size=(2000, 1, 30))
-    found = surrogates.excesses(
-        responses, noise_subspaces(responses), contrasts, x["clip"].values, 9, 0
-    )
+    found = surrogates.excesses(responses, responses.halves(), x["clip"].values, 9, 0)
     assert 0.75 < found[..., 0].std() / found[..., 1:].std() < 1.05
 
 

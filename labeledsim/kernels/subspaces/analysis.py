@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from labeledsim.kernels.measures import OK, STATUS
-from labeledsim.kernels.subspaces.design import SUBSPACES, contrasts, pairings, subspace_rows
+from labeledsim.kernels.subspaces.design import SUBSPACES, pairings, subspace_rows
 from labeledsim.kernels.subspaces.distances import Overlaps, describe
 from labeledsim.kernels.subspaces.masks import Responses, noise_subspaces, signal_subspaces
 from labeledsim.kernels.subspaces.permutation import TIE, exchanges, p_value, permutation_p_values
@@ -121,28 +121,34 @@ def _reliable(analysis: Analysis, responses: Responses) -> Mask:
 
 
 def _tally(analysis: Analysis, responses: Responses) -> Tally:
-    sums: Tally = {}
-    if analysis.n_draws:
-        kept, held = responses.halves()
-        # Choosing neurons by all their trials would favour those whose halves happen to agree.
-        chosen = _reliable(analysis, kept) & (held.n_trials > 1).any(axis=1)
-        sums["n_tested"] = chosen.sum()
-        sums["exchanges"] = exchanges(kept[chosen], held[chosen], analysis.clips)
-
-    responses = responses[_reliable(analysis, responses)]
-    n_trials = responses.n_trials
-    if not len(n_trials):
+    reliable, clips = _reliable(analysis, responses), analysis.clips
+    included = responses[reliable]
+    sums = _distances(analysis, included) if reliable.any() else {}
+    if not analysis.n_draws:
         return sums
+
+    kept, held = responses.halves()
+    # Choosing neurons by all their trials would favour those whose halves happen to agree.
+    tested = _reliable(analysis, kept) & held.repeated
+    halves, n_values = (kept[reliable], held[reliable]), included.n_trials.sum(axis=1)
+    each = excesses(included, halves, clips, analysis.n_draws, analysis.seed)
+    return sums | {
+        "exchanges": exchanges(kept[tested], held[tested], clips),
+        "n_tested": tested.sum(),
+        "excesses": np.tensordot(n_values, each, axes=(0, 1)),
+        "n_values": n_values.sum(),
+    }
+
+
+def _distances(analysis: Analysis, responses: Responses) -> Tally:
     noise, subspaces = noise_subspaces(responses), signal_subspaces(responses, analysis.clips)
-    recorded = None if (n_trials == noise.shape[-1]).all() else ~np.isnan(responses.values)
-    sums["n_neurons"], sums["n_noisy"] = len(n_trials), np.count_nonzero(responses.noise_sd)
-    sums["overlaps"] = Overlaps.count(noise, subspaces, recorded, analysis.count_dtype)
-    if analysis.n_draws:
-        weights = contrasts(subspaces, analysis.clips, n_trials)
-        each = excesses(responses, noise, weights, analysis.clips, analysis.n_draws, analysis.seed)
-        sums["excesses"] = np.tensordot(n_trials.sum(axis=1), each, axes=1)
-        sums["n_values"] = n_trials.sum()
-    return sums
+    complete = (responses.n_trials == noise.shape[-1]).all()
+    recorded = None if complete else ~np.isnan(responses.values)
+    return {
+        "overlaps": Overlaps.count(noise, subspaces, recorded, analysis.count_dtype),
+        "n_neurons": len(noise),
+        "n_noisy": np.count_nonzero(responses.noise_sd),
+    }
 
 
 def _conclude(analysis: Analysis, sums: Tally) -> Iterator[dict[str, Any]]:
@@ -173,11 +179,11 @@ def _tests(analysis: Analysis, sums: Tally) -> dict[str, Floats]:
     if sums["n_tested"]:
         table = sums["exchanges"] / sums["n_tested"]
         p_values = permutation_p_values(table, analysis.clips, analysis.n_draws, analysis.seed)
-    excess, surrogates = np.split(sums["excesses"] / sums["n_values"], [1], axis=1)
+    excess, surrogates = np.split(sums["excesses"] / sums["n_values"], [1], axis=-1)
     # Where the means account for a whole contrast, the surrogates can only repeat the data.
-    varies = (np.abs(surrogates) > TIE).any(axis=1)
+    varies = (np.abs(surrogates[0]) > TIE).any(axis=1)
     return {
         "p_value": p_values,
-        "excess": np.where(varies, excess[:, 0], np.nan),
-        "p_excess": np.where(varies, p_value(surrogates - excess), np.nan),
+        "excess": np.where(varies, excess[0, :, 0], np.nan),
+        "p_excess": np.where(varies, p_value(surrogates - excess).max(axis=0), np.nan),
     }

@@ -40,6 +40,11 @@ class Responses:
         return Responses(*(array[neurons] for array in vars(self).values()))
 
     @property
+    def repeated(self) -> Mask:
+        """Which neurons have several trials of some stimulus."""
+        return np.asarray((self.n_trials > 1).any(axis=1))
+
+    @property
     def noise_sd(self) -> Floats:
         """(neuron, 1)"""
         total = self.n_trials.sum(axis=1, keepdims=True)

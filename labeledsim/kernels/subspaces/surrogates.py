@@ -15,8 +15,13 @@ import math
 import numpy as np
 
 from labeledsim.kernels.compiling import compiled, inner
-from labeledsim.kernels.subspaces.design import clip_means
-from labeledsim.kernels.subspaces.masks import Responses, exemplar_subspaces
+from labeledsim.kernels.subspaces.design import clip_means, contrasts
+from labeledsim.kernels.subspaces.masks import (
+    Responses,
+    exemplar_subspaces,
+    noise_subspaces,
+    signal_subspaces,
+)
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
 _MOST_SEGMENTS = 6
@@ -29,24 +34,36 @@ _COLLINEAR = 1e-7
 
 
 def excesses(
-    responses: Responses, noise: Mask, contrasts: Floats, clips: Ints, n_draws: int, seed: int
+    responses: Responses, halves: tuple[Responses, Responses], clips: Ints, n_draws: int, seed: int
 ) -> Floats:
-    """Return (neuron, kind, 1 + n_draws): by how much effects exceed the expected one.
+    """Return (2, neuron, kind, 1 + n_draws): by how much effects exceed the expected one.
 
-    The first is the data's, and the rest are the surrogates'.
+    Along the last axis, the first is the data's, and the rest are the surrogates'. The first axis
+    has all trials, and then the means of one half with the noise of the other. The error of a mean
+    misleads the former if noise is skewed, and the latter if it varies with the mean, in opposite
+    directions; a real excess shows in both. Counts need only the former, which is then repeated.
     """
-    counts, n_trials = noise.sum(axis=-1), responses.n_trials
+    result = np.stack([_excesses(responses, responses, clips, n_draws, seed)] * 2)
+    kept, held = halves
+    if (split := ~_is_discrete(responses) & held.repeated).any():
+        result[1, split] = _excesses(kept[split], held[split], clips, n_draws, seed)
+    return result
+
+
+def _excesses(means: Responses, noise: Responses, clips: Ints, n_draws: int, seed: int) -> Floats:
+    counts, n_trials = noise_subspaces(noise).sum(axis=-1), np.maximum(noise.n_trials, 1)
     # In these units, least squares weighs each stimulus by its trials. A lone one has no noise.
     root = np.where(n_trials > 1, np.sqrt(n_trials), 0)
-    poisson, overdispersed, freedom = _count_chances(responses)
-    regressors = [*_functions_of_mean(responses, clips), poisson, overdispersed]
+    poisson, overdispersed, freedom = _count_chances(noise)
+    regressors = [*_functions_of_mean(means, clips), 1 / n_trials, poisson, overdispersed]
     basis = _orthonormal([regressor * root for regressor in regressors])
 
     residual = _unexplained(((counts / n_trials - poisson) * root)[:, None], basis)[:, 0]
     chances = np.clip((counts - residual * root) / n_trials, 0, 1)
     # Fitting the regression to each surrogate is the same as taking it out of the contrasts.
-    weights = _unexplained(contrasts * root[:, None], basis)
-    result = np.empty((*contrasts.shape[:2], 1 + n_draws))
+    weights = contrasts(signal_subspaces(means, clips), clips, n_trials)
+    weights = _unexplained(weights * root[:, None], basis)
+    result = np.empty((*weights.shape[:2], 1 + n_draws))
     result[..., 0] = np.einsum("nks,ns->nk", weights, residual)
 
     # Trials about their own mean are not independent: the two of a pair are in a mask together.
@@ -76,7 +93,7 @@ def _functions_of_mean(responses: Responses, clips: Ints) -> list[Array]:
     knots = (even[:, None] + np.quantile(mean, even, axis=1)) / 2
     spline = [np.ones_like(mean), *(np.maximum(mean - knot[:, None], 0) for knot in knots)]
     # Without this step, whatever the spline misses near the grand mean would pass for an excess.
-    regressors = [*spline, exemplar_subspaces(responses), 1 / responses.n_trials]
+    regressors = [*spline, exemplar_subspaces(responses)]
 
     # A total of counts says all that there is to know of their rate. Other noise follows the true
     # mean, of which the clip's mean says more, and a floor of values joins the mask all at once.
@@ -119,11 +136,12 @@ def _count_chances(responses: Responses) -> tuple[Floats, Floats, Floats]:
     The third array is the share of a mask's variance that is left once the total is known.
     Neurons that are not counts get zeros, zeros and ones.
     """
-    n_trials, signal = responses.n_trials, responses.signal
+    n_trials = responses.n_trials
+    signal = np.where(_is_discrete(responses)[:, None], np.nan_to_num(responses.signal), 0)
     expected = ((n_trials - 1) * signal).sum(axis=1)
-    fano = responses.squares.sum(axis=1) / np.where(expected > 0, expected, np.inf)
+    fano = np.nansum(responses.squares, axis=1) / np.where(expected > 0, expected, np.inf)
     threshold = (responses.noise_sd + responses.rounding)[:, 0]
-    totals = np.rint(signal * n_trials) * _is_discrete(responses)[:, None]
+    totals = np.rint(signal * n_trials)
     poisson, _ = _chances(totals, n_trials, threshold, np.ones_like(fano))
     return poisson, *_chances(totals, n_trials, threshold, np.maximum(fano, _LEAST_FANO))
 
