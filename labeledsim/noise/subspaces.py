@@ -13,7 +13,7 @@ import xarray as xr
 from labeledsim.engine.chunking import CHUNK_BYTES
 from labeledsim.engine.job import KernelNeeds
 from labeledsim.engine.neuronwise import map_neurons, sum_neurons
-from labeledsim.engine.source import Grid
+from labeledsim.engine.source import Grid, Source
 from labeledsim.kernels.subspaces.design import SUBSPACES
 from labeledsim.model.complaints import GapComplaint
 from labeledsim.model.options import check_choice, documents
@@ -25,7 +25,6 @@ from labeledsim.noise.subspaces_layout import Layout
 if TYPE_CHECKING:
     from labeledsim.kernels.subspaces.analysis import Analysis
 
-_NEEDS = KernelNeeds(block_values=2**21, bytes_per_value=32)
 _NO_TRIAL = (
     "{side} has no trial at {place}, so it has no mean there. Pass missing='drop_neurons' to leave "
     "out such neurons, or remove that stimulus with drop_sel."
@@ -131,13 +130,8 @@ def subspaces(
     fields, whole = layout.statistics(tests=n_draws > 0), layout.summary
     warn_if_undefined(arrays["status"], fields["status"].frame)
     if masks:
-        if not source.lazy and not isinstance(source.array, np.ndarray):
-            # A file that was never loaded may not fit in memory, and neither may its masks.
-            chunks = Grid.over(source, CHUNK_BYTES, by_rows=False).chunks
-            repeats = describe(
-                x.chunk(dict(zip(x.dims, chunks, strict=True))), options, related=True, by=by
-            )
-        arrays |= _masks(repeats, layout, analysis)
+        streamed = describe(_streamed(x, source), options, related=True, by=by)
+        arrays |= _masks(streamed, layout, analysis)
         fields, whole = fields | layout.masks(), layout.whole
     chosen = {
         "dim": ", ".join(map(str, repeats.stimuli.sizes)),
@@ -179,8 +173,17 @@ def _statistics(repeats: Repeats, layout: Layout, analysis: "Analysis") -> dict[
     exchanges = 8 * len(SUBSPACES) * n_stimuli**2
     # Concluding holds one population's distances at a time, in float64.
     fixed_bytes = n_populations * (overlaps + exchanges) + 16 * n_pairs
-    job = replace(repeats.job, kernel=_NEEDS._replace(fixed_bytes=fixed_bytes))
+    needs = repeats.job.kernel or KernelNeeds()
+    job = replace(repeats.job, kernel=needs._replace(fixed_bytes=fixed_bytes))
     return sum_neurons(job, partial(tally, analysis), partial(conclude, analysis, shapes), wanted)
+
+
+def _streamed(x: xr.DataArray, source: Source) -> xr.DataArray:
+    """Put Dask over a file that was never loaded: neither it nor its masks may fit in memory."""
+    if source.lazy or isinstance(source.array, np.ndarray):
+        return x
+    chunks = Grid.over(source, CHUNK_BYTES, by_rows=False).chunks
+    return x.chunk(dict(zip(x.dims, chunks, strict=True)))
 
 
 def _masks(repeats: Repeats, layout: Layout, analysis: "Analysis") -> dict[str, Any]:

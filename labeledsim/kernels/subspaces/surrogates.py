@@ -155,14 +155,14 @@ def _chances(
         for stimulus in range(totals.shape[1]):
             total, n = totals[neuron, stimulus], n_trials[neuron, stimulus]
             if total > 0 and n > 1:
-                found = _share_of_total(total, n, threshold[neuron], fano[neuron])
+                found = _chance_given_total(total, n, threshold[neuron], fano[neuron])
                 chances[neuron, stimulus], freedom[neuron, stimulus] = found
     return chances, freedom
 
 
 @inner
-def _share_of_total(total: float, n: int, threshold: float, fano: float) -> tuple[float, float]:
-    """Sum over one trial's share of a total: binomial, or beta-binomial if overdispersed."""
+def _chance_given_total(total: float, n: int, threshold: float, fano: float) -> tuple[float, float]:
+    """Sum over one trial's share of a total, which is binomial or, above Fano 1, beta-binomial."""
     mean, contagion = total / n, (fano - 1) / total
     first, last = max(0, math.ceil(mean - threshold)), int(min(total, mean + threshold))
     chance = math.exp(
