@@ -335,7 +335,7 @@ def test_bad_input_is_refused_before_reading(change, options, message):
 
 def test_too_many_pairs_are_refused_with_the_size():
     x, _ = ls.datasets.aligned_noise(10, 100, 100, 50)
-    with pytest.raises(MemoryError, match=r"needs at least [\d.]+ GiB"):
+    with pytest.raises(MemoryError, match=r"needs at least [\d.]+ [GT]iB"):
         x.noise.subspaces(memory="2GB")
 
 
