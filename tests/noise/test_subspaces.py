@@ -256,7 +256,14 @@ def test_the_filters_are_those_of_the_paper():
     ):
         result = x.noise.subspaces(by="area", min_reliability=0.45, min_neurons=n_left["IT"])
     assert result["n_neurons"].to_series().to_dict() == n_left
-    assert result[["hamming", "p_value", "p_excess"]].sel(area="V4").isnull().all().to_array().all()
+    assert (
+        result[["hamming", "p_value", "p_excess"]]
+        .sel(area="V4")
+        .isnull()
+        .all()
+        .to_dataarray()
+        .all()
+    )
     np.testing.assert_array_equal(result["included"], reliable)
     assert not result["noise_mask"][..., ~reliable].any()
     alone = x[..., reliable & (x["area"] == "IT")].noise.subspaces()

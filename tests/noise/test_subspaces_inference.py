@@ -22,7 +22,7 @@ MOST_REJECTED = stats.binom.ppf(0.99, N_SIMULATIONS, 0.08) / N_SIMULATIONS
 )
 def test_true_nulls_are_seldom_rejected(name):
     found = rejections(SCENARIOS[name], SIZES["tiny"], N_SIMULATIONS, n_draws=99)
-    assert (found.drop_vars("ks_p_value", errors="ignore").to_array() <= MOST_REJECTED).all()
+    assert (found.drop_vars("ks_p_value", errors="ignore").to_dataarray() <= MOST_REJECTED).all()
 
 
 def test_skewed_noise_does_not_pass_for_an_excess_in_a_large_population():
@@ -33,7 +33,7 @@ def test_skewed_noise_does_not_pass_for_an_excess_in_a_large_population():
 def test_choosing_reliable_neurons_does_not_link_the_halves():
     size = 150, *SIZES["tiny"][1:]
     found = rejections(SCENARIOS["flat-poisson"], size, N_SIMULATIONS, min_reliability=0.02)
-    assert (found[["p_value", "p_excess"]].to_array() <= MOST_REJECTED).all()
+    assert (found[["p_value", "p_excess"]].to_dataarray() <= MOST_REJECTED).all()
 
 
 @pytest.mark.parametrize("name", ["poisson", "sparse", "sparser", "ragged", "signed", "gamma"])
