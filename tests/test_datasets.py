@@ -67,3 +67,9 @@ def test_aligned_noise_is_lazy_seeded_and_of_the_size_of_the_paper():
     assert corners[0].tolist() == corners[1].tolist() != corners[2].tolist()
     with pytest.raises(ValueError, match="must be positive"):
         ls.datasets.aligned_noise(n_clips=0)
+
+
+def test_pcca_has_the_stated_ranks_and_sparsity():
+    x, y, _ = ls.datasets.pcca(200, noise=0)
+    assert [np.linalg.matrix_rank(each) for each in (x.values, y.values, np.hstack([x, y]))] == [15, 20, 30]
+    np.testing.assert_allclose((ls.datasets.pcca(2000, sparsity=0.8)[0] == 0).mean(), 0.8, atol=0.01)

@@ -13,7 +13,7 @@ from labeledsim.engine.run import begin
 from labeledsim.engine.schedule import Panel
 from labeledsim.engine.source import Complaint
 from labeledsim.engine.sweeps import Site, Sweeps
-from labeledsim.engine.tracks import listed
+from labeledsim.engine.tracks import listed, runs
 from labeledsim.kernels.types import Array, Floats, Ints
 
 
@@ -100,28 +100,23 @@ def _in_order(job: Job, arrays: dict[str, Any], numbers: Ints) -> dict[str, Any]
 
 def _call(sweeps: Sweeps, kernel: Callable[[Neurons], Any], site: Site) -> Ref:
     lane = sweeps.schedule.lanes[0]
-    runs = _runs(lane.grid.populations(lane.columns[site.column]))
-    where = sweeps.recipe(0, 0, site.column), runs, sweeps.complaint(0)
+    edges, populations = runs(lane.grid.populations(lane.columns[site.column]))
+    where = sweeps.recipe(0, 0, site.column), (populations, np.diff(edges)), sweeps.complaint(0)
     return sweeps.multiply(_apply, kernel, site.read(), *where)
-
-
-def _runs(populations: Ints) -> tuple[Ints, Ints]:
-    starts = np.flatnonzero(np.diff(populations, prepend=-1))
-    return populations[starts], np.diff(starts, append=len(populations))
 
 
 def _apply(
     kernel: Callable[[Neurons], Any],
     raw: Floats,
     recipe: Recipe,
-    runs: Sequence[Ints],
+    repeats: Sequence[Ints],
     complain: Complaint,
 ) -> Any:
     values, numbers = raw[0, 0], listed(recipe.columns)
     if (infinite := np.isinf(values)).any():
         row, column = np.argwhere(infinite)[0]
         raise complain(0, listed(recipe.rows)[row], numbers[column])
-    return kernel(Neurons(values, numbers, np.repeat(*runs)))
+    return kernel(Neurons(values, numbers, np.repeat(*repeats)))
 
 
 def _unchanged(block: Neurons) -> Neurons:

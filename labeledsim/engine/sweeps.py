@@ -100,7 +100,9 @@ class Sweeps:
                 visit = Visit(tag, self._shared.turn(barrier))
                 parts.append(leaf(list(map(partial(self._site, number, visit), panels, readings))))
                 self._shared.recent.append(parts[-1])
-            total = self.graph.running_total(parts, self.job.resources.slots)
+            # Blocks with outputs of their own finish in any order, which would stall a running sum.
+            width = len(parts) if self.job.kernel else self.job.resources.slots
+            total = self.graph.running_total(parts, width)
             totals = [self.graph.total([*totals, total])]
         return totals[0]
 

@@ -4,6 +4,7 @@ from scipy.linalg import subspace_angles
 
 import labeledsim as ls
 from tests import oracles
+from tests.benchmarks.shared_dimensions import counts
 from tests.oracles import assert_measures, population
 from tests.sim.test_paper import FLAT
 
@@ -75,3 +76,9 @@ def test_v1_and_v2(recording, expected):
     np.testing.assert_allclose(
         rrr["n_dims"].sel(area="V1_source", area_other=["V1_target", "V2"]), [6, 2], atol=1
     )
+
+
+def test_figure_2_ensd_varies_least_with_samples_and_sparsity():
+    table = counts(8)
+    assert (table.max() - table.min()).idxmin() == "ENSD"
+    assert abs(table.loc[(0.2, 500), "CCA"] - 5) < 1
