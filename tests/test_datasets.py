@@ -71,5 +71,11 @@ def test_aligned_noise_is_lazy_seeded_and_of_the_size_of_the_paper():
 
 def test_pcca_has_the_stated_ranks_and_sparsity():
     x, y, _ = ls.datasets.pcca(200, noise=0)
-    assert [np.linalg.matrix_rank(each) for each in (x.values, y.values, np.hstack([x, y]))] == [15, 20, 30]
-    np.testing.assert_allclose((ls.datasets.pcca(2000, sparsity=0.8)[0] == 0).mean(), 0.8, atol=0.01)
+    assert [np.linalg.matrix_rank(each) for each in (x.values, y.values, np.hstack([x, y]))] == [
+        15,
+        20,
+        30,
+    ]
+    np.testing.assert_allclose(
+        (ls.datasets.pcca(2000, sparsity=0.8)[0] == 0).mean(), 0.8, atol=0.01
+    )

@@ -72,7 +72,7 @@ def multiply_adds(job: Job, basis: Basis, narrow: Sides) -> int:
 
 def _within(job: Job, side: int) -> int:
     """Count the entries of each population's product with itself."""
-    return int(np.square(job.sources[side].population_sizes, dtype=float).sum())
+    return sum(size**2 for size in job.sources[side].population_sizes.tolist())
 
 
 def _longest(spans: Sequence[range]) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise, product
+from itertools import accumulate, pairwise, product
 from math import prod
 from typing import NamedTuple, Self
 
@@ -60,7 +60,7 @@ class Track:
 
     @cached_property
     def _edges(self) -> Ints:
-        return np.concatenate([[0], np.cumsum(self.cell_sizes)])
+        return np.array(list(accumulate(self.cell_sizes.tolist(), initial=0)))
 
     @cached_property
     def _index_by_position(self) -> Ints | None:
@@ -82,6 +82,8 @@ class Track:
 
     def coordinates(self, cell: int) -> tuple[int, ...]:
         """Return a cell's chunk number along each dim."""
+        if cell == 0:
+            return (0,) * len(self.chunks)
         return tuple(map(int, np.unravel_index(cell, [len(sizes) for sizes in self.chunks])))
 
     def indices(self, span: range) -> Index:
@@ -104,6 +106,8 @@ class Track:
 
     def cuts(self, span: range) -> list[Cut]:
         """Say what each cell gives to a span."""
+        if self.positions is None and len(self.cell_sizes) == 1:
+            return [Cut(0, slice(span.start, span.stop), slice(0, len(span)))]
         if self.positions is None:
             first, last = np.searchsorted(self._edges, [span[0], span[-1]], side="right") - 1
             return [
@@ -192,12 +196,12 @@ class Lifetimes(NamedTuple):
 
 def runs(labels: Ints) -> tuple[Ints, Ints]:
     """Return the edges of the runs of equal labels, and the label of each."""
-    starts = np.flatnonzero(np.append(True, labels[1:] != labels[:-1]))
-    return np.append(starts, len(labels)), labels[starts]
+    edges = np.flatnonzero(np.concatenate([[True], labels[1:] != labels[:-1], [True]]))
+    return edges, labels[edges[:-1]]
 
 
 def chunk_slices(sizes: Sequence[int]) -> list[slice]:
-    return [slice(*pair) for pair in pairwise([0, *np.cumsum(sizes).tolist()])]
+    return [slice(*pair) for pair in pairwise(accumulate(sizes, initial=0))]
 
 
 def _compact(index: Ints) -> Index:

@@ -8,6 +8,8 @@ from labeledsim.kernels.types import Floats, Mask
 
 def cover_rows(values: Floats, keep: Mask) -> None:
     """Overwrite the rows not to ``keep`` (batch, row) with the first kept one, or with zeros."""
+    if keep.all():
+        return
     batch, row = np.nonzero(~keep)
     values[:, batch, row] = values[:, batch, keep.argmax(axis=1)[batch]]
     values[:, ~keep.any(axis=1)] = 0

@@ -53,6 +53,8 @@ class Sums:
         ``fraction`` of those are given the ratio S₁/S₃ that distinct neurons have.
         """
         total, same = _unbiased(self.total, n_stimuli), _unbiased(self.same, n_stimuli)
+        if not self.same.any():
+            return total
         distinct = (total.product - same.product) / (total.traces - same.traces)
         blended = (
             self.fraction * same.product + (total.traces - self.fraction * same.traces) * distinct
@@ -83,7 +85,7 @@ class Sample:
     def of(cls, terms: Terms, side: int, size: Floats | None) -> Self:
         own, details = terms.sides[side], terms.details[side] if terms.details else _NO_DETAILS
         fourth = np.vecdot(details.diagonal, details.diagonal) if terms.details else 0 * own.total
-        total = np.stack([*own.squares[:2], own.trace[0] ** 2, fourth])
+        total = np.array([*own.squares[:2], own.trace[0] ** 2, fourth])
         if size is None:
             return cls(Sums(total, 0 * total, np.ones_like(own.total)), own, details, size)
         if (excess := own.n_neurons > size).any():
@@ -118,7 +120,7 @@ class Pairs:
         x, y = (Sample.of(terms, side, corrections.sizes[side]) for side in (0, -1))
         traces = outer(x.own.trace[0], y.own.trace[0])
         fourth = x.details.diagonal @ y.details.diagonal.mT if terms.details else 0 * traces
-        total = np.stack([*terms.cross[:2], traces, fourth])
+        total = np.array([*terms.cross[:2], traces, fourth])
         shared = corrections.same_neurons and x.size is not None
         same = over_shared_neurons(same_neuron_sums(x.details), x, y) if shared else 0 * total
         cross = Sums(

@@ -38,6 +38,8 @@ def peaks(values: Floats) -> Floats:
 def take_census(values: Floats, peak: Floats, stimuli: Ints) -> Census:
     """Look closely, a few at a time, at the neurons whose ``peak`` shows a gap."""
     present, gap = np.ones(peak.shape, bool), np.full(peak.shape, -1)
+    if np.isfinite(peak).all():
+        return Census(present, gap)
     suspects = np.argwhere(~np.isfinite(peak))
     step = max(1, 2**18 // len(stimuli))
     for start in range(0, len(suspects), step):

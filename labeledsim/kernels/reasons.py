@@ -11,5 +11,9 @@ OK = "ok"
 
 def first_reason(reasons: Mapping[str, Mask]) -> Array:
     """Return the first reason that holds, or "ok", as shared strings of 8 bytes an entry."""
-    numbers = np.select(list(reasons.values()), list(range(len(reasons))), len(reasons))
-    return np.array([*reasons, OK], object).take(numbers)
+    status = np.empty(np.broadcast(*reasons.values()).shape, object)
+    status.fill(OK)
+    for reason, holds in reversed(list(reasons.items())):
+        if np.count_nonzero(holds):
+            np.copyto(status, np.array(reason, object), where=holds)
+    return status

@@ -37,8 +37,8 @@ def labelled(
 ) -> xr.Dataset:
     """Put the variables in a Dataset, whose coordinates give way to variables of the same name."""
     variables = {name: (tuple(field.frame.sizes), arrays[name]) for name, field in fields.items()}
-    coords = whole.beside(fields).coords.coords
-    return xr.Dataset(variables, coords, dict(attrs))
+    coords = whole.beside(fields).coords
+    return xr.Dataset(variables, coords.coords if coords.variables else None, dict(attrs))
 
 
 def warn_if_undefined(status: Any, frame: Frame) -> None:

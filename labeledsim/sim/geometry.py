@@ -17,7 +17,7 @@ from labeledsim.kernels.geometry import Method, Metric
 from labeledsim.model.comparison import Comparison, describe
 from labeledsim.model.options import Options, PairOptions, check_choice, documents, with_defaults
 from labeledsim.sim.crossvalidated import without_noise
-from labeledsim.sim.evaluate import evaluate
+from labeledsim.sim.evaluate import evaluate_one
 from labeledsim.sim.whole import Variable, either_forms, evaluate_whole, gram_forms, only
 
 
@@ -78,9 +78,7 @@ def rsa(
     attrs = {"estimator": "rsa", "metric": metric, "method": method}
     if metric != "correlation" and method != "spearman":
         comparison = replace(comparison, job=replace(comparison.job, wishes=Wishes()))
-        return only(
-            evaluate(comparison, partial(geometry.euclidean_rsa, method), ["rsa"], attrs), "rsa"
-        )
+        return evaluate_one(comparison, partial(geometry.euclidean_rsa, method), "rsa", attrs)
     analysis, forms = partial(geometry.rsa, metric, method), gram_forms(comparison.job)
     # In float32, rounding would break the ties that ranks must keep.
     precise = method == "spearman"

@@ -34,9 +34,9 @@ from labeledsim.model.options import (
     with_defaults,
 )
 from labeledsim.model.roles import DRAW
-from labeledsim.sim.evaluate import evaluate
+from labeledsim.sim.evaluate import evaluate, evaluate_one
 from labeledsim.sim.geometry import rbf_cka
-from labeledsim.sim.whole import Variable, evaluate_whole, only, widest
+from labeledsim.sim.whole import Variable, evaluate_whole, widest
 
 _COMPARED = (
     *("ensd", "cka", "distance", "tau", "pr", "pr_other", "upper_bound", "chance"),
@@ -60,8 +60,7 @@ def participation_ratio(x: xr.DataArray, **options: Unpack[CorrectedOptions]) ->
         x, None, with_defaults(options, CorrectedOptions), "own"
     )
     formulas = partial(measures.dimensionality, corrections)
-    result = evaluate(comparison, formulas, ["pr"], {"estimator": "participation_ratio"})
-    return only(result, "pr")
+    return evaluate_one(comparison, formulas, "pr", {"estimator": "participation_ratio"})
 
 
 @documents(*ALL_OF_A_PAIR)
@@ -229,10 +228,9 @@ def _one(
     name: str, x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any]
 ) -> xr.DataArray:
     comparison, corrections = _describe(x, other, options)
-    result = evaluate(
-        comparison, partial(measures.similarity, corrections), [name], {"estimator": name}
+    return evaluate_one(
+        comparison, partial(measures.similarity, corrections), name, {"estimator": name}
     )
-    return only(result, name)
 
 
 def _describe(
