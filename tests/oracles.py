@@ -112,10 +112,16 @@ def corrected(x, y, correct, sizes=(np.inf, None), shared=None):
     }
 
 
-def rrr_score(x, y, test, rank):
-    """Fit a regression of one rank on the other samples, and return its R² on the ``test`` ones."""
+def rrr_error(x, y, test, rank):
+    """Fit a regression of one rank on the other samples; return its error on the ``test`` ones."""
     a, b = x - x[~test].mean(axis=0), y - y[~test].mean(axis=0)
     weights = np.linalg.lstsq(a[~test], b[~test], rcond=None)[0]
     axes = np.linalg.svd(a[~test] @ weights, full_matrices=False)[2][:rank]
-    errors = b[test] - a[test] @ weights @ axes.T @ axes
-    return 1 - np.sum(errors**2) / np.sum(centred(y[test]) ** 2)
+    return np.sum((b[test] - a[test] @ weights @ axes.T @ axes) ** 2)
+
+
+def rrr_errors(x, y, folds):
+    ranks = range(min(x.shape[1], y.shape[1]) + 1)
+    return np.array(
+        [[rrr_error(x, y, folds == fold, rank) for rank in ranks] for fold in np.unique(folds)]
+    )

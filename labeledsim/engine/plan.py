@@ -162,6 +162,8 @@ def _refusal(job: Job, needed: int) -> str:
     if job.whole:
         sizes = " and ".join(f"{side.shape[1]} × {side.shape[2]}" for side in job.sides)
         remedy = f"use fewer stimuli or neurons than {sizes}: this analysis needs whole matrices"
+    elif job.kernel and job.kernel.fixed_bytes > needed / 100:
+        remedy = "use fewer stimuli or groups"
     elif job.goal == "gram" or job.stored:
         remedy = f"use fewer stimuli or groups: each Gram matrix is {job.n_rows} × {job.n_rows}"
     return (

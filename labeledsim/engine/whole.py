@@ -125,10 +125,15 @@ def _fill(
         }
         for x, y in product(ours, theirs) if paired else zip(ours, ours, strict=True):
             places = {"x": (x.number,), "other": (y.number,), "pair": (x.number, y.number * paired)}
-            for name, value in _attempt(analysis, x, y).items():
+            for name, value in {"n_stimuli": len(rows), **_attempt(analysis, x, y)}.items():
                 if name in slots:
-                    found[name][batch, *places[slots[name].level]] = value
+                    found[name][batch, *places[slots[name].level]] = _shaped(value, slots[name])
     return found
+
+
+def _shaped(value: Any, slot: Slot) -> Any:
+    """Unflatten the stimuli, where several dims are compared along."""
+    return np.reshape(value, slot.shape) if np.ndim(value) else value
 
 
 def _blank(dtype: DTypeLike) -> float:

@@ -64,18 +64,17 @@ def procrustes(x: Population, y: Population) -> dict[str, Array]:
     return {"procrustes": np.arccos(1.0 if x is y else min(aligned, 1.0))}
 
 
+@np.errstate(invalid="ignore")
 def _dissimilarities(x: Population, metric: Metric) -> Floats:
+    """Return an exactly symmetric matrix; a stimulus without variance has no correlations."""
     norms = np.diagonal(x.gram).astype(np.float64)
+    matrix = np.add(x.gram, x.gram.T, dtype=np.float64)
     if metric == "correlation":
-        if not norms.all():
-            raise UndefinedError("a stimulus has the same response in all neurons")
-        matrix = x.gram / -np.sqrt(norms)
-        matrix /= np.sqrt(norms)[:, None]
+        matrix /= -2 * np.outer(np.sqrt(norms), np.sqrt(norms))
         matrix += 1
     else:
-        matrix = np.multiply(x.gram, -2 / x.n_neurons, dtype=np.float64)
-        matrix += norms / x.n_neurons
-        matrix += norms[:, None] / x.n_neurons
+        np.subtract(np.add.outer(norms, norms), matrix, out=matrix)
+        matrix /= x.n_neurons
     np.fill_diagonal(matrix, 0)
     return matrix if metric == "crossvalidated" else np.maximum(matrix, 0, out=matrix)
 
@@ -87,6 +86,8 @@ def _pairs(matrix: Floats) -> Floats:
 def _unit_pattern(x: Population, metric: Metric, method: Method) -> Floats:
     """Return the dissimilarities as a unit vector, such that ``method`` is a dot product."""
     pattern = _pairs(_dissimilarities(x, metric))
+    if np.isnan(pattern).any():
+        raise UndefinedError("a stimulus has the same response in all neurons")
     if method != "cosine" and (not len(pattern) or np.ptp(pattern) <= _TIE * np.abs(pattern).max()):
         raise UndefinedError(_EQUIDISTANT)
     if method == "spearman":

@@ -10,16 +10,30 @@ from labeledsim.kernels.types import Floats
 
 _NULL = 2.0**-40
 """The share of the largest eigenvalue below which a direction is rounding error."""
-TOO_FEW_SAMPLES = "the neurons outnumber the samples"
+
+
+def _too_few_samples(remedy: str | None) -> Exception:
+    """Stop the call if a ``remedy`` is given; otherwise mark just this pair."""
+    reason = "the neurons outnumber the samples"
+    return (
+        ValueError(f"There is no single answer, because {reason}. {remedy}")
+        if remedy
+        else UndefinedError(reason)
+    )
 
 
 def cca(
-    length: int, n_components: int | None, alpha: float, x: Population, y: Population
+    length: int,
+    n_components: int | None,
+    alpha: float,
+    remedy: str | None,
+    x: Population,
+    y: Population,
 ) -> dict[str, Any]:
     ours, theirs = (_whitener(each.cross(each), n_components) for each in (x, y))
     n, p, q = len(x.rows), ours.shape[1], theirs.shape[1]
     if p + q >= n:
-        raise UndefinedError(TOO_FEW_SAMPLES)
+        raise _too_few_samples(remedy)
     correlation = np.linalg.svd(ours.T @ x.cross(y) @ theirs, compute_uv=False).clip(max=1)
 
     # Bartlett's test that all correlations from the k-th on are zero.
@@ -37,7 +51,7 @@ def cca(
     }
 
 
-def rrr(length: int, x: Population, y: Population) -> dict[str, Any]:
+def rrr(length: int, remedy: str | None, x: Population, y: Population) -> dict[str, Any]:
     """Predict y from x at every rank from 0, and take the lowest within one SEM of the best."""
     assert x.moments is not None
     columns = np.concatenate([x.columns, y.columns, [-1]])
@@ -45,15 +59,19 @@ def rrr(length: int, x: Population, y: Population) -> dict[str, Any]:
     if len(folds) < 2:
         raise UndefinedError("fewer than 2 folds have samples")
     total = np.sum(folds, axis=0)
-    scores = np.array([_fold_scores(total - test, test, x.n_neurons) for test in folds])
-    score, stderr = scores.mean(axis=0), scores.std(axis=0, ddof=1) / np.sqrt(len(folds))
+    errors = np.array([_fold_errors(total - test, test, x.n_neurons, remedy) for test in folds])
+    # Errors are pooled before they are divided, because a small fold may hardly vary.
+    baseline = errors[:, :1]
+    unexplained = errors.sum(axis=0) / baseline.sum()
+    spread = np.std(errors - unexplained * baseline, axis=0, ddof=1) / baseline.mean()
+    score, stderr = 1 - unexplained, spread / np.sqrt(len(folds))
     best = score.argmax()
     n_dims = np.argmax(score >= score[best] - stderr[best] - _NULL)
     return {"n_dims": n_dims, "score": _padded(score, length), "stderr": _padded(stderr, length)}
 
 
-def _fold_scores(train: Floats, test: Floats, split: int) -> Floats:
-    """Return the held-out R² of every rank, from the moments of [X Y 1]."""
+def _fold_errors(train: Floats, test: Floats, split: int, remedy: str | None) -> Floats:
+    """Return the held-out squared error of every rank, from the moments of [X Y 1]."""
     x, y = slice(split), slice(split, None)
     mean = train[-1, :-1] / train[-1, -1]
     fitted, tested = _about(train, mean), _about(test, mean)
@@ -61,17 +79,14 @@ def _fold_scores(train: Floats, test: Floats, split: int) -> Floats:
     varies = np.diag(fitted)[x] > _NULL * np.diag(train + test)[x]
     whitener = _whitener(fitted[x, x] * np.outer(varies, varies), None)
     if whitener.shape[1] >= train[-1, -1] - 1:
-        raise UndefinedError(TOO_FEW_SAMPLES)
+        raise _too_few_samples(remedy)
     left, strengths, right = np.linalg.svd(whitener.T @ fitted[x, y], full_matrices=False)
     weights = whitener @ left * strengths
     # The components predict orthogonal directions of y, so their gains add up.
     gains = np.sum(weights * (2 * tested[x, y] @ right.T - tested[x, x] @ weights), axis=0)
     gains = np.pad(gains, (1, min(split, len(fitted) - split) - len(gains)))
-    variance = np.trace(_about(test, test[-1, :-1] / test[-1, -1])[y, y])
-    if variance <= _NULL * np.trace(test[y, y][:-1, :-1]):
-        raise UndefinedError("other has no variance in one fold")
-    scores: Floats = 1 - (np.trace(tested[y, y]) - np.cumsum(gains)) / variance
-    return scores
+    errors: Floats = np.trace(tested[y, y]) - np.cumsum(gains)
+    return errors
 
 
 def _about(moments: Floats, mean: Floats) -> Floats:

@@ -38,7 +38,7 @@ class Comparison:
 
     def new_dim(self, name: str, labels: ArrayLike) -> Frame:
         """Return the frame of a dim that an analysis adds to the result."""
-        if name in self.batch.names | self.x.names | self.other.names:
+        if name in self.batch.names | self.x.names | self.other.names | self.rows.names:
             raise ValueError(
                 f"{name!r} is the name of a dim of the result. Rename that of the input."
             )

@@ -1,15 +1,22 @@
 """Errors about values, which tasks raise and which must therefore carry their labels along."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
+from labeledsim.engine.source import Source
 from labeledsim.model.labels import labels_of
 from labeledsim.model.roles import Names
 
+INFINITE = "{side} is infinite at {place}. Mark a missing repeat with NaN."
+SINGLE_REPEAT = (
+    "{side} has fewer than two repeats, or an infinite one, at {place}, so its noise cannot be "
+    "corrected. Pass missing='drop_stimuli' or missing='drop_neurons', or do without the "
+    "noise correction."
+)
 _MOST_LABELS = 250_000
 """Longer dims are reported by position, to keep graphs small."""
 
@@ -45,3 +52,8 @@ class GapComplaint:
         if labels is None:
             return f"{dim} at position {position}"
         return f"{dim} {labels[position : position + 1].tolist()[0]!r}"
+
+
+def reworded(source: Source, message: str) -> GapComplaint:
+    assert isinstance(source.complain, GapComplaint)
+    return replace(source.complain, message=message)

@@ -9,21 +9,15 @@ import pandas as pd
 import xarray as xr
 
 from labeledsim.engine.job import Goal, Job, Wishes
-from labeledsim.engine.source import Source
 from labeledsim.kernels.corrections import Corrections
 from labeledsim.kernels.types import Floats, Ints
 from labeledsim.model.comparison import SIDES, Comparison, describe
-from labeledsim.model.complaints import GapComplaint
+from labeledsim.model.complaints import SINGLE_REPEAT, reworded
 from labeledsim.model.frames import Frame
 from labeledsim.model.labels import labels_of
 from labeledsim.model.options import Correction, check_choice
 from labeledsim.model.roles import TRIAL, of_other
 
-_SINGLE_REPEAT = (
-    "{side} has fewer than two repeats, or an infinite one, at {place}, so its noise cannot be "
-    "corrected. Pass missing='drop_stimuli' or missing='drop_neurons', or do without the "
-    "noise correction."
-)
 _UNCLEAR_TRIALS = (
     "The noise correction must know which trials the two sides recorded together, and their "
     "'trial' labels overlap only in part, or only one side has any. Give shared trials the same "
@@ -64,7 +58,7 @@ def describe_corrected(
         sides[at] = replace(
             job.sources[at],
             trial_ranks=ranks,
-            complain=complaining_of_single_repeats(job.sources[at]),
+            complain=reworded(job.sources[at], SINGLE_REPEAT),
         )
     if wishes or sampled or "stimuli" in names:
         wishes = wishes or Wishes()
@@ -206,8 +200,3 @@ def _trial_labels(x: xr.DataArray) -> np.ndarray:
     if labels is None or not labels[pd.notna(labels.to_numpy())].is_unique:
         return np.arange(x.sizes[TRIAL]).astype(object)
     return labels.to_numpy(object)
-
-
-def complaining_of_single_repeats(source: Source) -> GapComplaint:
-    assert isinstance(source.complain, GapComplaint)
-    return replace(source.complain, message=_SINGLE_REPEAT)

@@ -7,13 +7,12 @@ import xarray as xr
 
 from labeledsim.engine.job import Job, KernelNeeds
 from labeledsim.engine.resources import find_resources
+from labeledsim.model.complaints import INFINITE
 from labeledsim.model.frames import Frame
 from labeledsim.model.labels import Match, unique_labels
 from labeledsim.model.options import Dims
 from labeledsim.model.roles import STIMULUS, TRIAL, as_names, check_responses, find_roles
 from labeledsim.model.sides import response_side
-
-_INFINITE = "{side} is infinite at {place}. Mark a missing repeat with NaN."
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ def describe_repeats(
     for name in stimuli:
         unique_labels(x, "x", name)
     matches = {name: Match(None, x.sizes[name]) for name in roles.dim}
-    source, populations = response_side(x, "x", roles, (), matches, _INFINITE)
+    source, populations = response_side(x, "x", roles, (), matches, INFINITE)
     resources = find_resources(memory, lazy=source.lazy)
     job = Job((source,), "neurons", None, "raise", False, resources, needs)
     neurons = Frame.of(x, tuple(name for name in x.dims if name not in roles.dim), scalars=True)

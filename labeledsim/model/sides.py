@@ -84,6 +84,8 @@ def gram_roles(
             f"{side} has dims like a Gram matrix, but not the record of its centring and neuron "
             f"count for dim={dim!r}. Pass the result of .sim.gram() with its attrs and coordinates."
         )
+    if gram.dtype != "float64":
+        raise ValueError(f"{side} is a Gram matrix rounded to {gram.dtype}. Keep it in float64.")
     if gram.attrs["center"] != center_attr(center):
         raise ValueError(
             f"{side} is a Gram matrix made with center={gram.attrs['center']!r}, and this call has "

@@ -99,6 +99,8 @@ def overlap(
     chosen = with_defaults(options, NullOptions)
     comparison = describe(x, other, chosen, "pairs")
     count = _count(comparison, n_components)
+    if null is None and (unused := sorted({"n_draws", "within", "between"} & set(options))):
+        raise ValueError(f"{unused[0]}= is used only with a null. Pass null='permute' too.")
     shuffles, attrs = (None, {}) if null is None else _shuffles(comparison, null, chosen)
     variables = _spectrum(comparison, count, "x") | _spectrum(comparison, count, "other")
     entries = Variable(variables["eigenvalue"].dims + variables["eigenvalue_other"].dims)
@@ -188,6 +190,10 @@ def _shuffles(
         whole_number("seed", options.get("seed", 0), 0),
     )
     numbers = next((comparison.row_groups(kind, name) for kind, name in blocks.items()), None)
+    if numbers is not None and numbers.max() == (len(numbers) - 1) * ("within" in blocks):
+        raise ValueError(
+            f"With {blocks}, nothing can be shuffled. Use a coordinate that marks blocks."
+        )
     shuffles = Shuffles(null, n_draws, seed, options["center"], numbers, "between" in blocks)
     attrs = {"null": null, "shuffled": "x", "n_draws": n_draws, "seed": seed}
     return shuffles, attrs | {kind: str(name) for kind, name in blocks.items()}

@@ -13,7 +13,7 @@ from labeledsim.engine.source import Axes, Complaint, Source, StoredGram
 from labeledsim.kernels.geometry import crossvalidated_gram
 from labeledsim.kernels.types import Array, Ints
 from labeledsim.model.comparison import Comparison
-from labeledsim.model.corrections import complaining_of_single_repeats
+from labeledsim.model.complaints import INFINITE, SINGLE_REPEAT, reworded
 from labeledsim.model.roles import TRIAL
 
 
@@ -37,7 +37,11 @@ def _grams(job: Job, source: Source) -> StoredGram:
     _, n_batch, n_rows, n_columns = source.axes.sizes(source.array.shape)
     used = np.arange(n_rows) if source.rows is None else source.rows
     populations = np.zeros(n_columns, int) if source.populations is None else source.populations
-    complain = complaining_of_single_repeats(source)
+    complain = reworded(source, SINGLE_REPEAT)
+
+    def flattened(complain: Complaint) -> Complaint:
+        return partial(_complain, complain, source.n_trials, n_columns)
+
     raw = replace(
         source,
         axes=Axes((), (), (*rows, *trials), (*batch, *columns)),
@@ -45,7 +49,7 @@ def _grams(job: Job, source: Source) -> StoredGram:
         rows=(used[:, None] * source.n_trials + np.arange(source.n_trials)).ravel(),
         populations=(np.arange(n_batch)[:, None] * source.n_populations + populations).ravel(),
         n_populations=n_batch * source.n_populations,
-        complain=partial(_complain, complain, source.n_trials, n_columns),
+        complain=flattened(reworded(source, INFINITE)),
     )
     shape, size = (n_batch, source.n_populations), len(used)
     needs = KernelNeeds(bytes_per_value=40, fixed_bytes=8 * raw.n_populations * size**2)
@@ -53,7 +57,7 @@ def _grams(job: Job, source: Source) -> StoredGram:
         replace(
             job, sides=(raw,), goal="neurons", missing="raise", padded_rows=False, kernel=needs
         ),
-        partial(_add_block, job.missing, used, raw.complain),
+        partial(_add_block, job.missing, used, flattened(complain)),
         partial(_stack, raw.n_populations),
         {"gram": ((*shape, size, size), np.float64), "n_neurons": (shape, np.int64)},
     )

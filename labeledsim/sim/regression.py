@@ -61,15 +61,11 @@ def cca(
     limit = job.n_rows
     if n_components is not None:
         limit = attrs["n_components"] = whole_number("n_components", n_components, 1)
-    if sum(min(limit, _narrowest(job, side)) for side in (0, len(job.sides) - 1)) >= job.n_rows:
-        raise ValueError(
-            f"The neurons of the two sides outnumber the {job.n_rows} samples, so some "
-            f"correlations would be 1 by construction. Pass n_components= below {job.n_rows / 2:g}."
-        )
+    remedy = _if_alone(job, f"Pass n_components= below {job.n_rows / 2:g}.")
     length = min(limit, widest(job, 0), widest(job, len(job.sides) - 1))
     each = Variable(comparison.new_dim(COMPONENT, np.arange(1, length + 1)))
     variables = {"n_dims": Variable(), "correlation": each, "p_value": each}
-    analysis = partial(regression.cca, length, n_components, alpha)
+    analysis = partial(regression.cca, length, n_components, alpha, remedy)
     return evaluate_whole(comparison, analysis, either_forms(job), variables, attrs)
 
 
@@ -116,17 +112,13 @@ def rrr(
         raise ValueError(
             "rrr needs the neurons of both sides, not a Gram matrix. Pass the responses."
         )
-    if _narrowest(job, 0) >= job.n_rows * (1 - 1 / n_folds) - 1:
-        raise ValueError(
-            f"The neurons of x outnumber the training samples, of {job.n_rows} in all, so the "
-            "regression has no single answer. Use fewer neurons, or x.sim.spectrum()['loading']."
-        )
+    remedy = _if_alone(job, "Use fewer neurons of x, or the loadings of x.sim.spectrum().")
     length = 1 + min(widest(job, 0), widest(job, len(job.sides) - 1))
     each = Variable(comparison.new_dim("n_components", range(length)))
     attrs = {"estimator": "rrr", "n_folds": n_folds, "seed": seed}
     return evaluate_whole(
         comparison,
-        partial(regression.rrr, length),
+        partial(regression.rrr, length, remedy),
         product_forms(job, n_folds),
         {"n_dims": Variable(), "score": each, "stderr": each},
         attrs | ({} if block is None else {"block": str(block)}),
@@ -142,9 +134,9 @@ def _describe(
     return describe(x, other, options, "pairs")
 
 
-def _narrowest(job: Job, side: int) -> int:
-    """Return the fewest neurons in a population; a Gram matrix may have as few as one."""
-    return int(job.sources[side].population_sizes.min()) if side in job.sources else 1
+def _if_alone(job: Job, remedy: str) -> str | None:
+    """Too many neurons are an error for a lone pair, and among several a NaN for that pair."""
+    return remedy if job.n_batch * max(job.n_populations) == 1 else None
 
 
 def _folds(comparison: Comparison, n_folds: int, block: Hashable | None, seed: int) -> Ints:

@@ -112,6 +112,8 @@ def cka(
     check_choice("kernel", kernel, ("linear", "rbf"))
     if kernel == "rbf":
         return rbf_cka(x, other, bandwidth, with_defaults(options, CorrectedPairOptions))
+    if bandwidth != 1:
+        raise ValueError("bandwidth is used only with kernel='rbf'. Pass that too.")
     return _one("cka", x, other, options)
 
 

@@ -89,13 +89,15 @@ def our_rrr(folder):
 
 
 def refits(folder):
-    from tests.oracles import rrr_score
+    from tests.oracles import rrr_errors
 
     x, y = v1_and_v2()
-    folds, ranks = [x["fold"].values == fold for fold in range(10)], range(y.shape[1] + 1)
-    return lambda: np.mean(
-        [[rrr_score(x.values, y.values, fold, rank) for rank in ranks] for fold in folds], axis=0
-    )
+
+    def score():
+        errors = rrr_errors(x.values, y.values, x["fold"].values).sum(axis=0)
+        return 1 - errors / errors[0]
+
+    return score
 
 
 def case(title, make, name, other, tolerance=1e-4, **kind):

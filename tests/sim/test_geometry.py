@@ -222,3 +222,38 @@ def test_euclidean_rsa_streams_on_every_route(route, dtype):
 def test_equal_distances_have_no_correlation(method):
     with pytest.warns(RuntimeWarning, match="equally far apart"):
         assert np.isnan(X.sim.rsa(Y[:, :15].copy(data=np.eye(15)), method=method))
+
+
+def test_pooled_trials_keep_both_dims():
+    x, pooled = trials_of(X, 3), {"dim": ("stimulus", "trial")}
+    flat = ls.from_array(x.transpose("stimulus", "trial", "neuron").values.reshape(45, 6))
+    np.testing.assert_allclose(
+        x.sim.rdm(**pooled).values.reshape(45, 45), flat.sim.rdm(), atol=1e-10
+    )
+    loading = x.sim.overlap(n_components=2, **pooled)["loading"]
+    np.testing.assert_allclose(loading.values.reshape(45, 2), flat.sim.spectrum(2)["loading"])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "correlation"])
+def test_an_rdm_is_exactly_symmetric(metric):
+    found = population(300, 40).sim.rdm(metric).values
+    np.testing.assert_array_equal(found, found.T)
+
+
+def test_a_silent_stimulus_has_no_correlations_and_the_rest_do():
+    found = X.where(X["stimulus"] != 4, 0).sim.rdm("correlation")
+    assert found.isnull().sum() == 2 * 14
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("cka", {"bandwidth": 2}, "only with kernel='rbf'"),
+        ("overlap", {"n_draws": 9}, "only with a null"),
+        ("null_test", {"within": "stimulus"}, "nothing can be shuffled"),
+        ("cca", {"other": Y.sim.gram().astype("f4")}, "Keep it in float64"),
+    ],
+)
+def test_what_would_mislead_is_refused(name, options, message):
+    with pytest.raises(ValueError, match=message):
+        getattr(X.sim, name)(**options)

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.linalg import subspace_angles
 
 import labeledsim as ls
@@ -46,16 +47,9 @@ def test_rrr_equals_a_refit_for_each_rank_and_keeps_blocks_together():
     x, y = population(60, 6), population(60, 4, seed=1)
     x = x.assign_coords(block=("stimulus", np.arange(60) % 5))
     found = x.chunk(stimulus=25).sim.rrr(y[::-1], n_folds=5, block="block").compute()
-    scores = np.array(
-        [
-            [
-                oracles.rrr_score(x.values, y.values, x["block"].values == fold, rank)
-                for rank in range(5)
-            ]
-            for fold in range(5)
-        ]
-    )
-    score, stderr = scores.mean(axis=0), scores.std(axis=0, ddof=1) / 5**0.5
+    errors = oracles.rrr_errors(x.values, y.values, x["block"].values)
+    score = 1 - errors.sum(axis=0) / errors[:, 0].sum()
+    stderr = stats.sem(errors - np.outer(errors[:, 0], 1 - score)) / errors[:, 0].mean()
     n_dims = min(rank for rank in range(5) if score[rank] >= score.max() - stderr[score.argmax()])
     assert_measures(found, {"score": score, "stderr": stderr, "n_dims": n_dims})
 
@@ -82,3 +76,20 @@ def test_figure_2_ensd_varies_least_with_samples_and_sparsity():
     table = counts(8)
     assert (table.max() - table.min()).idxmin() == "ENSD"
     assert abs(table.loc[(0.2, 500), "CCA"] - 5) < 1
+
+
+def test_small_folds_and_sparse_targets_keep_a_true_relation():
+    x = population(40, 4)
+    for y in (
+        x[:, :1] + 0.3 * population(40, 1, seed=1),
+        (x[:, :1] > x[:, 0].quantile(0.7).item()),
+    ):
+        found = x.sim.rrr(y, n_folds=20)
+        assert (found["n_dims"], found["score"][0]) == (1, 0)
+
+
+@pytest.mark.parametrize("name", ["cca", "rrr"])
+def test_padding_does_not_count_as_neurons(name):
+    x, y = population(60, 12), population(60, 7, seed=1)
+    found, expected = (getattr(each.sim, name)(y) for each in (x.pad(neuron=(0, 70)), x))
+    assert_measures(found, dict(expected.drop_vars("status").data_vars))
