@@ -19,9 +19,11 @@ _BLOCK_VALUES = 2**22
 _BLOCK_LENGTH = 4096
 """Enough of the inner axis for a product to outweigh adding it to the sum."""
 _SLIVER = 2**16
+"""Fewer values than this from each chunk make assembling a block slow."""
 _NARROWEST_TILE = 8
 _MOST_SHRUNK_BLOCKS = 1024
 _NO_GAIN = 0.98
+"""A step that leaves this share of the memory in use ends the search in its direction."""
 _SMALL_WORK = 50_000_000
 _AMPLE_MEMORY = 2**28
 """More than any small job needs, so that it can skip the search."""
@@ -151,7 +153,9 @@ def _fits(choice: _Choice) -> bool:
 def _is_practical(choice: _Choice) -> bool:
     """Rule out schedules that save memory only by taking forever, in a graph that would fill it."""
     grids = [lane.grid for lane in choice.schedule.lanes.values()]
-    units = sum(grid.n_chunks + prod(grid.source.shape) // _BLOCK_VALUES for grid in grids)
+    kernel = choice.schedule.job.kernel
+    values = kernel.block_values if kernel else _BLOCK_VALUES
+    units = sum(grid.n_chunks + prod(grid.source.shape) // values for grid in grids)
     return choice.cost.tasks <= 3000 + 100 * units
 
 
