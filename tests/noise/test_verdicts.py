@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import xarray as xr
 
 from tests.noise import samples
 from tests.noise.samples import as_neurons
@@ -151,3 +152,39 @@ def test_the_seed_moves_only_the_p_values():
     moved = first["p_mixture"] != other["p_mixture"]
     assert moved[first["step"].isnull()].any()
     assert moved[first["step"].notnull()].any()
+
+
+@pytest.mark.parametrize("mean", [0.7, 4])
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda rates: rates.round(1),
+        lambda rates: rates.round(4),
+        lambda rates: rates.astype(np.float16),
+        lambda rates: rates * np.random.default_rng(1).normal(1, 4e-4, rates.shape),
+    ],
+    ids=["one decimal", "four decimals", "float16", "timing jitter"],
+)
+def test_imprecise_rates_are_still_counts(mean, spoil):
+    counts = as_neurons(np.random.default_rng(0).poisson(mean, (40, 98)))
+    rates = counts.copy(data=spoil(counts.values / 0.3))
+    found, expected = (each.noise.fit(n_draws=99) for each in (rates, counts))
+    np.testing.assert_allclose(found["step"], 1 / 0.3, rtol=0.01)
+    np.testing.assert_array_equal(found["aic"], expected["aic"])
+
+
+def test_two_tight_clumps_are_not_imprecise_counts():
+    rng = np.random.default_rng(0)
+    clumps = rng.integers(2, size=(2, 60)) + np.array([[0], [1]])
+    found = as_neurons(clumps * rng.normal(5, 0.01, (2, 60))).noise.fit(n_draws=99)
+    assert found["step"].isnull().all()
+    assert (found["best"] == "mixture").all()
+
+
+def test_rates_from_stimuli_of_different_lengths_are_counted_in_their_own_steps():
+    values = np.random.default_rng(0).poisson(2, (3, 40, 20))
+    counts = xr.DataArray(values, dims=("stimulus", "trial", "neuron"))
+    seconds = xr.DataArray([0.25, 0.3, 0.5], dims="stimulus")
+    found, expected = (each.noise.fit("all", n_draws=99) for each in (counts / seconds, counts))
+    np.testing.assert_allclose(found["step"] * seconds, 1)
+    np.testing.assert_array_equal(found["aic"], expected["aic"])

@@ -11,6 +11,12 @@ _ROUNDING = 1e-6
 """The relative error of a value that has been through a few float32 operations."""
 _CHANCE = 1e-3
 LARGEST_COUNT = 100_000
+_MOST_STEPS = 100
+"""Past this many steps, ties mislead no density."""
+_SLACK = 0.05
+"""How far from a whole count, in steps, a rate may lie that was rounded or imprecisely timed."""
+_WITNESSES = 10
+"""So many values above zero all fit too coarse a step by chance less than once in 1,000."""
 
 
 def count_steps(rows: Floats, *, certain: bool = False) -> Floats:
@@ -19,12 +25,63 @@ def count_steps(rows: Floats, *, certain: bool = False) -> Floats:
     Being ``certain`` that it is allows larger counts, and needs no evidence.
     """
     most, chance = (LARGEST_COUNT, math.inf) if certain else (10_000, _CHANCE)
-    return _find_steps(rows, np.zeros(len(rows)), most, chance)
+    return _allow_for_rounding(rows, _find_steps(rows, np.zeros(len(rows)), most, chance))
+
+
+def own_steps(samples: Floats, steps: Floats) -> Floats:
+    """Widen the steps of samples that skip counts, as rates from a shorter stimulus do."""
+    clear = ~np.isnan(steps) & ((samples > 0).sum(axis=1) >= _WITNESSES)
+    own = np.full(len(steps), np.nan)
+    own[clear] = count_steps(samples[clear])
+    return np.where(own > (1 + _SLACK) * steps, own, steps)
 
 
 def offset_steps(rows: Floats, origins: Floats) -> Floats:
-    """Do the same for counts with an offset. Past 100 steps, their ties mislead no density."""
-    return _find_steps(rows, origins, 100, _CHANCE)
+    """Return the size of one count in each row of counts with an offset, or NaN."""
+    return _find_steps(rows, origins, _MOST_STEPS, _CHANCE)
+
+
+@compiled
+def _allow_for_rounding(rows: Floats, exact: Floats) -> Floats:
+    """Prefer a coarser step that nearly fits: 3.33, 6.67 and 10 are not counts of 0.01."""
+    steps = exact.copy()
+    for at, row in enumerate(rows):
+        span, witnesses = 0.0, 0
+        for value in row:
+            if value < 0:
+                witnesses = 0
+                break
+            if value > 0:
+                span, witnesses = max(span, value), witnesses + 1
+        for top in range(2, _MOST_STEPS + 1 if witnesses >= _WITNESSES else 0):
+            if span / top < 1.5 * exact[at]:
+                break
+            step = _nearly_fitting(row, span, top)
+            if not math.isnan(step):
+                steps[at] = step
+                break
+    return steps
+
+
+@inner
+def _nearly_fitting(values: Floats, span: float, top: int) -> float:
+    """Return the step of values close to counts up to ``top``, or NaN if they are not."""
+    scale = top / span
+    for value in values:
+        if abs(value * scale - np.rint(value * scale)) > _SLACK:
+            return math.nan
+    seen, total, counts = np.zeros(top + 1, np.bool_), 0.0, 0
+    for value in values:
+        if not math.isnan(value):
+            count = int(value * scale + 0.5)
+            if count == 0 and value > 0:  # Rounding leaves a zero alone.
+                return math.nan
+            seen[count], total, counts = True, total + value, counts + count
+    # Any two tight clumps fit some step, so it takes three counts in a row.
+    for count in range(top - 1):
+        if seen[count] and seen[count + 1] and seen[count + 2]:
+            return total / counts
+    return math.nan
 
 
 @compiled

@@ -15,7 +15,12 @@ from labeledsim.kernels.distributions.families import (
     POISSON,
     FitOptions,
 )
-from labeledsim.kernels.distributions.lattice import LARGEST_COUNT, count_steps, offset_steps
+from labeledsim.kernels.distributions.lattice import (
+    LARGEST_COUNT,
+    count_steps,
+    offset_steps,
+    own_steps,
+)
 from labeledsim.kernels.distributions.tables import table_p_values
 from labeledsim.kernels.measures import OK
 from labeledsim.kernels.reasons import first_reason
@@ -33,6 +38,8 @@ def judge(responses: Floats, samples: Floats, options: FitOptions) -> dict[str, 
     step = np.tile(_steps(responses, options), samples.shape[1])
     samples = np.sort(samples.swapaxes(0, 1).reshape(len(step), -1))  # NaN goes last.
     n_trials, origin = (samples == samples).sum(axis=1), np.zeros(len(step))
+    if options.step is None and responses.shape[1] > 1:
+        step = own_steps(samples, step)
     if options.kind == "auto":
         rest = np.isnan(step)
         origin[rest] = samples[rest, 0]
