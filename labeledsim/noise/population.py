@@ -95,10 +95,12 @@ def coupling(
         )
     recipe = _Recipe(int(n_clusters), split, ridge, clustering)
     repeats = describe(x, options, related=True, by=by)
-    if x.sizes[TRIAL] < 2 or is_residual(x):
+    if x.sizes[TRIAL] < 2:
+        raise ValueError("coupling needs at least 2 trials, one to train on and one to test.")
+    if is_residual(x):
         raise ValueError(
-            "coupling needs at least 2 trials of the responses themselves. Residuals would carry "
-            "the test trials into training, through the mean that was removed."
+            "coupling needs the responses themselves. Residuals would carry the test trials into "
+            "training, through the mean that was removed."
         )
     _check_memory(repeats.job, clustering)
     unique_labels(x, "x", TRIAL)
@@ -118,7 +120,10 @@ def coupling(
     # The preferred stimuli are labels, which must still mean the same after a selection.
     positions = {dim: x[dim].variable for dim in repeats.stimuli.sizes if dim not in x.coords}
     residual = like(x, result["residual"]).drop_vars(fields, errors="ignore")
-    return result.assign(residual=residual).set_coords(stimuli.labels).assign_coords(positions)
+    # Assigning a whole DataArray would replace the indexes, and take a MultiIndex apart.
+    more = {name: v for name, v in residual.coords.variables.items() if name not in result.coords}
+    result = result.assign(residual=residual.variable).set_coords(stimuli.labels)
+    return result.assign_coords(more | positions)
 
 
 def _check_memory(job: Job, clustering: Clustering) -> None:

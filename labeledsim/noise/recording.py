@@ -139,7 +139,8 @@ def keep_preferred(x: xr.DataArray, repeats: Repeats) -> xr.DataArray:
     if names and set(names) <= set(x.coords):
         bare = x.drop_vars(names)
         for name, own in names.items():
-            bare = bare.where(x[own].variable == x[name].variable)
+            # Categorical and interval labels do not broadcast until they are plain arrays.
+            bare = bare.where(xr.Variable(x[own].dims, x[own].to_numpy()) == x[name].variable)
         return bare
     if prod(repeats.stimuli.sizes.values()) > 1:
         refuse_residuals(

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from sklearn.linear_model import RidgeCV
@@ -112,3 +113,18 @@ def test_lazy_residuals_feed_the_fit_and_the_shared_noise_unread(x):
         results.append(residual.noise.fit(n_draws=19).assign(pr=pooled))
     assert reads.most == 0
     xr.testing.assert_allclose(results[0].compute(), results[1])
+
+
+@pytest.mark.parametrize("labels", [pd.Categorical(list("hgfedcba")), pd.interval_range(0, 8)])
+def test_residuals_are_fitted_whatever_the_type_of_the_labels(x, labels):
+    found, expected = (
+        each.noise.coupling(5)["residual"].noise.fit(n_draws=19)
+        for each in (x.assign_coords(stimulus=labels), x)
+    )
+    np.testing.assert_array_equal(found["aic"], expected["aic"])
+
+
+def test_a_multiindex_is_kept_without_a_warning(x):
+    x = x.assign_coords(probe=("neuron", np.arange(24) // 12), unit=("neuron", np.arange(24) % 12))
+    x = x.set_index(neuron=["probe", "unit"])
+    assert x.noise.coupling(5).indexes["neuron"].equals(x.indexes["neuron"])
