@@ -71,15 +71,17 @@ def noise_correlation(responses: Floats, covariate: Floats, *, pooled: bool) -> 
     sides = [np.where(present, side, np.nan) for side in (responses, covariate)]
     a, b = map(trial_moments, sides)
     products = (sides[0] - a.mean[..., None]) * (sides[1] - b.mean[..., None])
-    sums = np.stack([np.nansum(products, axis=-1), a.squares, b.squares, a.n])
-    cross, own, other, n_trials = sums.sum(axis=-1, keepdims=True) if pooled else sums
+    sums = np.stack([np.nansum(products, axis=-1), a.squares, b.squares, a.n, a.n > 0])
+    cross, own, other, n_trials, n_means = sums.sum(axis=-1, keepdims=True) if pooled else sums
+    few = n_trials - n_means < 2  # Two trials about their mean always correlate by ±1.
     reasons = {
         "no trials": n_trials == 0,
+        "too few trials": few,
         "constant": own == 0,
         "constant covariate": other == 0,
     }
     return {
-        "correlation": np.clip(cross / np.sqrt(own) / np.sqrt(other), -1, 1),
+        "correlation": np.where(few, np.nan, np.clip(cross / np.sqrt(own) / np.sqrt(other), -1, 1)),
         "n_trials": n_trials,
         "status": first_reason(reasons),
     }

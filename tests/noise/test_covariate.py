@@ -74,3 +74,10 @@ def test_a_covariate_fixed_by_the_stimulus_is_undefined(x):
 def test_a_bad_covariate_is_explained(x, make, error, message):
     with pytest.raises(error, match=message):
         x.noise.covariate(make(x))
+
+
+@pytest.mark.parametrize("n_trials", [1, 2])
+def test_two_trials_are_no_perfect_correlation(x, n_trials):
+    with pytest.warns(RuntimeWarning, match="too few trials"):
+        found = x.fillna(0)[:, :n_trials].noise.covariate("eye", "preferred")
+    assert found["correlation"].isnull().all()
