@@ -36,7 +36,8 @@ def summary(x: xr.DataArray, **options: Unpack[NoiseOptions]) -> xr.Dataset:
         with a constant trial; ``fano``, the mean over stimuli of variance / mean, in counts if the
         responses are counts times ``step``, and NaN if any is negative; ``snr``, the variance of
         the true means, estimated without bias, over that of the noise; ``preferred_stimulus``, the
-        label with the highest mean; and ``status``, which is "ok" or the reason for a NaN.
+        label with the highest mean; and ``status``, which is "ok" or the reason for a NaN
+        ``reliability`` or ``snr``.
 
     Examples
     --------
