@@ -207,6 +207,17 @@ def test_units_and_padding_change_nothing(make):
         assert_same(other.noise.subspaces(), wanted)
 
 
+@pytest.mark.parametrize("offset", [100, 2000, -2000])
+def test_float32_rates_with_an_offset_are_still_counts(offset):
+    x = counts()
+    assert_same((x / 0.3 + offset).astype(np.float32).noise.subspaces(), x.noise.subspaces())
+
+
+def test_a_huge_offset_does_not_turn_continuous_values_into_counts():
+    x = continuous()
+    assert_same((x + 1e7).noise.subspaces(n_draws=0), x.noise.subspaces(n_draws=0))
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.float16, np.float32])
 def test_dtype_changes_nothing(dtype):
     x = counts(lost=0)

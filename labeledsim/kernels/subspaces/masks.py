@@ -6,10 +6,13 @@ from typing import Self
 import numpy as np
 
 from labeledsim.kernels.compiling import compiled
-from labeledsim.kernels.distributions.lattice import count_steps
+from labeledsim.kernels.distributions.lattice import count_steps, offset_steps
 from labeledsim.kernels.subspaces.design import clip_means
 from labeledsim.kernels.types import Floats, Ints, Mask
 from labeledsim.kernels.variability import trial_moments
+
+_LEAST_STEP = 2e-5
+"""As a share of an offset. Smaller steps could be float32 rounding."""
 
 
 @dataclass(frozen=True)
@@ -98,8 +101,12 @@ def exemplar_subspaces(responses: Responses) -> Mask:
 
 def _remove_units(rows: Floats) -> Mask:
     """Turn rates back into counts, where ties are exact, and scale anything else to span 0 to 1."""
-    rows -= np.fmin.reduce(rows, axis=1, keepdims=True)
+    least = np.fmin.reduce(rows, axis=1)
+    # Values were rounded at the size that their offset gave them, which subtracting it would hide.
+    coarse = offset_steps(rows, least)
+    rows -= least[:, None]
     steps, spans = count_steps(rows), np.fmax.reduce(rows, axis=1)
+    steps = np.where(np.isnan(steps) & (coarse > _LEAST_STEP * np.abs(least)), coarse, steps)
     counted = steps > 0
     rows /= np.where(counted, steps, np.where(spans > 0, spans, 1))[:, None]
     for row in np.flatnonzero(counted):
