@@ -30,6 +30,15 @@ def test_skewed_noise_does_not_pass_for_an_excess_in_a_large_population():
     assert (x.noise.subspaces(masks=False)["p_excess"] > 0.005).all()
 
 
+@pytest.mark.parametrize(("rate", "standardise"), [(0.3, False), (0.3, True), (3, False)])
+def test_counts_less_a_baseline_count_show_no_excess(rate, standardise):
+    x, _ = ls.datasets.aligned_noise(3000, 6, 5, 20, family="poisson", alignment=0, mean=rate)
+    x = x.compute() - np.random.default_rng(0).poisson(rate, x.shape)
+    if standardise:
+        x = (x - x.mean(["stimulus", "trial"])) / x.std(["stimulus", "trial"])
+    assert (x.noise.subspaces(masks=False)["p_excess"] > 0.005).all()
+
+
 def test_choosing_reliable_neurons_does_not_link_the_halves():
     size = 150, *SIZES["tiny"][1:]
     found = rejections(SCENARIOS["flat-poisson"], size, N_SIMULATIONS, min_reliability=0.02)

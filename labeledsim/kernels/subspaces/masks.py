@@ -1,6 +1,6 @@
 """The paper's sets of neurons, with ties kept as ties."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -13,6 +13,11 @@ from labeledsim.kernels.variability import trial_moments
 
 _LEAST_STEP = 2e-5
 """As a share of an offset. Smaller steps could be float32 rounding."""
+_LEAST_COUNT_FANO = 0.49
+"""Whole numbers that vary less, for their height above the least, are not modelled as counts.
+
+Just under a half, on which few trials often land exactly.
+"""
 
 
 @dataclass(frozen=True)
@@ -21,7 +26,7 @@ class Responses:
 
     values: Floats
     counted: Mask
-    """Which neurons' values are whole numbers of steps from their least. The rest span 0 to 1."""
+    """Which neurons' values could be counts of events, less the least of them."""
     n_trials: Ints
     signal: Floats
     squares: Floats
@@ -30,7 +35,10 @@ class Responses:
     @classmethod
     def of(cls, values: Floats) -> Self:
         """Take over a contiguous float64 array, which is overwritten."""
-        return cls._with_moments(values, _remove_units(values.reshape(len(values), -1)))
+        found = cls._with_moments(values, _remove_units(values.reshape(len(values), -1)))
+        poisson = np.nansum((found.n_trials - 1) * found.signal, axis=1)
+        regular = np.nansum(found.squares, axis=1) < _LEAST_COUNT_FANO * poisson
+        return replace(found, counted=found.counted & ~regular)
 
     @classmethod
     def _with_moments(cls, values: Floats, counted: Mask) -> Self:
@@ -100,7 +108,10 @@ def exemplar_subspaces(responses: Responses) -> Mask:
 
 
 def _remove_units(rows: Floats) -> Mask:
-    """Turn rates back into counts, where ties are exact, and scale anything else to span 0 to 1."""
+    """Turn rates back into whole numbers, where ties are exact, and scale the rest to span 0 to 1.
+
+    Return which rows are whole numbers, other than signed ones such as differences of counts.
+    """
     least = np.fmin.reduce(rows, axis=1)
     # Values were rounded at the size that their offset gave them, which subtracting it would hide.
     coarse = offset_steps(rows, least)
@@ -111,7 +122,10 @@ def _remove_units(rows: Floats) -> Mask:
     rows /= np.where(counted, steps, np.where(spans > 0, spans, 1))[:, None]
     for row in np.flatnonzero(counted):
         np.rint(rows[row], out=rows[row])
-    return counted
+    zero = -least / steps
+    whole = np.rint(zero)
+    signed = np.isclose(zero, whole, atol=0) & (whole > 0) & (whole <= np.rint(spans / steps))
+    return np.asarray(counted & ~signed)
 
 
 @compiled
