@@ -10,7 +10,7 @@ from dask.base import tokenize
 
 from labeledsim.engine.chunking import grow_chunk
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
-from labeledsim.model.options import check_choice
+from labeledsim.model.options import check_choice, whole_number
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
 
 Family = Literal["gaussian", "exponential", "poisson"]
@@ -54,11 +54,20 @@ def aligned_noise(
     [1.5, 1.0]
     """
     check_choice("family", family, get_args(Family))
-    if min(n_neurons, n_clips, n_exemplars, n_trials, mean) <= 0 or min(alignment, tuning) < 0:
+    sizes = {
+        "n_neurons": n_neurons,
+        "n_clips": n_clips,
+        "n_exemplars": n_exemplars,
+        "n_trials": n_trials,
+    }
+    if min(sizes.values()) <= 0 or not (mean > 0 and alignment >= 0 and tuning >= 0):
         raise ValueError(
             "The sizes and the mean must be positive, and alignment and tuning at least 0; got "
-            f"{(n_neurons, n_clips, n_exemplars, n_trials)}, {mean}, {alignment} and {tuning}."
+            f"{sizes}, {mean}, {alignment} and {tuning}."
         )
+    for name, size in sizes.items():
+        whole_number(name, size, 1)
+    whole_number("seed", seed, 0)
     maker = _Maker(n_clips, n_exemplars, n_trials, alignment, family, mean, tuning, seed)
     shape = n_clips * n_exemplars, n_trials, n_neurons
     neurons = da.arange(n_neurons, chunks=grow_chunk((*shape[:2], 1), shape, [2], 4)[2])

@@ -351,6 +351,15 @@ def test_bad_input_is_refused_before_reading(change, options, message):
     assert reads.most == 0
 
 
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("n_neurons", 1e3), ("n_trials", 0), ("seed", None), ("seed", -1), ("alignment", np.nan)],
+)
+def test_the_generator_names_a_bad_argument_at_once(name, value):
+    with pytest.raises(ValueError, match=name):
+        ls.datasets.aligned_noise(**{name: value})
+
+
 def test_too_many_pairs_are_refused_with_the_size():
     x, _ = ls.datasets.aligned_noise(10, 100, 100, 50)
     with pytest.raises(MemoryError, match=r"needs at least [\d.]+ [GT]iB"):
