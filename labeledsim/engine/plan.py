@@ -340,7 +340,10 @@ def _holdings(schedule: Schedule) -> Iterator[_Choice]:
     by_size = sorted(lanes, key=lambda side: prod(lanes[side].grid.source.shape))
     if streaming.cost.passes > 1:
         for count in range(len(lanes), 0, -1):
-            yield keeping(by_size[:count])
+            values = sum(prod(lanes[side].grid.source.shape) for side in by_size[:count])
+            # A few more reads are better than memory that grows with the data.
+            if streaming.cost.passes > 3 or values <= 16 * _BLOCK_VALUES:
+                yield keeping(by_size[:count])
     yield streaming
     room = schedule.job.resources.memory // 100
     slight = [side for side in by_size if prod(lanes[side].grid.source.array.shape) < room]

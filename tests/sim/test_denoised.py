@@ -201,3 +201,10 @@ def test_resolvable_says_nothing_of_components_lost_in_rounding():
     self_overlap = ls.from_array(values).sim.resolvable()["self_overlap"]
     assert (self_overlap[:10] > 0.9).all()
     assert self_overlap[13:].isnull().all()
+
+
+def test_a_large_recording_is_read_twice_and_not_held():
+    x, y, _ = ls.datasets.shared_dimensions(2000, 100_000)
+    small, large = (x[:, :n].sim.plan(y[:, :n], missing="drop_stimuli") for n in (50_000, 100_000))
+    assert large.passes == 2
+    assert large.peak_memory < 1.1 * small.peak_memory
