@@ -47,7 +47,7 @@ def write(dataset: xr.Dataset, path: Path) -> None:
         elif not variable.dtype.isnative:
             variable = variable.astype(variable.dtype.newbyteorder("="))
         variables[name] = variable
-        # Counts shrink most, and decode fastest, by bits; floats by bytes.
+        # Shuffling by bit halves counts, and only slows floats down.
         codec = BloscCodec(
             cname="lz4", shuffle="shuffle" if variable.dtype.kind == "f" else "bitshuffle"
         )

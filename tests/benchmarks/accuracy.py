@@ -59,6 +59,8 @@ def curve(pairs, load, n_draws):
     sizes = [20, 50, 168, 500]
     row("Predicted less observed", *sizes)
     for name, pair in pairs.items():
+        if pair.size < max(sizes):
+            continue
         found = pair.population.sim.cka_curve(pair.model, n_neurons=sizes, n_draws=n_draws)
         row(name, *(found["predicted"] - found["observed"]).values[0].tolist())
 
