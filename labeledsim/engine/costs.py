@@ -222,14 +222,18 @@ def _lasting_bytes(schedule: Schedule, side: int) -> int:
 
 
 def _passing_bytes(schedule: Schedule, company: list[int]) -> int:
-    """Count what a sweep needs while it lasts. A thread reads or multiplies, not both."""
-    waiting, working = np.sum([_sweep_bytes(schedule, side) for side in company], axis=0)
+    """Count what a sweep needs while it lasts."""
+    held, waiting, working = np.transpose([_sweep_bytes(schedule, side) for side in company])
     reading = max(_reading_bytes(schedule, schedule.lanes[side]) for side in company)
-    return int(waiting + max(working, reading))
+    # A thread reads or multiplies, and reuses the memory unless averaging has changed its shape.
+    averaged = any(schedule.lanes[side].grid.source.axes.trials for side in company)
+    at_work = max(working.sum(), reading) + averaged * min(working.sum(), reading) // 2
+    # It has let go of one side's chunks by the time that it gathers the other's.
+    return int(held.max() + waiting.sum() + at_work)
 
 
-def _sweep_bytes(schedule: Schedule, side: int) -> tuple[int, int]:
-    """Count one side's chunks and partial sums that wait, and its blocks and products at work."""
+def _sweep_bytes(schedule: Schedule, side: int) -> tuple[int, int, int]:
+    """Count one side's chunks, its partial sums that wait, and its blocks and products at work."""
     lane, batch = schedule.lanes[side], _longest(schedule.batches)
     source, inner = lane.grid.source, lane.tracks[1]
     sweeps = len(schedule.batches) * len(lane.outer)
@@ -254,7 +258,7 @@ def _sweep_bytes(schedule: Schedule, side: int) -> tuple[int, int]:
     sums = min(len(lane.inner) - 1, 1 + schedule.job.resources.slots).bit_length()
     waiting = 8 * partial * (sums + (len(lane.inner) > 4))
     fresh = itemsize * partial * (len(lane.inner) > 1)
-    return held + waiting, threads * (block + fresh)
+    return held, waiting, threads * (block + fresh)
 
 
 def _reading_bytes(schedule: Schedule, lane: Lane) -> int:
