@@ -1,6 +1,6 @@
 """Compare labelled neural populations. Importing this package registers the accessors."""
 
-from labeledsim import accessors, datasets, noise, sim
+from labeledsim import accessors, datasets, noise, plot, sim
 from labeledsim.io.arrays import from_array, from_layers, to_trials
 from labeledsim.io.stores import open, save
 
@@ -11,6 +11,7 @@ __all__ = [
     "from_layers",
     "noise",
     "open",
+    "plot",
     "save",
     "sim",
     "to_trials",
