@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from types import ModuleType
@@ -43,13 +44,21 @@ def save(x: xr.DataArray | xr.Dataset, path: PathLike, overwrite: bool = False) 
             f"save takes a DataArray or a Dataset and then a path, not a {type(x).__name__}. "
             "Label an array with ls.from_array first."
         )
-    target, kind = _locate(path)
-    _check_free(target, kind, overwrite)
+    _, kind = _locate(path)
     dataset = encode(x)
     for name, variable in dataset.data_vars.variables.items():
         if unread(variable) is variable:
             chunks = dict(zip(variable.dims, streaming_chunk(variable), strict=True))
             dataset[name] = variable.chunk(chunks, name=f"read-{uuid4().hex}")
+    with staged(path, overwrite) as new:
+        kind.write(dataset, new)
+
+
+@contextmanager
+def staged(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
+    """Give a place to write a store, which becomes ``path`` only if the block ends well."""
+    target, kind = _locate(path)
+    _check_free(target, kind, overwrite)
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(
         ".partial", f".{target.name}.", target.parent, ignore_cleanup_errors=True
@@ -57,7 +66,7 @@ def save(x: xr.DataArray | xr.Dataset, path: PathLike, overwrite: bool = False) 
         with warnings.catch_warnings():
             # The manifest lists the coordinates, so nothing is lost.
             warnings.filterwarnings("ignore", "coordinate .* has a space in its name")
-            kind.write(dataset, Path(staging, "new"))
+            yield Path(staging, "new")
         _check_free(target, kind, overwrite)
         _swap(Path(staging), target)
 

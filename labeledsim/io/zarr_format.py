@@ -1,6 +1,7 @@
 """Zarr stores."""
 
 import warnings
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from zarr.codecs import BloscCodec, Crc32cCodec
 from labeledsim.io.chunks import is_bulk, lazily, written_chunk
 from labeledsim.io.encoding import WRITE_ID, is_ours
 
+Shape = tuple[int, ...]
 _METADATA = {"zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata"}
 _WHOLE = "labeledsim.txt"
 """Marks an array that ``write`` made. Unlike attributes, it does not pass to xarray's copies."""
@@ -37,9 +39,19 @@ def is_store(path: Path) -> bool:
 
 
 def write(dataset: xr.Dataset, path: Path) -> None:
+    lay_out(dataset, path).compute()
+    mark_complete(path)
+
+
+def lay_out(dataset: xr.Dataset, path: Path, chunks: Mapping[Hashable, Shape] | None = None) -> Any:
+    """Create the arrays of an encoded Dataset, and write those that are in memory.
+
+    Returns the writes of the lazy ones, to be computed. A caller that writes their chunks itself
+    must write all of them, with ``write_empty_chunks``, and may choose ``chunks`` by variable.
+    """
     variables, encoding = {}, {}
     for name, variable in dataset.variables.items():
-        chunk = written_chunk(variable)
+        chunk = (chunks or {}).get(name) or written_chunk(variable)
         if variable.chunks is not None:
             variable = variable.chunk(dict(zip(variable.dims, chunk, strict=True)))
         if variable.dtype.kind in "UO":
@@ -57,12 +69,22 @@ def write(dataset: xr.Dataset, path: Path) -> None:
             "_FillValue": None,
         }
     dataset = xr.Dataset(variables, attrs=dataset.attrs).set_coords(dataset.coords)
-    dataset.to_zarr(
-        path, encoding=encoding, zarr_format=3, consolidated=False, write_empty_chunks=True
+    return dataset.to_zarr(
+        path,
+        encoding=encoding,
+        zarr_format=3,
+        consolidated=False,
+        write_empty_chunks=True,
+        compute=False,
     )
-    for name in variables:
-        (path / str(name) / _WHOLE).write_text("Every chunk of this array was written.\n")
-    zarr.open_group(path, mode="r+").attrs[WRITE_ID] = uuid4().hex
+
+
+def mark_complete(path: Path) -> None:
+    """Vouch that every chunk is written. Until then the store does not open."""
+    group = zarr.open_group(path, mode="r+")
+    for name in group.array_keys():
+        (path / name / _WHOLE).write_text("Every chunk of this array was written.\n")
+    group.attrs[WRITE_ID] = uuid4().hex
     with warnings.catch_warnings():
         # xarray looks for consolidated metadata, and warns if there is none.
         warnings.filterwarnings("ignore", "Consolidated metadata")
