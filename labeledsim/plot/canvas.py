@@ -1,0 +1,111 @@
+"""Axes, styles and text that all figures share."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from labeledsim.extras import need
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")
+"""Okabe and Ito's palette for colour-blind readers, without the yellow that is faint on white."""
+GREY = "#BBBBBB"
+MARKERS = ("o", "s", "^", "D", "v", "X")
+DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
+
+_MOST_ENTRIES_INSIDE, _ENTRIES_PER_COLUMN = 6, 16
+_SPELLINGS = {"cka": "CKA", "ensd": "ENSD", "rsa": "RSA", "pr": "participation ratio"}
+
+
+def axes(ax: "Axes | None", width: float = 5.5, height: float = 4.0) -> "Axes":
+    """Return ``ax``, or else the axes of a new figure of that size in inches."""
+    if ax is None:
+        pyplot = need("matplotlib.pyplot", "Plotting")
+        ax = pyplot.figure(figsize=(width, height), layout="constrained").add_subplot()
+    return ax
+
+
+def style(number: int) -> dict[str, Any]:
+    """Return a line's style. Marker and dashes change too, so that colour is not needed."""
+    return {
+        "color": COLOURS[number % len(COLOURS)],
+        "marker": MARKERS[number % len(MARKERS)],
+        "linestyle": DASHES[number % len(DASHES)],
+        "markersize": 4,
+    }
+
+
+def text(label: object) -> str:
+    if isinstance(label, tuple):
+        return ", ".join(map(text, label))
+    if isinstance(label, np.datetime64):
+        return str(np.datetime_as_string(label, "auto"))
+    return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+
+
+def as_typed(*labels: str) -> dict[str, Any]:
+    """Return the text properties under which ``$``, ``_`` and backslashes mean nothing."""
+    # They outlast the text, so mathematics stays on where it can, for a label that replaces ours.
+    return {"usetex": False, "parse_math": not any("$" in label for label in labels)}
+
+
+def spelled(measure: object) -> str:
+    return _SPELLINGS.get(str(measure), str(measure))
+
+
+def label_axes(ax: "Axes", x: object, y: object, result: xr.Dataset | xr.DataArray) -> None:
+    """Name both axes, and put the labels by which ``result`` was selected in the title."""
+    ax.set_xlabel(text(x), **as_typed(text(x)))
+    ax.set_ylabel(text(y), **as_typed(text(y)))
+    selected = (
+        f"{name} = {text(coord.values[()])}"
+        for name, coord in result.coords.items()
+        if not coord.ndim
+    )
+    if title := ", ".join(selected):
+        ax.set_title(title, fontsize="medium", **as_typed(title))
+
+
+def label_ticks(ax: "Axes", axis: Literal["x", "y"], labels: Sequence[str]) -> None:
+    """Label the positions 0, 1, …, or as many evenly spaced ones as can be read."""
+    ticks = ax.xaxis if axis == "x" else ax.yaxis
+    room = room_in_ems(ax)[axis == "y"]
+    upright = axis == "x" and 0.7 * (longest(labels) + 1) * len(labels) > room
+    stride = max(1, int(-(-1.3 * len(labels) // room)))
+    ticks.set_ticks(
+        range(0, len(labels), stride), labels[::stride], rotation=90 * upright, **as_typed(*labels)
+    )
+
+
+def room_in_ems(ax: "Axes") -> tuple[float, float]:
+    """Return the width and height of the axes, in heights of a tick label."""
+    em = float(ax.xaxis.get_major_ticks(1)[0].label1.get_fontsize()) / 72 * ax.figure.dpi
+    return ax.bbox.width / em, ax.bbox.height / em
+
+
+def longest(labels: Iterable[str]) -> int:
+    return max(map(len, labels), default=0)
+
+
+def add_legend(ax: "Axes", entries: Mapping["Artist", str], *, outside: bool = False) -> None:
+    """Add to the legend, keeping what an earlier figure on the same axes put there."""
+    handles: list[Any] = list(entries)
+    labels = list(entries.values())
+    for artist, label in entries.items():
+        artist.set_label(label)
+    if earlier := ax.get_legend():
+        handles = earlier.legend_handles + handles
+        labels = [entry.get_text() for entry in earlier.get_texts()] + labels
+    place: dict[str, Any] = {"loc": "best"}
+    if outside or len(labels) > _MOST_ENTRIES_INSIDE:
+        columns = -(-len(labels) // _ENTRIES_PER_COLUMN)
+        place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": columns}
+    # Labels are set afterwards, because a legend may skip those that begin with an underscore.
+    legend = ax.legend(handles, [""] * len(handles), fontsize="small", frameon=False, **place)
+    for entry, label in zip(legend.get_texts(), labels, strict=True):
+        entry.set(text=label, **as_typed(label))

@@ -1,0 +1,188 @@
+"""Figures of a value for each pair."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import xarray as xr
+
+from labeledsim.model.roles import COMPONENT, of_other
+from labeledsim.plot import canvas
+from labeledsim.plot.results import first_of, having, labels_of, over, variables
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_MAIN_VARIABLE = {
+    "compare": "ensd",
+    "compare_matched": "ensd",
+    "cka_denoised": "cka",
+    "overlap": "overlap",
+    "cca": "n_dims",
+    "rrr": "n_dims",
+    "subspaces": "effect",
+}
+_LUMINANCE = 0.2126, 0.7152, 0.0722
+
+
+def heatmap(
+    result: xr.DataArray | xr.Dataset,
+    variable: str | None = None,
+    *,
+    ax: "Axes | None" = None,
+    annotate: bool | None = None,
+    **style: Any,
+) -> "Axes":
+    """Draw a result with two dims, such as area × layer, with the first down the side.
+
+    A result with one dim is one row. NaN is hatched.
+
+    Parameters
+    ----------
+    variable : str, optional
+        Which variable of a Dataset to draw. By default the main one: ``ensd`` of ``compare``.
+    annotate : bool, optional
+        Write each value in its cell. By default, if there is room.
+    **style
+        Passed to ``imshow``, such as ``vmin``, ``vmax`` and ``cmap``.
+
+    Examples
+    --------
+    >>> x, model, _ = ls.datasets.areas_and_layers(100)
+    >>> ax = ls.plot.heatmap(x.sim.cka(model, by="area", by_other="layer"), vmin=0, vmax=1)
+    >>> ax.get_ylabel(), ax.get_xlabel()
+    ('area', 'layer')
+    """
+    table = _table(_numbers(result, variable)).compute()
+    return _draw(table, ax, annotate, style)
+
+
+def overlap(
+    result: xr.Dataset,
+    *,
+    alpha: float = 0.05,
+    ax: "Axes | None" = None,
+    annotate: bool | None = None,
+    **style: Any,
+) -> "Axes":
+    """Draw W, from ``sim.overlap``, and frame each entry whose ``p_value`` is at most ``alpha``.
+
+    A result without a null has no frames. The other arguments are those of ``heatmap``.
+
+    Examples
+    --------
+    >>> x, y, _ = ls.datasets.shared_dimensions(50, 20, n_shared=2, exponent=1)
+    >>> len(ls.plot.overlap(x.sim.overlap(y, null="permute")).patches)
+    2
+    """
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must lie between 0 and 1; got {alpha!r}.")
+    drawn = variables(result, "sim.overlap", ["overlap"], ["p_value"])
+    drawn = over(drawn, COMPONENT, of_other(COMPONENT)).compute()
+    tested = "p_value" in drawn
+    name = "squared cosine" + f"\nframed: p ≤ {alpha:g}" * tested
+    limits = {} if "norm" in style else {"vmin": 0}
+    ax = _draw(drawn["overlap"].rename(name), ax, annotate, limits | style)
+    if tested:
+        for row, column in np.argwhere(drawn["p_value"].values <= alpha):
+            _frame(ax, row, column)
+    return ax
+
+
+def _numbers(result: object, variable: str | None) -> xr.DataArray:
+    if isinstance(result, xr.Dataset):
+        name = variable or _MAIN_VARIABLE.get(result.attrs.get("estimator", ""))
+        if name not in result.data_vars:
+            raise ValueError(f"Choose one of {list(result.data_vars)} with variable=.")
+        result = result[name]
+    elif not isinstance(result, xr.DataArray):
+        raise TypeError(f"result must be a DataArray or a Dataset, not {type(result).__name__}.")
+    elif variable not in (None, result.name):
+        raise ValueError("variable= chooses from a Dataset, and this is a DataArray. Leave it out.")
+    if result.dtype.kind not in "biuf":
+        raise TypeError(f"A heat map draws numbers, and {result.name!r} holds {result.dtype}.")
+    return result
+
+
+def _table(values: xr.DataArray) -> xr.DataArray:
+    """Return ``values`` with one dim or two."""
+    if not having(values).ndim:
+        raise ValueError(
+            "The result is one number. Compare groups with by= and by_other= to get a table."
+        )
+    single = [dim for dim, size in values.sizes.items() if size == 1]
+    values = values.squeeze(single[: max(0, values.ndim - 2)])
+    if values.ndim > 2:
+        paired = [
+            d for dim in values.dims if of_other(dim) in values.dims for d in (dim, of_other(dim))
+        ]
+        kept = paired[-2:] or values.dims[-2:]
+        others = [dim for dim in values.dims if dim not in kept]
+        raise ValueError(
+            f"A heat map has two dims, and the result has {values.dims}. Select from the others, "
+            f"as in result.{first_of(values, others)}, or average over them."
+        )
+    return values
+
+
+def _draw(
+    table: xr.DataArray, ax: "Axes | None", annotate: bool | None, style: dict[str, Any]
+) -> "Axes":
+    values = np.atleast_2d(table.values)
+    rows = labels_of(table, table.dims[0]) if table.ndim == 2 else [""]
+    columns = labels_of(table, table.dims[-1])
+    ax = canvas.axes(ax, *_size(rows, columns))
+    defaults: dict[str, Any] = {"cmap": "viridis", "aspect": "auto", "origin": "upper"}
+    image = ax.imshow(values, **defaults | style)
+    ax.grid(visible=False)
+    if not np.isfinite(values).all():  # Such cells are transparent.
+        ax.patch.set(hatch="////", facecolor="white", edgecolor=canvas.GREY)
+    name = "" if table.name is None else canvas.spelled(table.name)
+    ax.figure.colorbar(image, ax=ax).set_label(name, **canvas.as_typed(name))
+    canvas.label_axes(ax, table.dims[-1], table.dims[0] if table.ndim == 2 else "", table)
+    canvas.label_ticks(ax, "x", columns)
+    canvas.label_ticks(ax, "y", rows)
+
+    width, height = canvas.room_in_ems(ax)
+    if annotate or (annotate is None and width > 2.6 * len(columns) and height > 1.3 * len(rows)):
+        _annotate(ax, values, image.to_rgba(np.ma.masked_invalid(values)))
+    return ax
+
+
+def _size(rows: list[str], columns: list[str]) -> tuple[float, float]:
+    """Return inches enough for the cells, and for the labels beside them."""
+    width, height = np.clip([0.55 * len(columns), 0.4 * len(rows)], [2.5, 1.2], [7, 6])
+    beside, below = (0.09 * canvas.longest(labels) for labels in (rows, columns))
+    return width + beside + 1.6, height + below + 0.8
+
+
+def _annotate(ax: "Axes", values: np.ndarray, colours: np.ndarray) -> None:
+    largest = np.abs(values[np.isfinite(values)].astype(float)).max(initial=0)
+    if values.dtype.kind != "f" or 100 <= largest < 1e5:
+        form = ".0f"
+    elif largest == 0 or 0.1 <= largest < 100:
+        form = ".2f" if largest < 10 else ".1f"
+    else:
+        form = ".2g"
+    dark = (colours[..., :3] @ _LUMINANCE < 0.5) & (colours[..., 3] > 0)
+    for (row, column), value in np.ndenumerate(values):
+        ax.text(
+            column,
+            row,
+            "NaN" if np.isnan(value) else f"{float(value):z{form}}",
+            color="white" if dark[row, column] else "black",
+            fontsize="small",
+            ha="center",
+            va="center",
+        )
+
+
+def _frame(ax: "Axes", row: int, column: int) -> None:
+    """Frame a cell in white edged with black, which shows on any colour."""
+    from matplotlib.patches import Rectangle
+    from matplotlib.patheffects import withStroke
+
+    edged = [withStroke(linewidth=3.5, foreground="black")]
+    corner = column - 0.42, row - 0.42
+    ax.add_patch(
+        Rectangle(corner, 0.84, 0.84, fill=False, color="white", lw=1.5, path_effects=edged)
+    )

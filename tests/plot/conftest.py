@@ -1,0 +1,17 @@
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def pyplot():
+    """Render every figure that a test leaves, and check that no global setting has changed."""
+    pyplot = pytest.importorskip("matplotlib.pyplot")
+    pyplot.switch_backend("agg")
+    pyplot.close("all")
+    settings = dict(pyplot.rcParams)
+    yield pyplot
+    try:
+        for number in pyplot.get_fignums():
+            pyplot.figure(number).draw_without_rendering()
+    finally:
+        pyplot.close("all")
+    assert dict(pyplot.rcParams) == settings
