@@ -1,4 +1,7 @@
 import doctest
+import os
+import re
+import sys
 
 import numpy as np
 import pytest
@@ -7,11 +10,46 @@ import xarray as xr
 import labeledsim as ls
 from labeledsim.extras import EXTRAS
 
+os.environ["MPLBACKEND"] = "agg"
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--no-skips",
+        action="store_true",
+        help="fail a test that is skipped, unless for want of a GPU or of the real recordings",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("no_skips"):
+        config.pluginmanager.register(_NoSkips())
+
+
+class _NoSkips:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self):
+        report = yield
+        if report.skipped and not hasattr(report, "wasxfail"):
+            *_, reason = report.longrepr
+            if not re.search("GPU|CUDA|LABELEDSIM_DATA", reason):
+                report.outcome, report.longrepr = "failed", f"{reason}, which --no-skips forbids"
+        return report
+
+    pytest_make_collect_report = pytest_runtest_makereport
+
 
 @pytest.fixture(autouse=True)
 def _names_for_doctests(request, doctest_namespace):
     if isinstance(request.node, pytest.DoctestItem):
         doctest_namespace.update(ls=ls, np=np, xr=xr, folder=request.getfixturevalue("tmp_path"))
+
+
+@pytest.fixture(autouse=True)
+def _close_figures():
+    yield
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close("all")
 
 
 @pytest.hookimpl(wrapper=True)
