@@ -1,5 +1,22 @@
-"""Figures of results. Each draws on ``ax``, or on a new figure, and returns the axes."""
+"""Figures of results. Each draws on ``ax``, or on a new figure, and returns the axes.
 
+Of a lazy result, only what is drawn is computed, in one pass.
+"""
+
+from labeledsim.plot.components import resolvable, spectrum
+from labeledsim.plot.fits import best_family, fit
 from labeledsim.plot.matrices import heatmap, overlap
+from labeledsim.plot.sampling import cka_curve, null_test
+from labeledsim.plot.subspace_distances import subspaces
 
-__all__ = ["heatmap", "overlap"]
+__all__ = [
+    "best_family",
+    "cka_curve",
+    "fit",
+    "heatmap",
+    "null_test",
+    "overlap",
+    "resolvable",
+    "spectrum",
+    "subspaces",
+]

@@ -1,6 +1,7 @@
 """Axes, styles and text that all figures share."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from textwrap import fill
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -18,13 +19,24 @@ GREY = "#BBBBBB"
 MARKERS = ("o", "s", "^", "D", "v", "X")
 DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 
-_MOST_ENTRIES_INSIDE, _ENTRIES_PER_COLUMN = 6, 16
-_SPELLINGS = {"cka": "CKA", "ensd": "ENSD", "rsa": "RSA", "pr": "participation ratio"}
+_MOST_ENTRIES_INSIDE, _LONGEST_INSIDE, _ENTRIES_PER_COLUMN = 6, 48, 17
+_TITLE_ROWS = 3
+_SPELLINGS = {
+    "cka": "CKA",
+    "ensd": "ENSD",
+    "rsa": "RSA",
+    "rdm": "dissimilarity",
+    "pr": "participation ratio",
+}
 
 
-def axes(ax: "Axes | None", width: float = 5.5, height: float = 4.0) -> "Axes":
-    """Return ``ax``, or else the axes of a new figure of that size in inches."""
+def axes(
+    ax: "Axes | None", width: float = 5.5, height: float = 4.0, legend: Sequence[str] = ()
+) -> "Axes":
+    """Return ``ax``, or else the axes of a new figure: that many inches, and room for a legend."""
     if ax is None:
+        if not _fits_inside(legend):
+            width += _columns(legend) * (0.075 * longest(legend) + 0.6)
         pyplot = need("matplotlib.pyplot", "Plotting")
         ax = pyplot.figure(figsize=(width, height), layout="constrained").add_subplot()
     return ax
@@ -62,13 +74,24 @@ def label_axes(ax: "Axes", x: object, y: object, result: xr.Dataset | xr.DataArr
     """Name both axes, and put the labels by which ``result`` was selected in the title."""
     ax.set_xlabel(text(x), **as_typed(text(x)))
     ax.set_ylabel(text(y), **as_typed(text(y)))
-    selected = (
+    selected = [
         f"{name} = {text(coord.values[()])}"
         for name, coord in result.coords.items()
         if not coord.ndim
-    )
-    if title := ", ".join(selected):
+    ]
+    if selected:
+        title = _in_rows(selected, 1.8 * room_in_ems(ax)[0])
         ax.set_title(title, fontsize="medium", **as_typed(title))
+
+
+def _in_rows(items: Sequence[str], width: float) -> str:
+    rows = [items[0]]
+    for item in items[1:]:
+        if len(rows[-1]) + len(item) + 2 <= width:
+            rows[-1] += f", {item}"
+        else:
+            rows.append(item)
+    return "\n".join(rows if len(rows) <= _TITLE_ROWS else [*rows[:_TITLE_ROWS], "…"])
 
 
 def label_ticks(ax: "Axes", axis: Literal["x", "y"], labels: Sequence[str]) -> None:
@@ -102,10 +125,49 @@ def add_legend(ax: "Axes", entries: Mapping["Artist", str], *, outside: bool = F
         handles = earlier.legend_handles + handles
         labels = [entry.get_text() for entry in earlier.get_texts()] + labels
     place: dict[str, Any] = {"loc": "best"}
-    if outside or len(labels) > _MOST_ENTRIES_INSIDE:
-        columns = -(-len(labels) // _ENTRIES_PER_COLUMN)
-        place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": columns}
+    if outside or not _fits_inside(labels):
+        place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": _columns(labels)}
     # Labels are set afterwards, because a legend may skip those that begin with an underscore.
     legend = ax.legend(handles, [""] * len(handles), fontsize="small", frameon=False, **place)
     for entry, label in zip(legend.get_texts(), labels, strict=True):
         entry.set(text=label, **as_typed(label))
+
+
+def _fits_inside(legend: Sequence[str]) -> bool:
+    return len(legend) <= _MOST_ENTRIES_INSIDE and longest(legend) <= _LONGEST_INSIDE
+
+
+def _columns(legend: Sequence[str]) -> int:
+    return -(-len(legend) // _ENTRIES_PER_COLUMN)
+
+
+def note(ax: "Axes", message: str) -> None:
+    """Say in the middle of the axes why nothing is drawn."""
+    wrapped = fill(message, 40)
+    ax.text(0.5, 0.5, wrapped, transform=ax.transAxes, ha="center", **as_typed(message))
+
+
+def counts_along_x(ax: "Axes", counts: xr.DataArray) -> None:
+    """Make the x axis logarithmic, with whole numbers for ticks."""
+    from matplotlib import ticker
+
+    least, most = float(counts.min()), float(counts.max())
+    ax.update_datalim([(least, 1), (most, 1)], updatey=False)
+    ax.set_xscale("log")
+    ax.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    ax.xaxis.set_major_formatter("{x:.0f}")
+    ax.xaxis.set_minor_formatter(ticker.NullFormatter())
+    if most < 10 * least:  # Too narrow for ticks at 1, 2 and 5.
+        ax.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, min_n_ticks=1))
+    elif most > 1000 * least:
+        ax.xaxis.set_major_locator(ticker.LogLocator())
+
+
+def histogram(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return counts and edges, also for values that differ by rounding alone."""
+    n_bins = int(np.clip(2 * np.sqrt(values.size), 1, 50))
+    low, high = (values.min(), values.max()) if values.size else (0, 0)
+    if high - low <= 1e-12 * abs(high):
+        n_bins, margin = 1, 0.005 * (abs(high) or 1)
+        low, high = low - margin, high + margin
+    return np.histogram(values, n_bins, (low, high))

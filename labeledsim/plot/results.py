@@ -1,13 +1,21 @@
 """Check that a result suits a figure, before anything is computed or drawn."""
 
 from collections.abc import Collection, Hashable, Iterable
+from itertools import product
+from math import prod
 from typing import TypeVar
 
+import numpy as np
 import xarray as xr
 
+from labeledsim.kernels.reasons import OK
+from labeledsim.model.options import check_choice
 from labeledsim.plot.canvas import text
 
 Result = TypeVar("Result", xr.Dataset, xr.DataArray)
+
+_MOST_LINES = 30
+"""As many as there are pairs of a marker and dashes."""
 
 
 def variables(
@@ -58,3 +66,35 @@ def first_of(result: xr.Dataset | xr.DataArray, dims: Iterable[Hashable]) -> str
 def labels_of(result: xr.Dataset | xr.DataArray, dim: Hashable) -> list[str]:
     """Return a dim's labels as text, or its positions if it has none."""
     return [text(label) for label in result[dim].values]
+
+
+def choose(result: xr.Dataset, dim: str, label: str | None) -> xr.Dataset:
+    """Keep the entry of ``dim`` that the argument of that name asks for: by default the first."""
+    result = having(result, dim)
+    known = labels_of(result, dim)
+    label = known[0] if label is None else label
+    check_choice(dim, label, tuple(known))
+    return result.isel({dim: [known.index(label)]})
+
+
+def each_line(result: xr.Dataset, along: str) -> list[tuple[str, xr.Dataset]]:
+    """Split ``result`` by its other dims into curves, each with its labels."""
+    result = having(result, along)
+    others = {dim: size for dim, size in result.sizes.items() if dim != along}
+    if (count := prod(others.values())) > _MOST_LINES:
+        raise ValueError(
+            f"{count} lines, one for each of {others}, could not be told apart. Select at most "
+            f"{_MOST_LINES}, as in result.{first_of(result, others)}."
+        )
+    result = result.sortby(along)
+    labels = product(*(labels_of(result, dim) for dim in others))
+    return [
+        (", ".join(label), result.isel(dict(zip(others, at, strict=True))))
+        for label, at in zip(labels, np.ndindex(*others.values()), strict=True)
+    ]
+
+
+def why_nan(result: xr.Dataset) -> str:
+    """Return what to write in place of values that are all NaN."""
+    statuses = result["status"].values.ravel() if "status" in result else ()
+    return next((f"NaN: {status}" for status in statuses if status != OK), "NaN")

@@ -1,5 +1,7 @@
 """Read a figure back."""
 
+import numpy as np
+
 AWKWARD = ["$5 or ^$6", "_hidden", r"\$x_1$", "$x$"]
 
 
@@ -17,3 +19,18 @@ def lines(ax):
 
 def notes(ax):
     return [note.get_text() for note in ax.texts]
+
+
+def texts(ax):
+    written = [ax.get_title(), ax.get_xlabel(), ax.get_ylabel(), *notes(ax)]
+    return written + (legend(ax) if ax.get_legend() else [])
+
+
+def drawn(ax):
+    """Return every number of the lines, images and patches."""
+    numbers = [line.get_xydata() for line in ax.lines]
+    numbers += [image.get_array().filled(np.nan) for image in ax.images]
+    numbers += [
+        patch.get_patch_transform().transform(patch.get_path().vertices) for patch in ax.patches
+    ]
+    return np.concatenate([np.ravel(each) for each in numbers])

@@ -1,0 +1,113 @@
+"""Figures of a value for each principal component."""
+
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import xarray as xr
+from dask.base import compute
+
+from labeledsim.model.options import check_choice
+from labeledsim.model.roles import COMPONENT, of_other
+from labeledsim.plot import canvas
+from labeledsim.plot.results import each_line, variables
+
+if TYPE_CHECKING:
+    from matplotlib.artist import Artist
+    from matplotlib.axes import Axes
+
+_MOST_MARKERS = 30
+
+
+def spectrum(
+    result: xr.Dataset,
+    variable: Literal["explained", "eigenvalue"] = "explained",
+    *,
+    label: str = "",
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """Draw the spectra of ``sim.spectrum``, or both sides' of ``sim.overlap``, on log axes.
+
+    There is a line for each group, and each entry of any other dim. Components beyond a
+    population's rank are left out.
+
+    Parameters
+    ----------
+    variable : {"explained", "eigenvalue"}
+        The share of the variance, or the eigenvalue itself.
+    label : str, optional
+        A name for the legend, to tell apart several results on the same axes.
+
+    Examples
+    --------
+    >>> x, _, _ = ls.datasets.areas_and_layers(100)
+    >>> [line.get_label() for line in ls.plot.spectrum(x.sim.spectrum(by="area")).lines]
+    ['V1', 'V2', 'V4', 'IT']
+    """
+    check_choice("variable", variable, ("explained", "eigenvalue"))
+    drawn = variables(result, "sim.spectrum", [variable], [of_other(variable)])
+    sides = {"": drawn}
+    if of_other(variable) in drawn:
+        names = {of_other(variable): variable, of_other(COMPONENT): COMPONENT}
+        other = drawn[[of_other(variable)]].drop_vars(COMPONENT, errors="ignore").rename(names)
+        sides = {"x": drawn[[variable]], "other": other}
+    curves = [
+        (_joined(label, side, group), line[variable].where(line[variable] > 0))
+        for side, spectra in sides.items()
+        for group, line in each_line(spectra, COMPONENT)
+    ]
+    ax = _draw(compute(curves)[0], ax)
+    ax.set_yscale("log")
+    name = "share of variance" if variable == "explained" else variable
+    canvas.label_axes(ax, COMPONENT, name, drawn)
+    return ax
+
+
+def resolvable(result: xr.Dataset, *, label: str = "", ax: "Axes | None" = None) -> "Axes":
+    """Draw the self-overlaps of ``sim.resolvable``, and its threshold.
+
+    There is a line for each group, and each entry of any other dim. The legend gives each one's
+    ``n_resolvable``. ``label`` is as for ``spectrum``.
+
+    Examples
+    --------
+    >>> x, _ = ls.datasets.power_law(100, 50)
+    >>> ls.plot.resolvable(x.sim.resolvable()).get_ylabel()
+    'self-overlap'
+    """
+    drawn = variables(result, "sim.resolvable", ["self_overlap", "n_resolvable"])
+    curves = [
+        (_joined(label, group, _count(line["n_resolvable"])), line["self_overlap"])
+        for group, line in compute(each_line(drawn, COMPONENT))[0]
+    ]
+    ax = _draw(curves, ax)
+    if "threshold" in result.attrs:
+        threshold = result.attrs["threshold"]
+        ax.hlines(threshold, 0, 1, "black", ":", lw=1, transform=ax.get_yaxis_transform())
+    ax.set_ylim(-0.02, 1.02)
+    canvas.label_axes(ax, COMPONENT, "self-overlap", drawn)
+    return ax
+
+
+def _count(n_resolvable: xr.DataArray) -> str:
+    count = n_resolvable.values.flat[0]
+    return "" if np.isnan(count) else f"{count:.0f} resolvable"
+
+
+def _joined(*names: str) -> str:
+    return ", ".join(name for name in names if name)
+
+
+def _draw(curves: list[tuple[str, xr.DataArray]], ax: "Axes | None") -> "Axes":
+    names = [_joined(name, "" if values.notnull().any() else "NaN") for name, values in curves]
+    ax = canvas.axes(ax, legend=names)
+    entries: dict[Artist, str] = {}
+    for name, (_, values) in zip(names, curves, strict=True):
+        spacing = 0.08 if values.size > _MOST_MARKERS else None
+        style = canvas.style(len(ax.lines))
+        (line,) = ax.plot(values[COMPONENT].values, values.values, markevery=spacing, **style)
+        if name:
+            entries[line] = name
+    if entries:
+        canvas.add_legend(ax, entries)
+    canvas.counts_along_x(ax, curves[0][1][COMPONENT])
+    return ax
