@@ -1,14 +1,16 @@
 """Reduce an array or a result to what both formats hold, with a manifest that undoes it."""
 
 import json
-from collections.abc import Hashable
-from pathlib import Path
+import warnings
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import pandas as pd
 import xarray as xr
 
 from labeledsim.io import attributes
+from labeledsim.io.places import Place
 from labeledsim.io.variables import Notes, decode_variable, encode_variable
 
 FORMAT_VERSION = 1
@@ -17,6 +19,8 @@ VERSION, MANIFEST, WRITE_ID = (
     "labeledsim_manifest",
     "labeledsim_write_id",
 )
+NO_NAME = "__xarray_dataarray_variable__"
+"""What xarray calls an unnamed array in a file."""
 
 
 def encode(x: xr.DataArray | xr.Dataset) -> xr.Dataset:
@@ -47,7 +51,15 @@ def encode(x: xr.DataArray | xr.Dataset) -> xr.Dataset:
     return xr.Dataset(variables, attrs=attrs).set_coords(manifest["coords"])
 
 
-def is_ours(attrs: Any, path: Path) -> bool:
+@contextmanager
+def allowing_spaces() -> Iterator[None]:
+    """Silence a warning of xarray's that does not apply, as the manifest lists the coordinates."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "coordinate .* has a space in its name")
+        yield
+
+
+def is_ours(attrs: Any, path: Place) -> bool:
     """Say whether ``save`` wrote a store, and refuse a format that is newer than this release."""
     if VERSION in attrs and attrs[VERSION] > FORMAT_VERSION:
         raise ValueError(

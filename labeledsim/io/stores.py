@@ -1,27 +1,34 @@
 """Save and open arrays and results."""
 
-import os
-import warnings
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePath
 from tempfile import TemporaryDirectory
 from types import ModuleType
-from typing import Any
-from uuid import uuid4
+from typing import Any, get_args
 
 import xarray as xr
 
-from labeledsim.io import netcdf_format, zarr_format
-from labeledsim.io.chunks import streaming_chunk
-from labeledsim.io.encoding import decode, encode, is_ours
-from labeledsim.model.sides import unread
+from labeledsim.io import zarr_format
+from labeledsim.io.archives import joined
+from labeledsim.io.encoding import encode
+from labeledsim.io.files import FORMATS, read_array
+from labeledsim.io.lazy import streamed
+from labeledsim.io.places import PathLike, Place, Remote, StorageOptions, locate
+from labeledsim.model.options import Join
 
-_FORMATS = {".zarr": zarr_format, ".nc": netcdf_format, ".nc4": netcdf_format}
-PathLike = str | os.PathLike[str]
+_CONCURRENT_REQUESTS = 16
 
 
-def save(x: xr.DataArray | xr.Dataset, path: PathLike, overwrite: bool = False) -> None:
+def save(
+    x: xr.DataArray | xr.Dataset,
+    path: PathLike,
+    overwrite: bool = False,
+    *,
+    storage_options: StorageOptions | None = None,
+) -> None:
     """Write an array or a result to Zarr (``.zarr``) or netCDF (``.nc``), with checksums.
 
     Lazy data is streamed. The store is written beside ``path`` and moved into place when complete,
@@ -29,8 +36,13 @@ def save(x: xr.DataArray | xr.Dataset, path: PathLike, overwrite: bool = False) 
 
     Parameters
     ----------
+    path : path or URL
+        A URL, such as ``s3://bucket/x.zarr``, takes Zarr only. The store is written in place and
+        marked complete last.
     overwrite : bool
-        Replace an existing store. Anything else at ``path`` is never replaced.
+        Replace an existing local store. Anything else at ``path`` is never replaced.
+    storage_options : dict, optional
+        For a URL: credentials and other options of its fsspec file system.
 
     Examples
     --------
@@ -44,77 +56,113 @@ def save(x: xr.DataArray | xr.Dataset, path: PathLike, overwrite: bool = False) 
             f"save takes a DataArray or a Dataset and then a path, not a {type(x).__name__}. "
             "Label an array with ls.from_array first."
         )
-    _, kind = _locate(path)
-    dataset = encode(x)
+    target = locate(path, storage_options)
+    kind, dataset = _written_format(target), encode(x)
     for name, variable in dataset.data_vars.variables.items():
-        if unread(variable) is variable:
-            chunks = dict(zip(variable.dims, streaming_chunk(variable), strict=True))
-            dataset[name] = variable.chunk(chunks, name=f"read-{uuid4().hex}")
-    with staged(path, overwrite) as new:
+        dataset[name] = streamed(variable)
+    with _in_place(target) if isinstance(target, Remote) else staged(target, overwrite) as new:
         kind.write(dataset, new)
 
 
 @contextmanager
 def staged(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
     """Give a place to write a store, which becomes ``path`` only if the block ends well."""
-    target, kind = _locate(path)
+    target = locate(path)
+    if isinstance(target, Remote):
+        raise ValueError(f"{target} is a URL. Write to a local path, and copy it with ls.save.")
+    kind = _written_format(target)
     _check_free(target, kind, overwrite)
     target.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(
         ".partial", f".{target.name}.", target.parent, ignore_cleanup_errors=True
     ) as staging:
-        with warnings.catch_warnings():
-            # The manifest lists the coordinates, so nothing is lost.
-            warnings.filterwarnings("ignore", "coordinate .* has a space in its name")
-            yield Path(staging, "new")
+        yield Path(staging, "new")
         _check_free(target, kind, overwrite)
         _swap(Path(staging), target)
 
 
-def open(path: PathLike, *, variable: Hashable | None = None) -> Any:
-    """Open a Zarr store or a netCDF file lazily, in chunks that stream well.
+@contextmanager
+def _in_place(target: Remote) -> Iterator[Remote]:
+    """Claim a URL that holds nothing, and clear it again if the block fails."""
+    try:
+        if target.exists():
+            raise FileExistsError
+        zarr_format.claim(target)
+    except FileExistsError:
+        raise FileExistsError(
+            f"{target} exists. An object store cannot swap one store for another, so nothing "
+            "there is overwritten. Save under a new name, or delete it first."
+        ) from None
+    try:
+        yield target
+    except BaseException:
+        with suppress(OSError):
+            target.remove()
+        raise
 
-    Returns what was saved: a DataArray, or a Dataset for a result with several variables. Labels
-    are read now and responses when they are needed. A missing or corrupt chunk of a store that
-    ``save`` wrote is an ``OSError``.
+
+def open(
+    path: PathLike | Iterable[PathLike],
+    *,
+    variable: Hashable | None = None,
+    dims: Sequence[Hashable] | None = None,
+    storage_options: StorageOptions | None = None,
+    join: Join = "exact",
+) -> Any:
+    """Open a Zarr store, a netCDF file or a ``.npy`` file lazily, in chunks that stream well.
+
+    Returns what was saved: a DataArray, or a Dataset for a result with several variables.
+    Brain-Score's assemblies and activations come in our data model. Labels are read now and
+    responses when they are needed. A missing or corrupt chunk of a store that ``save`` wrote is an
+    ``OSError``.
 
     Parameters
     ----------
+    path : path, URL, or a list of them
+        A list is of recordings, which are matched by label and joined along ``neuron``, with a
+        ``recording`` coordinate.
     variable : name, optional
         The variable to return. Needed for another program's file that has several.
+    dims : sequence of names, optional
+        Names for the dims, in the file's order. A matrix that has none is stimulus × neuron.
+    storage_options : dict, optional
+        For a URL: credentials and other options of its fsspec file system.
+    join : {"exact", "inner"}
+        For a list: whether all must have the same stimuli, or those that all have are used.
+
+    Examples
+    --------
+    >>> np.save(folder / "counts.npy", np.ones((4, 2, 3)))
+    >>> dict(ls.open(folder / "counts.npy", dims=("neuron", "trial", "stimulus")).sizes)
+    {'neuron': 4, 'trial': 2, 'stimulus': 3}
     """
-    target, kind = _locate(path)
-    if not target.exists() and _previous(target).exists():
-        target = _previous(target)
-    if not target.exists():
-        raise FileNotFoundError(f"There is nothing at {target}.")
-    stored = kind.read(target)
-    ours = is_ours(stored.attrs, target)
-    opened = decode(stored) if ours else stored
-    if isinstance(opened, xr.DataArray):
-        if variable not in (None, opened.name, *stored.data_vars):
-            raise ValueError(f"{target} has no variable {variable!r}, only {opened.name!r}.")
-        return opened
-    names = list(opened.data_vars)
-    if variable is None and ours:
-        return opened
-    if variable is None and len(names) == 1:
-        return opened[names[0]].assign_attrs(opened.attrs | opened[names[0]].attrs)
-    if variable not in names:
-        raise ValueError(f"{target} has the variables {names}. Choose one with variable=.")
-    return opened[variable]
+
+    def read(place: Place) -> Any:
+        if isinstance(place, Path) and not place.exists() and _previous(place).exists():
+            return read_array(_previous(place), variable, dims, place.suffix)
+        return read_array(place, variable, dims, PurePath(place.name).suffix)
+
+    if join not in get_args(Join):
+        raise ValueError(f"join must be one of {get_args(Join)}; got {join!r}.")
+    if isinstance(path, str) or not isinstance(path, Iterable):
+        return read(locate(path, storage_options))
+    places = [locate(each, storage_options) for each in path]
+    if not places:
+        raise ValueError("The list of paths is empty. Check the pattern that made it.")
+    if repeated := [place for place, count in Counter(places).items() if count > 1]:
+        raise ValueError(f"{repeated[0]} is in the list more than once.")
+    remote = any(isinstance(place, Remote) for place in places)
+    with ThreadPoolExecutor(_CONCURRENT_REQUESTS if remote else 1) as pool:
+        return joined(dict(zip(map(str, places), pool.map(read, places), strict=True)), join)
 
 
-def _locate(path: PathLike) -> tuple[Path, ModuleType]:
-    if "://" in str(path):
-        raise ValueError(f"{path} is a URL, and only local paths are supported.")
-    given = Path(path).expanduser()
-    if given.suffix.lower() not in _FORMATS:
+def _written_format(target: Place) -> ModuleType:
+    formats = {".zarr": zarr_format} if isinstance(target, Remote) else FORMATS
+    if (suffix := PurePath(target.name).suffix.lower()) not in formats:
         raise ValueError(
-            f"The path must end in one of {list(_FORMATS)}, to give the format; got {given}."
+            f"The path must end in one of {list(formats)}, to give the format; got {target}."
         )
-    # Workers may have another working directory.
-    return given.resolve(), _FORMATS[given.suffix.lower()]
+    return formats[suffix]
 
 
 def _previous(target: Path) -> Path:

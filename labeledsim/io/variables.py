@@ -85,12 +85,14 @@ def _restored(data: np.ndarray, notes: Notes) -> Any:
     missing = np.zeros(data.shape, bool) if filler is None else data == filler
     data = (data.astype(bool) if notes.get("boolean") else data).astype(object)
     if "spelled" in notes:
-        labels = (attributes.from_json(notes["spelled"][text]) for text in data[~missing])
-        data[~missing] = np.fromiter(labels, object)
+        originals = (attributes.from_json(notes["spelled"][text]) for text in data[~missing])
+        data[~missing] = np.fromiter(originals, object)
     data[missing] = None if spelling == "None" else np.nan
     if "categories" in notes:
         categories, ordered = notes["categories"]
         return pd.CategoricalIndex(data, attributes.from_json(categories), ordered)
     if "pandas" in notes:
-        return pd.Index(data, dtype=notes["pandas"])
+        labels = pd.Index(data, dtype=notes["pandas"])
+        # xarray turns an index of text into objects, and keeps the dtype of its array.
+        return labels.array if notes["pandas"] == "string" else labels
     return data.astype(notes["dtype"], copy=False)

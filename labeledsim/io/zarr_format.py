@@ -1,49 +1,70 @@
-"""Zarr stores."""
+"""Zarr stores, in a folder or at a URL."""
 
+import json
 import warnings
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-import dask.array as da
-import google_crc32c
 import numpy as np
 import xarray as xr
 import zarr
-from dask.base import tokenize
-from numcodecs import blosc
+from xarray.backends import ZarrStore
+from xarray.backends.zarr import ZarrArrayWrapper
+from xarray.core.indexing import LazilyIndexedArray
 from zarr.codecs import BloscCodec, Crc32cCodec
 
-from labeledsim.io.chunks import is_bulk, lazily, written_chunk
-from labeledsim.io.encoding import WRITE_ID, is_ours
+from labeledsim.io.chunks import Shape, is_bulk, read_chunk, written_chunk
+from labeledsim.io.containers import zarr_metadata_name
+from labeledsim.io.encoding import (
+    FORMAT_VERSION,
+    MANIFEST,
+    NO_NAME,
+    VERSION,
+    WRITE_ID,
+    allowing_spaces,
+    is_ours,
+)
+from labeledsim.io.lazy import Stored, Watched, lazily, while_unchanged
+from labeledsim.io.places import Place, Remote, zarr_store
+from labeledsim.io.zarr_chunks import DAMAGED, read_variable
 
-Shape = tuple[int, ...]
 _METADATA = {"zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata"}
 _WHOLE = "labeledsim.txt"
 """Marks an array that ``write`` made. Unlike attributes, it does not pass to xarray's copies."""
-_DAMAGED = "Restore the store from a copy, or save it again."
+_UNNAMED = "unnamed_axis_"
+_ENCODED_BY = {"units", "dtype", "_FillValue", "missing_value", "scale_factor", "add_offset"}
 
 
 def is_store(path: Path) -> bool:
     """Say whether a folder holds a Zarr group and nothing else."""
-
-    def has_metadata(folder: Path) -> bool:
-        return any((folder / name).is_file() for name in _METADATA)
-
     entries = (
         [each for each in path.iterdir() if each.name != ".DS_Store"] if path.is_dir() else [path]
     )
     return all(each.name in _METADATA or has_metadata(each) for each in entries)
 
 
-def write(dataset: xr.Dataset, path: Path) -> None:
+def claim(url: Remote) -> None:
+    """Begin an incomplete store. Of two saves that race for one URL, the second fails here."""
+    group = {"zarr_format": 3, "node_type": "group", "attributes": {VERSION: FORMAT_VERSION}}
+    (url / "zarr.json").write_text(json.dumps(group), only_if_new=True)
+
+
+def has_metadata(path: Place) -> bool:
+    return any((path / name).exists() for name in sorted(_METADATA, reverse=True))
+
+
+def write(dataset: xr.Dataset, path: Place) -> None:
     lay_out(dataset, path).compute()
     mark_complete(path)
 
 
-def lay_out(dataset: xr.Dataset, path: Path, chunks: Mapping[Hashable, Shape] | None = None) -> Any:
+@allowing_spaces()
+def lay_out(
+    dataset: xr.Dataset, path: Place, chunks: Mapping[Hashable, Shape] | None = None
+) -> Any:
     """Create the arrays of an encoded Dataset, and write those that are in memory.
 
     Returns the writes of the lazy ones, to be computed. A caller that writes their chunks itself
@@ -70,7 +91,8 @@ def lay_out(dataset: xr.Dataset, path: Path, chunks: Mapping[Hashable, Shape] | 
         }
     dataset = xr.Dataset(variables, attrs=dataset.attrs).set_coords(dataset.coords)
     return dataset.to_zarr(
-        path,
+        zarr_store(path),
+        mode="a",
         encoding=encoding,
         zarr_format=3,
         consolidated=False,
@@ -79,109 +101,131 @@ def lay_out(dataset: xr.Dataset, path: Path, chunks: Mapping[Hashable, Shape] | 
     )
 
 
-def mark_complete(path: Path) -> None:
+def mark_complete(path: Place) -> None:
     """Vouch that every chunk is written. Until then the store does not open."""
-    group = zarr.open_group(path, mode="r+")
+    group = zarr.open_group(zarr_store(path), mode="r+")
     for name in group.array_keys():
         (path / name / _WHOLE).write_text("Every chunk of this array was written.\n")
     group.attrs[WRITE_ID] = uuid4().hex
     with warnings.catch_warnings():
         # xarray looks for consolidated metadata, and warns if there is none.
         warnings.filterwarnings("ignore", "Consolidated metadata")
-        zarr.consolidate_metadata(str(path))
+        zarr.consolidate_metadata(zarr_store(path))
 
 
-def read(path: Path) -> xr.Dataset:
-    group = zarr.open(str(path), mode="r")
-    if not isinstance(group, zarr.Group):
-        raise ValueError(
-            f"{path} is a bare Zarr array, with no labels. "
-            "Use ls.from_array(dask.array.from_zarr(path), dims=...)."
+def read(path: Place, dims: Sequence[Hashable] | None = None) -> xr.Dataset:
+    """Return a group's variables, or a bare array as the only one. ``dims`` guides the chunks."""
+    root = _root_metadata(path)
+    attrs = root.get("attributes", {})
+    if root.get("node_type") == "array" or (not root and (path / ".zarray").exists()):
+        array = zarr.open_array(zarr_store(path, read_only=True), mode="r")
+        return xr.Dataset({NO_NAME: _lazy(_unlabelled(array, ""), array, path, dims)})
+    if not is_ours(attrs, path):
+        return _read_foreign(path, dims)
+    if WRITE_ID not in attrs:
+        raise OSError(
+            f"{path} is incomplete: the save that made it has not finished. "
+            "If it was stopped, delete the store and save it again."
         )
-    if lost := [name for name in group.array_keys() if not (path / name).is_dir()]:
-        raise OSError(f"{path} is damaged: it has lost {lost}. {_DAMAGED}")
-    group = zarr.open_group(path, mode="r", use_consolidated=False)
-    ours = is_ours(group.attrs, path)
-    if ours and WRITE_ID not in group.attrs:
-        raise OSError(f"{path} is incomplete: the save that made it did not finish. Save it again.")
-    raw = xr.open_dataset(
-        path,
-        engine="zarr",
-        consolidated=False,
-        decode_cf=False,
-        cache=False,
-        create_default_indexes=False,
+    listed = (root.get("consolidated_metadata") or {}).get("metadata", {})
+    present = {each.name for each in path.iterdir()} - _METADATA or set(listed)
+    if lost := [name for name in listed if name not in present and "/" not in name]:
+        raise OSError(f"{path} is damaged: it has lost {lost}. {DAMAGED}")
+    labels = set(json.loads(attrs[MANIFEST])["coords"])
+    variables = {
+        name: read_variable(path, name, attrs[WRITE_ID], is_label=name in labels)
+        for name in sorted(present)
+        if (path / name / _WHOLE).exists()
+    }
+    dataset = _decoded(dict(variables), attrs)
+    if len(variables) == len(present):
+        return dataset
+    # xarray has copied the store, or added to it.
+    added = _read_foreign(path, dims, skipped=list(variables))
+    return xr.Dataset({**dataset.variables, **added.variables}, attrs=attrs).set_coords(
+        [*dataset.coords, *added.coords]
     )
-    for variable in raw.variables.values():
-        # Format 2 has one fill value for absent chunks and missing data, and by default it is 0.
-        if group.metadata.zarr_format == 2 and variable.attrs.get("_FillValue") in (0, ""):
-            del variable.attrs["_FillValue"]
+
+
+def _root_metadata(path: Place) -> dict[str, Any]:
     try:
-        dataset = xr.decode_cf(raw)
-        variables = {name: _variable(dataset, name, group, path) for name in dataset.variables}
+        return dict(json.loads((path / "zarr.json").read_bytes()))
+    except (FileNotFoundError, NotADirectoryError):
+        if has_metadata(path):
+            return {}
+        if path.exists():
+            raise ValueError(f"{path} is not a Zarr store: it has no metadata.") from None
+        raise FileNotFoundError(f"There is nothing at {path}.") from None
+    except ValueError:
+        raise OSError(f"The metadata of {path} is corrupt. {DAMAGED}") from None
+
+
+def _decoded(variables: dict[str, xr.Variable], attrs: dict[str, Any]) -> xr.Dataset:
+    """Decode times and find the coordinates, as ``xr.decode_cf`` would in thrice the time."""
+    listings = [each.attrs.pop("coordinates", "") for each in variables.values()]
+    labels = " ".join([attrs.pop("coordinates", ""), *listings]).split()
+    for name, variable in variables.items():
+        if _ENCODED_BY & {*variable.attrs} and variable.chunks is None:
+            decoded = xr.decode_cf(xr.Dataset({name: variable})).variables[name]
+            variables[name] = xr.Variable(decoded.dims, decoded.values, decoded.attrs)
+    coords = {name: variables.pop(name) for name in dict.fromkeys(labels) if name in variables}
+    return xr.Dataset(variables, coords, attrs)
+
+
+def _read_foreign(
+    path: Place, dims: Sequence[Hashable] | None, skipped: Sequence[str] = ()
+) -> xr.Dataset:
+    store = zarr_store(path, read_only=True)
+    # Consolidated metadata may be stale, but a web server has no other listing.
+    consolidated = None if isinstance(path, Remote) else False
+    node = zarr.open_group(store, mode="r", use_consolidated=consolidated)
+    version = node.metadata.zarr_format
+    # Format 2 has one fill value for absent chunks and for missing data.
+    reader = ZarrStore(node, mode="r", use_zarr_fill_value_as_mask=version == 2)
+    arrays = {name: each for name, each in node.arrays() if name not in skipped}
+    if not arrays and not skipped and (groups := sorted(node.group_keys())):
+        raise ValueError(f"{path} has only the groups {groups}. Open one, as {path / groups[0]}.")
+    raw = {}
+    for name, array in sorted(arrays.items()):
+        named = _dimension_names(array) is not None
+        raw[name] = reader.open_store_variable(name) if named else _unlabelled(array, name)
+        # That fill value is 0 by default, and zeros are not missing.
+        if version == 2 and raw[name].attrs.get("_FillValue") in (0, ""):
+            del raw[name].attrs["_FillValue"]
+    try:
+        dataset = xr.decode_cf(xr.Dataset(raw, attrs=dict(node.attrs)))
+        variables = {
+            name: _lazy(each, arrays[str(name)], path / str(name), dims)
+            if name in dataset.data_vars and is_bulk(each)
+            else xr.Variable(each.dims, each.values, each.attrs)
+            for name, each in dataset.variables.items()
+        }
     except (ValueError, RuntimeError) as error:
-        raise OSError(f"{path} cannot be read, and may be corrupt: {error} {_DAMAGED}") from error
+        raise OSError(f"{path} cannot be read, and may be corrupt: {error} {DAMAGED}") from error
     return xr.Dataset(variables, attrs=dataset.attrs).set_coords(dataset.coords)
 
 
-def _variable(dataset: xr.Dataset, name: Any, group: zarr.Group, path: Path) -> xr.Variable:
-    variable, array = dataset.variables[name], group[name]
-    assert isinstance(array, zarr.Array)
-    ours = (path / name / _WHOLE).exists() and WRITE_ID in group.attrs
-    if not is_bulk(name, dataset):
-        if ours and array.size and array.nchunks_initialized < array.nchunks:
-            raise OSError(f"{path} is damaged: a chunk of {name!r} is missing. {_DAMAGED}")
-        return xr.Variable(variable.dims, variable.values, variable.attrs)
-    if ours:
-        files = _ChunkFiles(
-            path, str(group.attrs[WRITE_ID]), name, array.shape, array.chunks, array.dtype
-        )
-        chunks = da.core.normalize_chunks(array.chunks, array.shape)
-        meta = np.empty((0,) * array.ndim, array.dtype)
-        data = da.map_blocks(files.read, chunks=chunks, meta=meta, name=f"open-{tokenize(files)}")
-    else:
-        # Nothing marks a change to the chunks of other stores, so each opening gets a new name.
-        metadata = path / name / ("zarr.json" if array.metadata.zarr_format == 3 else ".zarray")
-        data = lazily(variable, array.chunks, variable.__getitem__, metadata, f"open-{uuid4().hex}")
-    return xr.Variable(variable.dims, data, variable.attrs)
+def _dimension_names(array: Any) -> Sequence[str] | None:
+    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+    return names if names is not None and None not in names else None
 
 
-@dataclass(frozen=True)
-class _ChunkFiles:
-    """Reads one array of ours straight from its files.
+def _unlabelled(array: Any, name: str) -> xr.Variable:
+    """Wrap an array that xarray would refuse, because it is bare or has no names for its dims."""
+    dims = _dimension_names(array) or [f"{_UNNAMED}{name}_{axis}" for axis in range(array.ndim)]
+    attrs = {key: each for key, each in array.attrs.items() if key != "_ARRAY_DIMENSIONS"}
+    return xr.Variable(dims, LazilyIndexedArray(ZarrArrayWrapper(array)), attrs)
 
-    zarr would take a missing chunk for zeros, and its extra copies double the time.
-    """
 
-    store: Path
-    write_id: str
-    name: str
-    shape: tuple[int, ...]
-    chunk: tuple[int, ...]
-    dtype: np.dtype[Any]
+def lacks_dim_names(x: xr.DataArray) -> bool:
+    return any(str(dim).startswith(_UNNAMED) for dim in x.dims)
 
-    def read(self, block_id: tuple[int, ...]) -> np.ndarray:
-        file = self.store.joinpath(self.name, "c", *map(str, block_id))
-        try:
-            with file.open("rb") as stream:
-                payload, checksum = stream.read(max(0, file.stat().st_size - 4)), stream.read()
-        except FileNotFoundError:
-            raise OSError(f"The chunk {file} is missing. {_DAMAGED}") from None
-        finally:
-            self._check_unchanged()
-        if not payload or google_crc32c.value(payload).to_bytes(4, "little") != checksum:
-            raise OSError(f"The chunk {file} is corrupt: its checksum does not match. {_DAMAGED}")
-        values = np.empty(self.chunk, self.dtype)
-        blosc.decompress(payload, values)
-        ends = (
-            size - at * step
-            for size, at, step in zip(self.shape, block_id, self.chunk, strict=True)
-        )
-        return values[tuple(map(slice, ends))]
 
-    def _check_unchanged(self) -> None:
-        metadata = self.store / "zarr.json"
-        if not metadata.exists() or self.write_id.encode() not in metadata.read_bytes():
-            raise OSError(
-                f"{self.store} was moved or overwritten after it was opened. Open it again."
-            )
+def _lazy(
+    variable: xr.Variable, array: Any, path: Place, dims: Sequence[Hashable] | None
+) -> xr.Variable:
+    opened = partial(while_unchanged, variable, Watched.of(path / zarr_metadata_name(array)))
+    stored = Stored(opened, variable.shape, variable.dtype, array.chunks)
+    chunk = read_chunk(variable, array.chunks, dims)
+    # Nothing marks a change to the chunks of other stores, so each opening gets a new name.
+    return xr.Variable(variable.dims, lazily(stored, chunk), variable.attrs)

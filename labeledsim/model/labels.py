@@ -130,7 +130,19 @@ def _mismatch(ours: "pd.Index[Any]", theirs: "pd.Index[Any]", found: Ints, dim: 
         f"{len(left)} only in {side} ({sample(left)})" for side, left in only.items() if len(left)
     ]
     remedy = "Pass join='inner' to use the shared ones." if shared else "Give both the same labels."
-    loose = [{str(label).strip().casefold() for label in left} for left in only.values()]
-    if loose[0] & loose[1]:
-        remedy = "Some differ only by case, spaces or type: make them alike with assign_coords."
+    loose = [{_loosely(label): label for label in left.tolist()} for left in only.values()]
+    if (alike := next((key for key in loose[0] if key in loose[1]), None)) is not None:
+        remedy = (
+            f"Some differ only by case, spaces or type, as {loose[0][alike]!r} and "
+            f"{loose[1][alike]!r} do: make them alike with assign_coords."
+        )
     return f"The {dim!r} labels differ: {shared} shared, {', '.join(counts)}. {remedy}"
+
+
+def _loosely(label: object) -> Hashable:
+    """Return what is left of a label without its case, spaces and type."""
+    if isinstance(label, tuple):
+        return tuple(map(_loosely, label))
+    text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+    text = "".join(text.split()).casefold()
+    return text.removesuffix(".0") if isinstance(label, float) else text

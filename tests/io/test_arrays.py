@@ -75,3 +75,51 @@ def test_to_trials_pads_unequal_repeats_lazily(dim):
     assert (x["stimulus"].values.tolist(), x["kind"].values.tolist()) == (["b", "a"], ["x", "y"])
     np.testing.assert_array_equal(x.isel(neuron=0), [[0, 4, 6], [2, 8, np.nan]])
     np.testing.assert_array_equal(x["pupil"], [[1, 3, 4], [2, 5, np.nan]])
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (["Cat", "Dog"], ["cat", "dog"]),
+        (["cat ", "dog"], ["cat", "dog"]),
+        (["image 1", "image 2"], ["image1", "image2"]),
+        ([1, 2], ["1", "2"]),
+        ([1.0, 2.0], ["1", "2"]),
+        ([b"cat", b"dog"], ["cat", "dog"]),
+    ],
+)
+def test_labels_that_nearly_match_get_an_error_that_says_how(ours, theirs):
+    x, y = (ls.from_array(np.eye(2), stimulus=labels) for labels in (ours, theirs))
+    with pytest.raises(ValueError, match="case, spaces or type") as error:
+        x.sim.cka(y)
+    assert f"as {ours[0]!r} and {theirs[0]!r} do" in str(error.value)
+    with pytest.raises(ValueError, match="Give both the same labels"):
+        x.sim.cka(y.assign_coords(stimulus=["cow", "hen"]))
+
+
+def test_a_table_keeps_its_labels():
+    columns = pd.MultiIndex.from_tuples([("V1", 7), ("V2", 7), ("V2", 8)], names=["area", "unit"])
+    table = pd.DataFrame(np.arange(6).reshape(2, 3), pd.Index(["b", "a"], name="image"), columns)
+    x = ls.from_array(table, clip=[0, 1])
+    assert (x.dims, x.dtype) == (("stimulus", "neuron"), int)
+    assert x.sel(stimulus="a", area="V2", unit=8) == 5
+    assert ls.from_array(table, stimulus=[3, 4])["stimulus"].values.tolist() == [3, 4]
+    turned = ls.from_array(table.rename_axis("stimulus").T)
+    xr.testing.assert_identical(turned.T, x.drop_vars("clip"))
+    np.testing.assert_array_equal(ls.from_layers({"a": table, "b": table[::-1]})[:, 3:], table)
+
+
+def test_a_table_of_presentations_with_gaps():
+    table = pd.DataFrame(
+        {"stimulus": list("aba"), "trial": [1, 1, 2], "u": pd.array([1, None, 3]), "v": True}
+    )
+    with pytest.raises(TypeError, match=r"\['stimulus'\] do not hold numbers.*set_index"):
+        ls.from_array(table)
+    x = ls.to_trials(ls.from_array(table.set_index(["stimulus", "trial"])))
+    np.testing.assert_array_equal(x.sel(neuron="u"), [[1, 3], [np.nan, np.nan]])
+    np.testing.assert_array_equal(x["trial_label"], [[1, 2], [1, np.nan]])
+
+
+def test_the_default_numbers_of_a_table_are_not_labels():
+    assert not ls.from_array(pd.DataFrame(np.eye(3))).coords
+    assert ls.from_array(pd.DataFrame(np.eye(3))[1:])["stimulus"].values.tolist() == [1, 2]

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 
 import netCDF4
 import numpy as np
@@ -89,6 +90,36 @@ def test_a_killed_save_leaves_the_old_store_whole(saved, moment):
             ls.open(half.rename(saved.with_name("half.zarr")))
     ls.save(X + 2, saved, overwrite=True)
     xr.testing.assert_identical(ls.open(saved), X + 2)
+
+
+_CONVERTING = """
+import sys, time, labeledsim as ls
+def stall(block, block_id):
+    time.sleep(600 * (block_id[1] == 2))
+    return block
+x = ls.open(sys.argv[1])
+ls.save(x.copy(data=x.data.map_blocks(stall, meta=x.data._meta)), sys.argv[2])
+"""
+
+
+def test_a_killed_conversion_leaves_nothing_that_opens(tmp_path):
+    source, target = tmp_path / "x.nc", tmp_path / "x.zarr"
+    ls.from_array(np.ones((100, 60_000), np.float32)).to_netcdf(source)
+    with subprocess.Popen([sys.executable, "-c", _CONVERTING, source, target]) as process:
+        try:
+            deadline = time.monotonic() + 100
+            while not any(tmp_path.glob(".*.partial/new/response/c/0/?")):
+                assert process.poll() is None
+                assert time.monotonic() < deadline
+                time.sleep(0.02)
+        finally:
+            process.kill()
+    with pytest.raises(FileNotFoundError):
+        ls.open(target)
+    with pytest.raises(OSError, match="incomplete"):
+        ls.open(*tmp_path.glob(".*.partial/new"))
+    ls.save(ls.open(source), target)
+    assert ls.open(target).min() == 1
 
 
 @pytest.mark.parametrize("chunk", ["response/c/0/0", "stimulus/c/0", "area/c/0", "area"])

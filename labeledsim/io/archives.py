@@ -1,0 +1,116 @@
+"""Join recordings of the same stimuli along ``neuron``."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import PurePath
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from labeledsim.io.arrays import reordered
+from labeledsim.model.labels import labels_of, match, native
+from labeledsim.model.options import Join
+from labeledsim.model.roles import NEURON, TRIAL, check_responses
+
+RECORDING = "recording"
+
+
+def joined(recordings: Mapping[str, xr.DataArray], join: Join) -> xr.DataArray:
+    """Match every other dim by label, pad the trials, and note each neuron's recording."""
+    first_path, first = next(iter(recordings.items()))
+    for path, x in recordings.items():
+        check_responses(x, path)
+        if NEURON not in x.dims or set(x.dims) != set(first.dims):
+            raise ValueError(
+                f"Recordings are joined along {NEURON!r}, and all need the same dims. "
+                f"{first_path} has {first.dims}, and {path} has {x.dims}."
+            )
+    paths, parts = list(recordings), list(recordings.values())
+    for dim in first.dims:
+        if dim not in (NEURON, TRIAL):
+            parts = _matched(paths, parts, dim, join)
+    parts = [x.transpose(*first.dims) for x in (_padded(parts) if TRIAL in first.dims else parts)]
+
+    # Unequal chunks would cut each other into as many slivers as there are recordings.
+    arrays = [da.asarray(x.data) for x in parts]
+    axis = first.get_axis_num(NEURON)
+    common = dict(enumerate(np.min([array.chunksize for array in arrays], axis=0).tolist()))
+    del common[axis]
+    data = da.concatenate([array.rechunk(common, method="tasks") for array in arrays], axis)
+    whole = xr.DataArray(data, _coords(parts), first.dims, attrs=_shared_attrs(parts))
+    whole.name = first.name
+    if RECORDING in whole.coords:
+        return whole
+    names = [PurePath(path).stem for path in paths]
+    labels = np.repeat(names if len(set(names)) == len(names) else paths, _widths(parts))
+    return whole.assign_coords({RECORDING: (NEURON, labels)})
+
+
+def _matched(
+    paths: Sequence[str], parts: Sequence[xr.DataArray], dim: Hashable, join: Join
+) -> list[xr.DataArray]:
+    shared = parts[0]
+    for path, x in zip(paths, parts, strict=True):
+        try:
+            kept = match(shared, x, dim, join)[0].positions
+        except ValueError as error:
+            raise ValueError(f"{paths[0]} (x) and {path} (other) differ. {error}") from None
+        shared = shared if kept is None else shared.isel({dim: kept})
+    matches = [match(shared, x, dim, join)[1] for x in parts]
+    if all(each.positions is None for each in matches):
+        return list(parts)
+    return [reordered(x, dim, each.listed()) for x, each in zip(parts, matches, strict=True)]
+
+
+def _padded(parts: Sequence[xr.DataArray]) -> list[xr.DataArray]:
+    """Give all the same trials: by label if all have labels, and otherwise by position."""
+    labels = [each for x in parts if (each := labels_of(x, TRIAL)) is not None and each.is_unique]
+    if not (labelled := len(labels) == len(parts)):
+        labels = [pd.RangeIndex(x.sizes[TRIAL]) for x in parts]
+    trials, padded = labels[0].append(labels[1:]).unique(), []
+    for x, own in zip(parts, labels, strict=True):
+        if not own.equals(trials):
+            x = x.drop_vars([name for name, each in x.coords.items() if TRIAL in each.dims])
+            x = reordered(x, TRIAL, own.get_indexer(trials))
+            x = x.assign_coords({TRIAL: trials} if labelled else {})
+        padded.append(x)
+    return padded
+
+
+def _coords(parts: Sequence[xr.DataArray]) -> xr.Coordinates:
+    """Keep what all agree on, and put what is about neurons or whole recordings on ``neuron``."""
+    flat = [x.reset_index(NEURON) if _levels(x) else x for x in parts]
+    agreed, on_neurons = [], {}
+    for name in dict.fromkeys(name for x in flat for name in x.coords):
+        found = [x.coords.variables[name] for x in flat if name in x.coords]
+        everywhere = len(found) == len(flat)
+        if everywhere and NEURON not in found[0].dims and all(map(found[0].equals, found)):
+            agreed.append(name)
+        elif all(each.dims in ((), (NEURON,)) for each in found) and (everywhere or name != NEURON):
+            on_neurons[name] = (NEURON, pd.concat(_by_neuron(x, name) for x in flat).to_numpy())
+    kept = parts[0].coords.to_dataset()
+    kept = kept.drop_vars(set(kept.coords) - set(agreed)).assign_coords(on_neurons)
+    if _levels(parts[0]) and all(_levels(x) == _levels(parts[0]) for x in parts):
+        kept = kept.set_index({NEURON: _levels(parts[0])})
+    return kept.coords
+
+
+def _levels(x: xr.DataArray) -> tuple[Hashable, ...]:
+    stacked = NEURON in x.xindexes and x.xindexes.is_multi(NEURON)
+    return tuple(x.indexes[NEURON].names) if stacked else ()
+
+
+def _by_neuron(x: xr.DataArray, name: Hashable) -> "pd.Series[Any]":
+    labels = native(x.coords.variables[name]).values if name in x.coords else np.array(np.nan)
+    return pd.Series(np.broadcast_to(labels, x.sizes[NEURON]))
+
+
+def _widths(parts: Sequence[xr.DataArray]) -> list[int]:
+    return [x.sizes[NEURON] for x in parts]
+
+
+def _shared_attrs(parts: Sequence[xr.DataArray]) -> dict[Hashable, object]:
+    described = [xr.Dataset(attrs=x.attrs) for x in parts]
+    return xr.merge(described, combine_attrs="drop_conflicts").attrs

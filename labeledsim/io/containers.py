@@ -1,0 +1,192 @@
+"""Other libraries' arrays as NumPy or Dask arrays. What lies in a file is left there."""
+
+import mmap
+import os
+import sys
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import zarr
+from zarr.storage import LocalStore
+
+from labeledsim.io.chunks import Shape, streaming_chunk
+from labeledsim.io.lazy import Stored, Watched, lazily, while_unchanged
+
+
+def with_shape(a: Any) -> Any:
+    """Return a NumPy array, or else an array whose values ``as_array`` need not load."""
+    if isinstance(a, str | os.PathLike):
+        raise TypeError(f"Expected an array, not the path {str(a)!r}. Files are read by ls.open.")
+    if isinstance(a, zarr.Group | Mapping):
+        raise TypeError(f"This {type(a).__name__} is not an array. Choose one of {list(a)}.")
+    if _is(a, "torch", "Tensor"):
+        return _from_tensor(a)
+    unloaded = isinstance(a, da.Array | zarr.Array) or _is(a, "h5py", "Dataset") or _is_sparse(a)
+    return a if unloaded else np.asanyarray(a)
+
+
+def as_array(a: Any, sizes: Mapping[Hashable, int]) -> Any:
+    """Return what ``with_shape`` gave as a NumPy array, or as a Dask array that streams well."""
+    if a.dtype.kind not in "biuf" or not a.size or not a.ndim:
+        return a if isinstance(a, np.ndarray | da.Array) else da.empty(a.shape, dtype=a.dtype)
+    if _is_sparse(a):
+        return _from_sparse(a, streaming_chunk(sizes, a.dtype))
+    if isinstance(a, zarr.Array):
+        stored, in_memory = _from_zarr(a), not isinstance(a.store, LocalStore)
+    elif _is(a, "h5py", "Dataset"):
+        stored, in_memory = _from_hdf5(a), False
+    elif isinstance(a, np.ndarray) and (mapped := _from_memory_map(a)) is not None:
+        stored, in_memory = mapped, False
+    else:
+        return a
+    return lazily(stored, streaming_chunk(sizes, a.dtype, stored.unit), in_memory=in_memory)
+
+
+def _is(a: Any, library: str, kind: str) -> bool:
+    """Test a type without importing its library, which its instances have already done."""
+    return isinstance(a, getattr(sys.modules.get(library), kind, ()))
+
+
+def _is_sparse(a: Any) -> bool:
+    return _is(a, "scipy.sparse", "sparray") or _is(a, "scipy.sparse", "spmatrix")
+
+
+def _from_tensor(tensor: Any) -> Any:
+    torch, tensor = sys.modules["torch"], tensor.detach().cpu()
+    if tensor.is_quantized:
+        tensor = tensor.dequantize()
+    if tensor.is_floating_point() and tensor.dtype not in (torch.float16, torch.float64):
+        tensor = tensor.float()  # Exact for bfloat16 and float8, which NumPy lacks.
+    if tensor.layout == torch.strided or tensor.dense_dim():
+        return tensor.to_dense().numpy(force=True)
+    entries = tensor.to_sparse_coo().coalesce()
+    values = entries.values().float() if tensor.dtype == torch.float16 else entries.values()
+    where = tuple(entries.indices().numpy())
+    return import_module("scipy.sparse").coo_array((values.numpy(), where), tuple(tensor.shape))
+
+
+@dataclass(frozen=True)
+class _Densified:
+    sparse: Any
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.sparse[key].toarray()
+
+
+def _from_sparse(a: Any, chunk: Shape) -> da.Array:
+    # A slice is quick only along the compressed axis.
+    a = a.tocoo() if a.ndim != 2 else a.tocsc() if chunk[1] < a.shape[1] else a.tocsr()
+    stored = Stored(partial(nullcontext, _Densified(a)), a.shape, a.dtype, random_access=True)
+    return lazily(stored, chunk, in_memory=True)
+
+
+def _from_zarr(a: Any) -> Stored:
+    if not isinstance(a.store, LocalStore):
+        return Stored(partial(nullcontext, a), a.shape, a.dtype, a.chunks)
+    # Under a relative path, a worker in another folder would find no chunks, and read zeros.
+    folder, version = (a.store.root / a.path).resolve(), a.metadata.zarr_format
+    if not (metadata := folder / zarr_metadata_name(a)).exists():
+        raise FileNotFoundError(
+            f"The Zarr array is no longer at {folder}. Open it again, by its absolute path."
+        )
+    a = zarr.open_array(folder, mode="r", zarr_format=version)
+    return Stored(partial(while_unchanged, a, Watched.of(metadata)), a.shape, a.dtype, a.chunks)
+
+
+def zarr_metadata_name(a: Any) -> str:
+    return "zarr.json" if a.metadata.zarr_format == 3 else ".zarray"
+
+
+@dataclass(frozen=True)
+class _Hdf5:
+    """Reads through the caller's handle while that is open, and otherwise opens the file anew."""
+
+    handle: Any
+    name: str
+    watched: Watched | None
+
+    def __reduce__(self) -> Any:
+        if self.watched is None:
+            raise TypeError(
+                "Workers cannot find the file of this h5py dataset. Open it by its absolute path."
+            )
+        return type(self), (None, self.name, self.watched)
+
+    @contextmanager
+    def opened(self) -> Iterator[Any]:
+        if self.handle or self.watched is None:
+            yield self.handle
+            return
+        open_file = partial(import_module("h5py").File, self.watched.file)
+        with self.watched.unchanged():
+            try:
+                file = open_file()
+            except BlockingIOError:  # The caller's process has it open for writing.
+                file = open_file(locking=False)
+            with file:
+                yield file[self.name]
+
+
+def _from_hdf5(a: Any) -> Stored:
+    file, watched = a.file, None
+    path, writable = Path(file.filename).resolve(), file.mode != "r"
+    if writable:
+        file.flush()
+    # The name is as the caller typed it, and the working directory may have changed since.
+    if (
+        file.driver == "sec2"
+        and path.exists()
+        and os.path.samestat(path.stat(), os.fstat(file.id.get_vfd_handle()))
+    ):
+        watched = Watched.of(path, growing=writable)
+    return Stored(_Hdf5(a, a.name, watched).opened, a.shape, a.dtype, a.chunks)
+
+
+@dataclass(frozen=True)
+class _MemoryMap:
+    """Maps the file for one read at a time, so that neither pickles nor processes hold values."""
+
+    watched: Watched
+    offset: int
+    shape: Shape
+    strides: Shape
+    dtype: np.dtype[Any]
+
+    @contextmanager
+    def opened(self) -> Iterator["_MemoryMap"]:
+        with self.watched.unchanged():
+            yield self
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        file = np.memmap(str(self.watched.file), mode="r")
+        part: np.ndarray = np.ndarray(self.shape, self.dtype, file, self.offset, self.strides)[key]
+        return part.astype(self.dtype.newbyteorder("="), copy=np.may_share_memory(part, file))
+
+
+def _from_memory_map(a: np.ndarray) -> Stored | None:
+    """Describe any view of a memory map by its place in the file, if the file has its values."""
+    whole: Any = a
+    while isinstance(whole.base, np.ndarray):
+        whole = whole.base
+    mapped = isinstance(whole, np.memmap) and isinstance(whole.base, mmap.mmap)
+    if not mapped or np.ma.isMaskedArray(a) or whole.mode == "c" or whole.filename is None:
+        return None
+    file = Path(whole.filename)
+    if not file.exists() or file.stat().st_size != whole.base.size():
+        return None
+    if writable := whole.mode != "r":
+        whole.flush()
+    offset = whole.offset + a.ctypes.data - whole.ctypes.data
+    again = _MemoryMap(Watched.of(file, growing=writable), offset, a.shape, a.strides, a.dtype)
+    # Another file may have taken the name since it was mapped.
+    probes = np.unravel_index(np.linspace(0, a.size - 1, 32).astype(int), a.shape)
+    if not np.array_equal(again[probes], a[probes], equal_nan=True):
+        return None
+    return Stored(again.opened, a.shape, a.dtype.newbyteorder("="), random_access=True)

@@ -1,0 +1,114 @@
+"""Dask arrays over values that stay in their files until a task needs them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+from weakref import WeakValueDictionary
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from labeledsim.io.chunks import Shape, is_bulk, streaming_chunk
+from labeledsim.io.places import Place
+from labeledsim.model.sides import unread
+
+Box = tuple[slice, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """An array that any process can open and read a part of."""
+
+    opened: Callable[[], AbstractContextManager[Any]]
+    shape: Shape
+    dtype: np.dtype[Any]
+    unit: Shape | None = None
+    """The chunk that the format decodes as one, if it has chunks."""
+    random_access: bool = False
+    """Whether scattered entries along an axis cost no more than adjacent ones."""
+
+    def read(self, box: Box) -> np.ndarray:
+        with self.opened() as array:
+            return np.asarray(array[box])
+
+
+_by_layer: WeakValueDictionary[tuple[str, int], Stored] = WeakValueDictionary()
+
+
+def lazily(
+    stored: Stored, chunk: Shape, token: str | None = None, *, in_memory: bool = False
+) -> da.Array:
+    """Put Dask over an array. Without a ``token`` for its contents, it gets a new name."""
+    name = f"open-{token or uuid4().hex}"
+    array: da.Array = da.from_array(
+        stored,
+        chunk,
+        name,
+        getitem=Stored.read,
+        meta=np.empty((0,) * len(chunk), stored.dtype),
+        inline_array=not in_memory,
+    )
+    _by_layer[name, id(array.dask.layers[name])] = stored
+    return array
+
+
+def stored_behind(array: da.Array) -> Stored | None:
+    """Return what an array reads, if nothing has been done to it since ``lazily``."""
+    # The name alone would not do: a persisted array keeps it.
+    return _by_layer.get((array.name, id(array.dask.layers.get(array.name))))
+
+
+def streamed(variable: xr.Variable) -> xr.Variable:
+    """Give chunks to a variable that xarray opened without any, and would load whole."""
+    if unread(variable) is not variable or not is_bulk(variable):
+        return variable
+    preferred: list[Any] = [*map(variable.encoding.get("preferred_chunks", {}).get, variable.dims)]
+    unit = tuple(preferred) if all(isinstance(step, int) for step in preferred) else None
+    chunk = streaming_chunk(variable.sizes, variable.dtype, unit)
+    stored = Stored(partial(nullcontext, variable), variable.shape, variable.dtype, unit)
+    return xr.Variable(variable.dims, lazily(stored, chunk, in_memory=True), variable.attrs)
+
+
+@dataclass(frozen=True)
+class Watched:
+    """A file as it was when an array was opened from it."""
+
+    file: Place
+    state: object
+    growing: bool
+
+    @classmethod
+    def of(cls, file: Place, *, growing: bool = False) -> "Watched":
+        """Note a file's state. A ``growing`` file may be written to, but not replaced."""
+        return cls(file, _state(file, growing), growing)
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Discard a read, or explain its failure, if the file has changed."""
+        try:
+            yield
+        finally:
+            if _state(self.file, self.growing) != self.state:
+                raise replaced(self.file)
+
+
+def _state(file: Place, growing: bool) -> object:
+    if not (exists := file.exists()) or not isinstance(file, Path):
+        return exists
+    status = file.stat()
+    return status.st_ino if growing else (status.st_mtime_ns, status.st_size)
+
+
+def replaced(place: Place) -> OSError:
+    return OSError(f"{place} was moved or overwritten after it was opened. Open it again.")
+
+
+@contextmanager
+def while_unchanged(array: Any, watched: Watched) -> Iterator[Any]:
+    with watched.unchanged():
+        yield array

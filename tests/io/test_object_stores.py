@@ -1,0 +1,202 @@
+"""Stores on S3, against a server of our own on the loopback interface."""
+
+import json
+import pickle
+import subprocess
+import sys
+import threading
+import traceback
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from unittest.mock import patch
+from uuid import uuid4
+
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import labeledsim as ls
+from labeledsim.io.places import Remote
+from tests.oracles import population
+
+s3fs = pytest.importorskip("s3fs")
+moto_server = pytest.importorskip("moto.server")
+
+KEY, SECRET = "dummy-key-id", "dummy-secret-value"
+X = population(area=["a", "b"] * 10)
+
+
+@pytest.fixture(scope="module")
+def options():
+    server = moto_server.ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield {
+        "key": KEY,
+        "secret": SECRET,
+        "endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+        "client_kwargs": {"region_name": "eu-west-1"},
+    }
+    server.stop()
+
+
+@pytest.fixture(scope="module")
+def s3(options):
+    filesystem = s3fs.S3FileSystem(**options, use_listings_cache=False)
+    filesystem.mkdir("bucket")
+    return filesystem
+
+
+@pytest.fixture
+def url(s3):
+    return f"s3://bucket/{uuid4().hex}/x.zarr"
+
+
+@pytest.fixture
+def save(options):
+    return partial(ls.save, storage_options=options)
+
+
+@pytest.fixture
+def open_(options):
+    return partial(ls.open, storage_options=options)
+
+
+def test_arrays_and_results_survive(url, save, open_):
+    save(X.chunk(stimulus=10), url)
+    xr.testing.assert_identical(open_(f"{url}/"), X)
+    save(open_(url).sim.compare(by="area"), result := url.replace("x.zarr", "result.zarr"))
+    xr.testing.assert_allclose(open_(result)["cka"], X.sim.cka(by="area"))
+
+
+def test_workers_write_and_read(url, save, open_, client):
+    other = url.replace("x.zarr", "y.zarr")
+    save(X.chunk(stimulus=10), url)
+    save(open_(url)[::-1] + 1, other)
+    xr.testing.assert_equal(open_(other).compute(), X[::-1] + 1)
+    both = open_([url, other])
+    np.testing.assert_allclose(both.sim.cka(by="recording").compute(), np.ones((2, 2)))
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_nothing_is_overwritten(url, s3, save, open_, overwrite):
+    save(X, url)
+    s3.pipe_file(notes := url.replace("x.zarr", "notes.zarr/mine.txt"), b"mine")
+    for target in (url, notes.removesuffix("/mine.txt")):
+        with pytest.raises(FileExistsError, match="nothing there is overwritten"):
+            save(X + 1, target, overwrite)
+    xr.testing.assert_identical(open_(url), X)
+    assert s3.cat_file(notes) == b"mine"
+
+
+def test_the_loser_of_a_race_leaves_the_winners_store(url, save, open_):
+    save(X, url)
+    with patch.object(Remote, "exists", return_value=False), pytest.raises(FileExistsError):
+        save(X + 1, url)
+    xr.testing.assert_identical(open_(url), X)
+
+
+def test_a_failed_save_clears_its_own_objects_and_no_others(url, s3, save, open_):
+    neighbours = [url.replace("x.zarr", name) for name in ("x.zarr", "[x].zarr.zarr")]
+    for each in neighbours:
+        save(X, each)
+    before = s3.find(url.removesuffix("x.zarr"))
+    with pytest.raises(ValueError, match="NaN or infinite"):
+        save(X.where(X > -2).chunk().sim.gram(), url.replace("x.zarr", "[x].zarr"))
+    assert s3.find(url.removesuffix("x.zarr")) == before
+
+
+_KILLED = """
+import json, os, sys, dask.array as da, labeledsim as ls
+x = ls.from_array(da.ones((4, 4)).map_blocks(lambda block: os._exit(9), meta=da.ones((0, 0))._meta))
+ls.save(x, sys.argv[1], storage_options=json.loads(sys.argv[2]))
+"""
+
+
+def test_a_killed_save_does_not_open(url, options, open_):
+    assert subprocess.run([sys.executable, "-c", _KILLED, url, json.dumps(options)]).returncode == 9
+    with pytest.raises(OSError, match="incomplete"):
+        open_(url)
+
+
+@pytest.mark.parametrize("chunk", ["response/c/0/0", "stimulus/c/0"])
+def test_missing_and_corrupt_chunks_are_errors(url, s3, save, open_, chunk):
+    save(X * 0, url)
+    content = bytearray(s3.cat_file(f"{url}/{chunk}"))
+    content[-6] ^= 1
+    s3.pipe_file(f"{url}/{chunk}", bytes(content))
+    with pytest.raises(OSError, match=f"{chunk} is corrupt"):
+        open_(url).compute()
+    s3.rm_file(f"{url}/{chunk}")
+    with pytest.raises(OSError, match=f"{chunk} is missing"):
+        open_(url).compute()
+
+
+def test_a_store_deleted_and_saved_again_is_not_mixed_with_the_old(url, s3, save, open_):
+    save(X, url)
+    before = open_(url)
+    s3.rm(url, recursive=True)
+    save(X + 1, url)
+    with pytest.raises(OSError, match="overwritten after it was opened"):
+        before.compute()
+    assert open_(url).data.name != before.data.name
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_other_peoples_stores(url, options, open_, version, client):
+    x = (X > 0).astype("int16").rename("counts").drop_vars("area")
+    x.to_zarr(url, zarr_format=version, consolidated=False, storage_options=options)
+    xr.testing.assert_identical(open_(url).compute(), x)
+    np.testing.assert_array_equal(open_(f"{url}/counts").compute(), x)
+    array = zarr.open_array(f"{url}/counts", mode="r", storage_options=options)
+    np.testing.assert_array_equal(ls.from_array(array).compute(), x)
+
+
+def test_a_web_server_without_listings(tmp_path):
+    class Handler(SimpleHTTPRequestHandler):
+        def list_directory(self, path):
+            self.send_error(404)
+
+    ls.save(X, tmp_path / "ours.zarr")
+    theirs = X.rename("x").drop_vars("area")
+    theirs.to_zarr(tmp_path / "theirs.zarr", zarr_format=2)
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        site = f"http://127.0.0.1:{server.server_port}"
+        xr.testing.assert_identical(ls.open(f"{site}/ours.zarr"), X)
+        xr.testing.assert_identical(ls.open(f"{site}/theirs.zarr"), theirs)
+        server.shutdown()
+
+
+def test_credentials_show_nowhere(url, s3, save, open_):
+    save(X, url)
+    x = open_(url)
+    save(x, copy := url.replace("x.zarr", "copy.zarr"))
+    shown = [repr(x), x._repr_html_(), repr(dict(x.data.dask)), repr(x.encoding)]
+    shown += [repr(s3.cat_file(each)) for each in s3.find(copy)]
+    shown.append(repr(pickle.dumps(x.sim.cka().compute())))
+    refusal = PermissionError(f"{KEY} signed with {SECRET}")
+    with (
+        patch.object(s3fs.S3FileSystem, "_call_s3", side_effect=refusal),
+        pytest.raises(PermissionError, match="Check the URL and storage_options") as error,
+    ):
+        x.compute()
+    shown += traceback.format_exception(error.value)
+    with_password = url.replace("//", f"//{KEY}:{SECRET}@")
+    with pytest.raises(ValueError, match="storage_options instead") as error:
+        open_(with_password)
+    shown += traceback.format_exception(error.value)
+    assert not [each for each in shown if KEY in each or SECRET in each]
+
+
+def test_mistakes(url, options, save, open_, tmp_path):
+    with pytest.raises(FileNotFoundError, match="nothing at s3://"):
+        open_(url)
+    with pytest.raises(FileNotFoundError, match="bucket does not exist"):
+        save(X, "s3://absent/x.zarr")
+    with pytest.raises(ValueError, match=r"must end in one of \['.zarr'\]"):
+        save(X, url.replace(".zarr", ".nc"))
+    with pytest.raises(ValueError, match="Download"):
+        open_(url.replace(".zarr", ".nc"))
+    with pytest.raises(ValueError, match="local path"):
+        save(X, tmp_path / "x.zarr")
