@@ -61,7 +61,7 @@ def neuron_terms(sweeps: Sweeps) -> Ref:
         assert job.wishes is not None
         blocks = [sweeps.block(site) for site in sites]
         places = {side: sweeps.recipe(*sites[side][:3]) for side in job.wishes.neurons}
-        return sweeps.multiply(_influence, blocks, places, terms, total)
+        return sweeps.multiply(job.on_device(_influence), blocks, places, terms, total)
 
     return sweeps.revisited(terms, second_leaf)
 

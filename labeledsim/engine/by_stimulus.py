@@ -14,7 +14,7 @@ from labeledsim.kernels import eigen, mixed, stimulus_side
 from labeledsim.kernels.blocks import Block
 from labeledsim.kernels.influence import by_gram
 from labeledsim.kernels.stimulus_side import Grams, matrices
-from labeledsim.kernels.terms import PLAIN, Terms
+from labeledsim.kernels.terms import PLAIN, Own, Terms
 
 
 def grams(sweeps: Sweeps, tile: tuple[int, int] = (0, 0)) -> dict[int, Ref]:
@@ -63,7 +63,7 @@ def stimulus_terms(sweeps: Sweeps) -> Ref:
             *((sweeps.block(site), sweeps.recipe(*site[:3])) for site in sites), strict=True
         )
         places = dict(zip((site.side for site in sites), recipes, strict=True))
-        return sweeps.multiply(_influence, list(blocks), places, terms, sides)
+        return sweeps.multiply(job.on_device(_influence), list(blocks), places, terms, sides)
 
     return sweeps.revisited(terms, leaf)
 
@@ -71,7 +71,9 @@ def stimulus_terms(sweeps: Sweeps) -> Ref:
 def mixed_terms(sweeps: Sweeps) -> Ref:
     (narrow,) = sweeps.schedule.narrow
     block, (wide,) = whole_block(sweeps, narrow), grams(sweeps).values()
-    return sweeps.detailed(sweeps.graph.call(_mixed, block, wide, narrow))
+    own = sweeps.graph.call(mixed.wide_terms, wide)
+    terms = sweeps.graph.call(sweeps.job.on_device(_mixed), block, wide, own, narrow)
+    return sweeps.detailed(terms)
 
 
 def _multiply(blocks: Sequence[Block], sides: Sequence[int]) -> dict[int, Grams]:
@@ -85,8 +87,8 @@ def _hold(blocks: Sequence[Block]) -> dict[str, Block]:
     return {"block": blocks[0]}
 
 
-def _mixed(block: Block, wide: Grams, narrow: int) -> Terms:
-    terms = mixed.mixed_terms(block, wide, mixed.wide_terms(wide))
+def _mixed(block: Block, wide: Grams, own: Own, narrow: int) -> Terms:
+    terms = mixed.mixed_terms(block, wide, own)
     return terms if narrow == 0 else Terms(terms.sides[::-1], terms.cross.mT)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from labeledsim.engine.job import Job, Sides, Wishes
 from labeledsim.engine.schedule import Basis, Lane, Schedule
+from labeledsim.kernels import devices, sketch
 from labeledsim.kernels.influence import NARROWEST_SLICE, SLICE_VALUES
 
 # Times, in float32 multiply-adds on the same core. They only rank schedules.
@@ -46,6 +47,8 @@ def estimate(schedule: Schedule) -> Cost:
 def multiply_adds(job: Job, basis: Basis, narrow: Sides) -> int:
     if job.kernel:
         return 0
+    if basis == "sketch":
+        return _sketch_multiply_adds(job)
     p, paired = job.n_rows, job.goal == "pairs"
     widths = {side: source.shape[2] for side, source in job.sources.items()}
     halves = {side: source.halves for side, source in job.sources.items()}
@@ -68,6 +71,17 @@ def multiply_adds(job: Job, basis: Basis, narrow: Sides) -> int:
         else:
             work += p * p * halves[side] * widths[side] * (1 + job.n_populations[other])
     return int(work * job.n_batch)
+
+
+def _sketch_multiply_adds(job: Job) -> int:
+    """Count XᵀZ and X(XᵀZ) and then, twice for float64, the approximations and their products."""
+    assert job.probes is not None
+    p, k, counts = job.n_rows, job.probes.number, job.n_populations
+    work = 2 * p * k * sum(source.shape[2] for source in job.sources.values())
+    work += p * p * k * sum(stored.n_populations for stored in job.stored.values())
+    pairs = prod(counts) if len(counts) == 2 else counts[0] * (counts[0] - 1) // 2
+    work += 2 * (pairs + 2 * sum(counts)) * (p + sketch.FOLDS * k) * k * k
+    return work * job.n_batch
 
 
 def _within(job: Job, side: int) -> int:
@@ -141,9 +155,10 @@ def _entries(schedule: Schedule, side: int) -> _Entries:
         entries = values if job.whole else _within(job, side) * halves + 4 * values
     elif not lane.by_rows:
         open_now = lane.grid.open_populations(lane.inner)
+        size = width * (job.probes.number if job.probes else width)
         return _Entries(
             *(
-                batch * width**2 * min(halves, 2 + schedule.tiled) * n
+                batch * size * min(halves, 2 + schedule.tiled) * n
                 for n in (open_now, job.n_populations[side])
             )
         )
@@ -172,9 +187,34 @@ def _peak_memory(schedule: Schedule) -> int:
         lasting += job.n_batch * job.whole.result
     if job.wishes:
         lasting += _detail_bytes(schedule, job.wishes)
-    passing = (_passing_bytes(schedule, company) for company in schedule.companies)
+    passing = [_passing_bytes(schedule, company) for company in schedule.companies]
+    if job.probes:
+        probes, finishing = _sketch_bytes(schedule, job.probes.number)
+        lasting += probes
+        passing.append(finishing)
+    if job.device:
+        lasting += _staging_bytes(schedule)
     in_use = lasting + max(passing, default=0)
     return int(in_use + min(in_use * 3 // 4, threads * _SLACK))
+
+
+def _sketch_bytes(schedule: Schedule, k: int) -> tuple[int, int]:
+    """Count the probes, and what it takes to turn the finished sketches into measures."""
+    job, counts = schedule.job, schedule.job.n_populations
+    batch = _longest(schedule.batches) * min(len(schedule.batches), job.resources.threads)
+    signs = batch * job.n_rows * k
+    precise = any(source.product_dtype == np.float64 for source in job.sources.values())
+    lasting = signs * (4 + 8 * precise * schedule.rivals)
+    lasting += 8 * signs * sum(stored.n_populations for stored in job.stored.values())
+    values = k * k * (3 * sum(counts) + 6) + 5 * k * counts[0] * counts[-1]
+    return lasting, 8 * batch * values + 16 * min(signs, sketch.SLICE_VALUES)
+
+
+def _staging_bytes(schedule: Schedule) -> int:
+    """Count two slabs of two operands for each thread at the device, and their float64 copies."""
+    blocks = (_longest(lane.rows) * _longest(lane.columns) for lane in schedule.lanes.values())
+    slab = min(devices.SLAB_VALUES, _longest(schedule.batches) * max(blocks, default=0))
+    return 32 * slab * min(schedule.rivals, devices.AT_ONCE)
 
 
 def _detail_bytes(schedule: Schedule, wishes: Wishes) -> int:
@@ -210,7 +250,8 @@ def _lasting_bytes(schedule: Schedule, side: int) -> int:
     """Count what stays while the other side is swept: finished matrices and kept chunks."""
     lane = schedule.lanes[side]
     source = lane.grid.source
-    itemsize = source.product_dtype.itemsize if len(lane.inner) == 1 else 8
+    summed = len(lane.inner) > 1 or schedule.job.device
+    itemsize = 8 if summed else source.product_dtype.itemsize
     # Near the end of one sweep, idle threads begin the next.
     at_once = min(2, schedule.rivals) if schedule.tiled or len(schedule.batches) > 1 else 1
     lasting = at_once * itemsize * _entries(schedule, side).whole
@@ -257,7 +298,7 @@ def _sweep_bytes(schedule: Schedule, side: int) -> tuple[int, int, int]:
     partial = _entries(schedule, side).partial
     sums = min(len(lane.inner) - 1, 1 + schedule.job.resources.slots).bit_length()
     waiting = 8 * partial * (sums + (len(lane.inner) > 4))
-    fresh = itemsize * partial * (len(lane.inner) > 1)
+    fresh = (8 if schedule.job.device else itemsize) * partial * (len(lane.inner) > 1)
     return held, waiting, threads * (block + fresh)
 
 

@@ -1,10 +1,14 @@
 """What to compute."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal, NamedTuple
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 from labeledsim.engine.resources import Resources
 from labeledsim.engine.source import Source, StoredGram
+from labeledsim.kernels.products import on_device
+from labeledsim.kernels.sketch import Probes
 from labeledsim.kernels.types import Center
 
 Missing = Literal["raise", "drop_neurons", "drop_stimuli"]
@@ -64,6 +68,10 @@ class Job:
     kernel: KernelNeeds | None = None
     wishes: Wishes | None = None
     whole: Whole | None = None
+    probes: Probes | None = None
+    """Given if Gram matrices are to be sketched."""
+    device: str | None = None
+    """The PyTorch device that forms the products; None for NumPy."""
 
     def in_float64(self) -> "Job":
         """Return the same job, with every product in float64."""
@@ -71,6 +79,10 @@ class Job:
         return replace(
             self, sides=tuple(sources.get(at, side) for at, side in enumerate(self.sides))
         )
+
+    def on_device(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """Return a function that forms its products on this job's device."""
+        return partial(on_device, self.device, function) if self.device else function
 
     @property
     def lazy(self) -> bool:

@@ -35,8 +35,9 @@ class Plan:
 
     Attributes
     ----------
-    route : {"stimulus", "neuron", "mixed", "tiled"}
-        The side on which Gram matrices are formed, or "tiled" if they are formed in parts.
+    route : {"stimulus", "neuron", "mixed", "tiled", "sketch"}
+        The side on which Gram matrices are formed, "tiled" if they are formed in parts, or
+        "sketch" if only their products with random probes are.
     passes : int
         How often the most-read chunk is read.
     flops : int
@@ -61,6 +62,12 @@ def describe_plan(job: Job) -> Plan:
     schedule = choose(job)
     cost = estimate(schedule)
     return Plan(schedule.route, cost.passes, cost.flops, cost.peak_memory)
+
+
+def sketch_is_cheaper(job: Job) -> bool:
+    """Judge by shapes alone, so that chunks and memory have no say in what the result is."""
+    exact = replace(job, probes=None)
+    return multiply_adds(job, "sketch", ()) < min(work for work, *_ in _routes(exact))
 
 
 class _Choice(NamedTuple):
@@ -163,7 +170,9 @@ def _refusal(job: Job, needed: int) -> str:
     remedy = "use smaller chunks or fewer threads"
     if _needs_one_tile(job):
         remedy = "use .cka(correct=...), which has no interval and can work in tiles"
-    if job.whole:
+    if job.probes:
+        remedy = "use fewer probes or smaller chunks, or leave out probes=, to work in tiles"
+    elif job.whole:
         sizes = " and ".join(f"{side.shape[1]} × {side.shape[2]}" for side in job.sides)
         remedy = f"use fewer stimuli or neurons than {sizes}: this analysis needs whole matrices"
     elif job.kernel and job.kernel.fixed_bytes > needed / 100:
@@ -177,13 +186,13 @@ def _refusal(job: Job, needed: int) -> str:
 
 
 def _routes(job: Job) -> Iterator[tuple[int, Basis, Sides]]:
-    options: list[tuple[Basis, Sides]] = [("stimulus", ())]
+    options: list[tuple[Basis, Sides]] = [("sketch" if job.probes else "stimulus", ())]
     if job.whole:
         held = job.whole.held
         options = [("neuron" if job.whole.folds else "mixed" if held else "stimulus", held)]
-    elif not _needs_whole_rows(job):
+    elif not (job.probes or _needs_whole_rows(job)):
         options.append(("neuron", ()))
-    if len(job.sides) == 2 and not (job.twins or _needs_one_tile(job)):
+    if len(job.sides) == 2 and not (job.twins or job.probes or _needs_one_tile(job)):
         narrow = [at for at, side in job.sources.items() if side.shape[2] < job.n_rows]
         options += [("mixed", (at,)) for at in narrow]
     return ((multiply_adds(job, *option), *option) for option in options)
@@ -218,7 +227,7 @@ def _in_stored_order(grids: dict[int, Grid]) -> dict[int, Grid]:
 def _tilings(job: Job, basis: Basis, grids: dict[int, Grid]) -> Iterator[int]:
     """Yield into how many panels the widest side may be cut."""
     yield 1
-    whole = _needs_whole_rows(job) or _needs_one_tile(job) or basis == "mixed"
+    whole = _needs_whole_rows(job) or _needs_one_tile(job) or basis in ("mixed", "sketch")
     # Centring across a population needs all of its neurons in one panel.
     if whole or (basis == "neuron" and job.center == "neuron"):
         return
@@ -297,7 +306,7 @@ def _block_spans(
         count = min(count, max(_MOST_SHRUNK_BLOCKS, 16 * len(track) // length))
         share = 1 if by_rows else len(track) / sum(len(each.columns) for each in grids.values())
         rivals = max(1, round(threads * share / len(batches)))
-        if job.kernel or len(track) >= rivals * width / 2:
+        if job.kernel or len(track) >= rivals * (job.probes.number if job.probes else width / 2):
             count = ceil(count / rivals) * rivals
         spans[side] = track.split(1 if side in narrow else count)
     if by_rows or (job.twins and not narrow):

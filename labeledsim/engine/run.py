@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from dask.base import tokenize
 
-from labeledsim.engine import by_neuron, by_stimulus
+from labeledsim.engine import by_neuron, by_sketch, by_stimulus
 from labeledsim.engine.graph import Graph, Outputs, Ref
 from labeledsim.engine.job import Job
 from labeledsim.engine.plan import choose, is_small
@@ -22,6 +22,7 @@ _ROUTES = {
     "stimulus": by_stimulus.stimulus_terms,
     "neuron": by_neuron.neuron_terms,
     "mixed": by_stimulus.mixed_terms,
+    "sketch": by_sketch.sketch_terms,
 }
 
 

@@ -8,8 +8,8 @@ from labeledsim.engine.job import Job, Sides
 from labeledsim.engine.source import Grid
 from labeledsim.engine.tracks import Track
 
-Basis = Literal["stimulus", "neuron", "mixed"]
-Route = Literal["stimulus", "neuron", "mixed", "tiled"]
+Basis = Literal["stimulus", "neuron", "mixed", "sketch"]
+Route = Literal["stimulus", "neuron", "mixed", "sketch", "tiled"]
 
 
 class Panel(NamedTuple):
@@ -86,7 +86,7 @@ class Schedule:
     @property
     def companies(self) -> list[list[int]]:
         """The sides that are swept together."""
-        if self.basis == "neuron" or (self.basis == "stimulus" and self.job.twins):
+        if self.basis == "neuron" or (self.basis != "mixed" and self.job.twins):
             return [list(self.lanes)]
         return [[side] for side in self.lanes]
 

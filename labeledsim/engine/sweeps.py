@@ -124,7 +124,8 @@ class Sweeps:
                     neurons=side in wishes.neurons,
                     n_populations=0 if has_gram else self.job.n_populations[side],
                 )
-        return self.multiply(_multiply, function, list(map(self.block, sites)), margins, *args)
+        blocks = list(map(self.block, sites))
+        return self.multiply(self.job.on_device(_multiply), function, blocks, margins, *args)
 
     def note_margins(self, total: Ref) -> None:
         """Keep the margins from a fold of ``on_blocks``."""

@@ -42,7 +42,7 @@ def analyse(
 
     ``folds`` numbers the first side's rows, if ``job.whole`` asks for more than one.
     """
-    fill = partial(_fill, analysis, slots, job.goal == "pairs", job.n_rows)
+    fill = job.on_device(partial(_fill, analysis, slots, job.goal == "pairs", job.n_rows))
 
     def evaluate(sweeps: Sweeps) -> Ref:
         sides = _moments(sweeps, folds) if sweeps.schedule.basis == "neuron" else _matrices(sweeps)
@@ -73,9 +73,8 @@ def _moments(sweeps: Sweeps, folds: Ints | None) -> list[Ref]:
         rows = sweeps.recipe(*sites[0][:3]).rows
         ours = None if folds is None else folds[rows]
         blocks = list(map(sweeps.block, sites))
-        return sweeps.multiply(
-            _add_moments, blocks, ours, count, sweeps.keep, sweeps.recipe(*sites[0][:3]).visits
-        )
+        visits, add = sweeps.recipe(*sites[0][:3]).visits, sweeps.job.on_device(_add_moments)
+        return sweeps.multiply(add, blocks, ours, count, sweeps.keep, visits)
 
     total, sides, offset = sweeps.fold(sweeps.schedule.panels, leaf), [], 0
     for side in sweeps.schedule.lanes:

@@ -50,7 +50,7 @@ def similarity(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[
     return {
         "ensd": cka * (cross.traces / scale),
         "cka": cka,
-        "distance": 2 / np.pi * np.arccos(np.clip(cka, 0, 1)),
+        "distance": distance(cka),
         "tau": cka / (cross.traces / scale),
         "pr": pr,
         "pr_other": pr_other,
@@ -62,6 +62,11 @@ def similarity(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[
         "n_neurons_other": second.n_neurons.astype(np.int64),
         "status": pair_status(status, other_status),
     }
+
+
+def distance(cka: Floats) -> Floats:
+    angle: Floats = np.arccos(np.clip(cka, 0, 1))
+    return 2 / np.pi * angle
 
 
 def of_plain_sums(

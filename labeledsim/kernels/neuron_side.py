@@ -6,7 +6,7 @@ A product has the axes (half, half, batch, neuron, neuron), so it holds AᵀB, B
 import numpy as np
 
 from labeledsim.kernels.blocks import Block, sum_by_population
-from labeledsim.kernels.products import Mean, Scatter, product, strips
+from labeledsim.kernels.products import Mean, Scatter, strips
 from labeledsim.kernels.terms import Own
 from labeledsim.kernels.types import Floats, Mask, Segments, middle
 
@@ -15,12 +15,12 @@ _ALL = slice(None)
 
 def between(left: Block, right: Block, rows: slice = _ALL, columns: slice = _ALL) -> Scatter:
     """Return what a block of stimuli adds to the product of two sets of neurons."""
-    matrix = product(left.values[:, None, ..., rows].mT, right.values[None, ..., columns].mT)
+    a, b = left.values[:, None, ..., rows].mT, right.values[None, ..., columns].mT
     if left.neuron_means is None or right.neuron_means is None:
-        return Scatter(matrix)
+        return Scatter.of(a, b)
     count = left.neuron_means.count
     left_mean = Mean(left.neuron_means.value[:, None, :, rows], count)
-    return Scatter(matrix, (left_mean, Mean(right.neuron_means.value[None, ..., columns], count)))
+    return Scatter.of(a, b, (left_mean, Mean(right.neuron_means.value[None, ..., columns], count)))
 
 
 def within(left: Block, right: Block) -> dict[int, Scatter]:

@@ -49,7 +49,7 @@ def multiply(left: Block, right: Block | None = None) -> Grams:
         means = None
         if left.stimulus_means:
             means = left.stimulus_means[population], (right or left).stimulus_means[population]
-        scatter = Scatter(product(a[..., columns], b[..., columns]), means)
+        scatter = Scatter.of(a[..., columns], b[..., columns], means)
         grams[population] = Gram(scatter, usable[:, columns].sum(axis=1))
     return grams
 

@@ -75,6 +75,14 @@ class Details:
 
 
 @dataclass(frozen=True)
+class Probed:
+    """Each probe's estimates of the plain S₁, along a leading axis."""
+
+    squares: tuple[Floats, ...]
+    cross: Floats
+
+
+@dataclass(frozen=True)
 class Terms:
     """Sums for each side, and between them; one side alone stands for itself twice."""
 
@@ -83,6 +91,8 @@ class Terms:
     """S₁, S₂ and the plain S₁, as (3, batch, population, other population)."""
     details: tuple[Details, ...] = ()
     """Attached once the sums are complete."""
+    probed: Probed | None = None
+    """Given if the sums come from a sketch."""
 
     @classmethod
     def zeros(cls, n_batch: int, n_populations: Sequence[int], *, paired: bool) -> Self:

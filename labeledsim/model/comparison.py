@@ -10,6 +10,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from labeledsim.engine.job import Goal, Job
+from labeledsim.engine.placement import find_device
 from labeledsim.engine.resources import find_resources
 from labeledsim.kernels.types import Ints
 from labeledsim.model.frames import Frame, number_groups
@@ -91,9 +92,13 @@ def describe(
         source, frame = build(array, side, role, batch, matched)
         sides.append(source)
         frames.append(frame)
-    resources = find_resources(options["memory"], lazy=any(side.lazy for side in sides))
+    lazy = any(side.lazy for side in sides)
+    resources = find_resources(options["memory"], lazy=lazy)
+    device = find_device(options["device"], lazy=lazy)
     padded = TRIAL in roles[0].dim
-    job = Job(tuple(sides), goal, options["center"], options["missing"], padded, resources)
+    job = Job(
+        tuple(sides), goal, options["center"], options["missing"], padded, resources, device=device
+    )
 
     shared = Frame.of(x, batch).matched(matches[0])
     second = frames[-1] if other is not None else frames[-1].without_scalars()

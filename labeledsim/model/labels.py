@@ -22,7 +22,7 @@ class Match(NamedTuple):
         return np.arange(self.size) if self.positions is None else self.positions
 
 
-def labels_of(x: xr.DataArray, dim: Hashable) -> "pd.Index[Any] | None":
+def labels_of(x: xr.DataArray | xr.Dataset, dim: Hashable) -> "pd.Index[Any] | None":
     variable = x.coords.variables.get(dim)
     return None if variable is None else native(variable).to_index()
 

@@ -36,6 +36,9 @@ class Options(TypedDict, total=False):
     memory : int or str, optional
         Working memory for each process, such as "4GB". By default, half of the machine's or of
         the smallest worker's.
+    device : str or torch.device, optional
+        Multiply with PyTorch, on "cuda", a numbered GPU such as "cuda:1", or "cpu". By default,
+        with NumPy.
     """
 
     dim: Dims
@@ -44,6 +47,7 @@ class Options(TypedDict, total=False):
     center: Center
     missing: Missing
     memory: int | str | None
+    device: object
 
 
 class PairOptions(Options, total=False):

@@ -57,7 +57,7 @@ def _grams(job: Job, source: Source) -> StoredGram:
         replace(
             job, sides=(raw,), goal="neurons", missing="raise", padded_rows=False, kernel=needs
         ),
-        partial(_add_block, job.missing, used, flattened(complain)),
+        job.on_device(partial(_add_block, job.missing, used, flattened(complain))),
         partial(_stack, raw.n_populations),
         {"gram": ((*shape, size, size), np.float64), "n_neurons": (shape, np.int64)},
     )

@@ -28,6 +28,8 @@ def evaluate(
     special = {
         "pr": Field(own),
         "pr_other": Field(others),
+        "pr_stderr": Field(own),
+        "pr_other_stderr": Field(others),
         "n_stimuli": Field(batch, np.int64),
         "n_neurons": Field(own, np.int64),
         "n_neurons_other": Field(others, np.int64),

@@ -16,7 +16,7 @@ import xarray as xr
 
 from labeledsim.engine.job import Whole
 from labeledsim.engine.plan import Plan, describe_plan
-from labeledsim.kernels import measures
+from labeledsim.kernels import measures, sketch_errors
 from labeledsim.kernels.corrections import Corrections
 from labeledsim.kernels.matched import matched
 from labeledsim.model.comparison import Comparison, describe
@@ -33,6 +33,7 @@ from labeledsim.model.options import (
     whole_number,
     with_defaults,
 )
+from labeledsim.model.probes import describe_probed
 from labeledsim.model.roles import DRAW
 from labeledsim.sim.evaluate import evaluate, evaluate_one
 from labeledsim.sim.geometry import rbf_cka
@@ -137,11 +138,25 @@ def distance(
 
 @documents(*ALL_OF_A_PAIR)
 def compare(
-    x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[CorrectedPairOptions]
+    x: xr.DataArray,
+    other: xr.DataArray | None = None,
+    *,
+    probes: int | None = None,
+    seed: int = 0,
+    **options: Unpack[CorrectedPairOptions],
 ) -> xr.Dataset:
     """Return every measure of two populations, for the cost of one.
 
     Lazy if an input is; ``plan`` gives passes and memory.
+
+    Parameters
+    ----------
+    probes : int, optional
+        Estimate the measures from this many random probes, at least 32, in time linear in both
+        stimuli and neurons. With 512, CKA errs by about 1e-3. The exact values are returned where
+        they cost less. Not with ``correct``.
+    seed : int
+        The seed of the probes.
 
     Returns
     -------
@@ -149,7 +164,8 @@ def compare(
         ``ensd``, ``cka``, ``distance``; ``tau`` = tr KL / (tr K tr L); the participation ratios
         ``pr`` and ``pr_other``; ``upper_bound``, the largest ENSD that those allow; ``chance``,
         the mean CKA over all shufflings of the stimuli; the counts ``n_stimuli``, ``n_neurons``
-        and ``n_neurons_other``; and ``status``, which is "ok" or the reason for a NaN.
+        and ``n_neurons_other``; and ``status``, which is "ok" or the reason for a NaN. With
+        ``probes``, each measure has a standard error beside it, such as ``cka_stderr``.
 
     Examples
     --------
@@ -158,10 +174,14 @@ def compare(
     >>> [round(result[name].item(), 2) for name in ("ensd", "upper_bound", "chance")]
     [3.0, 10.0, 0.1]
     """
-    comparison, corrections = _describe(x, other, options)
-    return evaluate(
-        comparison, partial(measures.similarity, corrections), _COMPARED, {"estimator": "compare"}
-    )
+    attrs = {"estimator": "compare"}
+    if probes is None:
+        comparison, corrections = _describe(x, other, options)
+        return evaluate(comparison, partial(measures.similarity, corrections), _COMPARED, attrs)
+    chosen = with_defaults(options, CorrectedPairOptions)
+    comparison = describe_probed(x, other, chosen, probes, seed)
+    errors = [f"{name}_stderr" for name in sketch_errors.ESTIMATED]
+    return evaluate(comparison, sketch_errors.similarity, [*_COMPARED, *errors], attrs)
 
 
 @documents(Options, PairOptions)
@@ -210,9 +230,14 @@ def compare_matched(
 
 @documents(*ALL_OF_A_PAIR)
 def plan(
-    x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[CorrectedPairOptions]
+    x: xr.DataArray,
+    other: xr.DataArray | None = None,
+    *,
+    probes: int | None = None,
+    seed: int = 0,
+    **options: Unpack[CorrectedPairOptions],
 ) -> Plan:
-    """Say what ``compare`` would do, without reading any responses.
+    """Say what ``compare`` would do with the same arguments, without reading any responses.
 
     Raises ``MemoryError``, with the amount needed, if nothing fits in ``memory``.
 
@@ -223,7 +248,10 @@ def plan(
     >>> chosen.route, chosen.passes
     ('stimulus', 1)
     """
-    return describe_plan(_describe(x, other, options)[0].job)
+    if probes is None:
+        return describe_plan(_describe(x, other, options)[0].job)
+    chosen = with_defaults(options, CorrectedPairOptions)
+    return describe_plan(describe_probed(x, other, chosen, probes, seed).job)
 
 
 def _one(

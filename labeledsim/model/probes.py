@@ -1,0 +1,64 @@
+"""Check the arguments of a sketch, and fit a comparison out for it."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from labeledsim.engine.plan import sketch_is_cheaper
+from labeledsim.kernels.sketch import FEWEST_PROBES, Probes
+from labeledsim.kernels.types import Ints
+from labeledsim.model.comparison import Comparison
+from labeledsim.model.corrections import describe_corrected
+from labeledsim.model.frames import Frame
+from labeledsim.model.labels import labels_of
+from labeledsim.model.options import whole_number
+
+
+def describe_probed(
+    x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any], probes: int, seed: int
+) -> Comparison:
+    """Describe a comparison whose job has probes, unless it is cheaper without them."""
+    probes, seed = whole_number("probes", probes, FEWEST_PROBES), whole_number("seed", seed, 0)
+    comparison, _ = describe_corrected(x, other, options, "pairs")
+    if "correct" in comparison.attrs:
+        raise ValueError(
+            "correct= cannot be used with probes=, because the corrections are small differences "
+            "of sums that a sketch only estimates. Leave out one of the two."
+        )
+    job, attrs = replace(comparison.job, probes=Probes(probes, seed, None)), comparison.attrs
+    if sketch_is_cheaper(job):
+        job = replace(job, probes=Probes(probes, seed, _by_label(comparison.rows)))
+    else:
+        job = comparison.job
+    method = "sketch" if job.probes else "exact"
+    attrs = attrs | {"probes": probes, "seed": seed, "method": method}
+    return replace(comparison, job=job, attrs=attrs)
+
+
+def _by_label(rows: Frame) -> Ints | None:
+    """Return the flattened rows in an order that depends on their labels alone."""
+    dims = list(rows.sizes)
+    numbers = np.arange(np.prod(list(rows.sizes.values()))).reshape(list(rows.sizes.values()))
+    order = numbers[
+        np.ix_(*(_sorting(labels_of(rows.coords, dim), rows.sizes[dim]) for dim in dims))
+    ]
+    order = order.transpose(np.argsort(list(map(str, dims)))).ravel()
+    return None if np.array_equal(order, numbers.ravel()) else order
+
+
+def _sorting(labels: "pd.Index[Any] | None", size: int) -> Ints:
+    if labels is None:
+        return np.arange(size)
+    levels = sorted(range(labels.nlevels), key=lambda level: str(labels.names[level]))
+    return np.lexsort([_ranks(labels.get_level_values(at).to_numpy()) for at in levels[::-1]])
+
+
+def _ranks(labels: np.ndarray) -> Ints:
+    try:
+        return pd.factorize(labels, sort=True)[0]
+    except TypeError:  # Labels of several types have no order of their own.
+        return pd.factorize(np.array(list(map(repr, labels))), sort=True)[0]
