@@ -1,45 +1,105 @@
-"""The sketch route: the stimulus route, with KZ in place of each Gram matrix K."""
+"""The sketch route: one pass over blocks of neurons, or two over blocks of stimuli."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import getitem
 
 import numpy as np
 
 from labeledsim.engine import stored
 from labeledsim.engine.graph import Ref
-from labeledsim.engine.schedule import Panel
+from labeledsim.engine.preparing import Recipe, check_gaps
+from labeledsim.engine.schedule import Panel, Schedule
+from labeledsim.engine.source import Complaint
 from labeledsim.engine.sweeps import Site, Sweeps
-from labeledsim.kernels import sketch
+from labeledsim.engine.tracks import listed
 from labeledsim.kernels.blocks import Block
-from labeledsim.kernels.sketch import Probes, Sketches
+from labeledsim.kernels.sketch import by_columns, by_rows, estimates
+from labeledsim.kernels.sketch.by_columns import Sketches
+from labeledsim.kernels.sketch.by_rows import Weights
+from labeledsim.kernels.sketch.probes import Probes, Signs, draw
 from labeledsim.kernels.types import Floats, Mask
 
 
 def sketch_terms(sweeps: Sweeps) -> Ref:
+    job, shape = sweeps.job, (len(sweeps.batch), sweeps.job.n_rows)
+    signs = sweeps.graph.call(_draw, _as_visited(sweeps.schedule), shape, sweeps.keep)
+    sums = (_by_rows if sweeps.schedule.basis == "neuron" else _by_columns)(sweeps, signs)
+    return sweeps.graph.call(estimates.sketch_terms, sums, tuple(job.n_populations))
+
+
+def _as_visited(schedule: Schedule) -> Probes:
+    """Renumber the rows, which may stream in another order than the job's."""
+    probes, numbers = schedule.job.probes, np.arange(schedule.job.n_rows)
+    assert probes is not None
+    if schedule.basis != "neuron":
+        return probes
+    grid = schedule.lanes[0].grid
+    visited = listed(grid.rows.indices(range(len(numbers))))
+    wanted = numbers if grid.source.rows is None else grid.source.rows
+    if np.array_equal(visited, wanted):
+        return probes
+    rising = np.argsort(visited)
+    visits = rising[np.searchsorted(visited, wanted, sorter=rising)]
+    return probes._replace(order=visits if probes.order is None else visits[probes.order])
+
+
+def _by_columns(sweeps: Sweeps, signs: Ref) -> Ref:
     graph, job = sweeps.graph, sweeps.job
-    probes = graph.call(_draw, job.probes, (len(sweeps.batch), job.n_rows), sweeps.keep)
+    z, found = graph.call(Signs.at, signs), {}
 
     def leaf(sites: list[Site]) -> Ref:
-        return sweeps.on_blocks(_multiply, sites, tuple(site.side for site in sites), probes)
+        return sweeps.on_blocks(_multiply, sites, tuple(site.side for site in sites), z)
 
-    found = {
-        side: sweeps.multiply(
-            job.on_device(sketch.of_grams),
-            stored.grams(graph, gram, sweeps.batch, sweeps.keep, job.center),
-            probes,
-        )
-        for side, gram in job.stored.items()
-    }
+    for side, gram in job.stored.items():
+        grams = stored.grams(graph, gram, sweeps.batch, sweeps.keep, job.center)
+        found[side] = sweeps.multiply(job.on_device(by_columns.of_grams), grams, z)
     for company in sweeps.schedule.companies:
         total = sweeps.fold([Panel(side, 0) for side in company], leaf)
-        found |= {side: graph.call(getitem, total, side) for side in company}
-    sides = [found[side] for side in sorted(found)]
-    return graph.call(job.on_device(sketch.sketch_terms), sides, probes)
+        for side in company:
+            sketches, dtype = graph.nested(getitem, total, side), job.sources[side].product_dtype
+            found[side] = graph.call(by_columns.finished, sketches, dtype)
+    return graph.call(job.on_device(by_columns.reduce), [found[at] for at in sorted(found)], z)
 
 
-def _draw(probes: Probes, shape: tuple[int, int], keep: Mask | None) -> Floats:
-    return sketch.draw(probes, np.ones(shape, bool) if keep is None else keep)
+def _by_rows(sweeps: Sweeps, signs: Ref) -> Ref:
+    graph, job = sweeps.graph, sweeps.job
+    weights: list[Ref] = []
+    sums = []
+
+    def z(sites: list[Site]) -> Ref:
+        return graph.nested(Signs.at, signs, sweeps.recipe(*sites[0][:3]).visits)
+
+    def weigh(sites: list[Site]) -> Ref:
+        return sweeps.on_blocks(_weigh, sites, tuple(site.side for site in sites), z(sites))
+
+    def apply(sites: list[Site]) -> Ref:
+        blocks = list(map(sweeps.block, sites))
+        return sweeps.multiply(job.on_device(by_rows.apply), blocks, weights, z(sites))
+
+    for company in sweeps.schedule.companies:
+        total = sweeps.fold([Panel(side, 0) for side in company], weigh)
+        for side in company:
+            recipe = sweeps.recipe(side, 0, 0)
+            weights.append(graph.call(_checked, total, side, recipe, sweeps.complaint(side)))
+            sums.append(graph.call(by_rows.exact_sums, side, weights[-1], recipe.sorting.segments))
+    sweeps.wait_for(*weights)
+    return graph.total([*sums, sweeps.fold(sweeps.schedule.panels, apply)])
 
 
-def _multiply(blocks: Sequence[Block], sides: Sequence[int], probes: Floats) -> dict[int, Sketches]:
-    return {side: sketch.multiply(block, probes) for side, block in zip(sides, blocks, strict=True)}
+def _draw(probes: Probes, shape: tuple[int, int], keep: Mask | None) -> Signs:
+    return draw(probes, np.ones(shape, bool) if keep is None else keep)
+
+
+def _multiply(blocks: Sequence[Block], sides: Sequence[int], z: Floats) -> dict[int, Sketches]:
+    return {side: by_columns.multiply(block, z) for side, block in zip(sides, blocks, strict=True)}
+
+
+def _weigh(blocks: Sequence[Block], sides: Sequence[int], z: Floats) -> dict[int, Weights]:
+    return {side: by_rows.weigh(block, z) for side, block in zip(sides, blocks, strict=True)}
+
+
+def _checked(
+    total: Mapping[int, Weights], side: int, recipe: Recipe, complain: Complaint
+) -> Weights:
+    check_gaps(total[side].census, recipe, complain)
+    return total[side].finished(recipe.dtype)

@@ -8,8 +8,10 @@ import numpy as np
 
 from labeledsim.engine.job import Job, Sides, Wishes
 from labeledsim.engine.schedule import Basis, Lane, Schedule
-from labeledsim.kernels import devices, sketch
+from labeledsim.kernels import devices
 from labeledsim.kernels.influence import NARROWEST_SLICE, SLICE_VALUES
+from labeledsim.kernels.sketch import sums as sketch_sums
+from labeledsim.kernels.sketch.estimates import FOLDS
 
 # Times, in float32 multiply-adds on the same core. They only rank schedules.
 _PER_BYTE_READ = 30
@@ -47,8 +49,8 @@ def estimate(schedule: Schedule) -> Cost:
 def multiply_adds(job: Job, basis: Basis, narrow: Sides) -> int:
     if job.kernel:
         return 0
-    if basis == "sketch":
-        return _sketch_multiply_adds(job)
+    if job.probes:
+        return _sketch_multiply_adds(job, job.probes.number)
     p, paired = job.n_rows, job.goal == "pairs"
     widths = {side: source.shape[2] for side, source in job.sources.items()}
     halves = {side: source.halves for side, source in job.sources.items()}
@@ -73,15 +75,20 @@ def multiply_adds(job: Job, basis: Basis, narrow: Sides) -> int:
     return int(work * job.n_batch)
 
 
-def _sketch_multiply_adds(job: Job) -> int:
-    """Count XᵀZ and X(XᵀZ) and then, twice for float64, the approximations and their products."""
-    assert job.probes is not None
-    p, k, counts = job.n_rows, job.probes.number, job.n_populations
+def _sketch_multiply_adds(job: Job, k: int) -> int:
+    """Count XᵀZ and X(XᵀZ) and then, twice for float64, what reduces them to the terms."""
+    p = job.n_rows
     work = 2 * p * k * sum(source.shape[2] for source in job.sources.values())
     work += p * p * k * sum(stored.n_populations for stored in job.stored.values())
-    pairs = prod(counts) if len(counts) == 2 else counts[0] * (counts[0] - 1) // 2
-    work += 2 * (pairs + 2 * sum(counts)) * (p + sketch.FOLDS * k) * k * k
+    work += 2 * _sketch_sums(job) * (p + FOLDS * k) * k * k
     return work * job.n_batch
+
+
+def _sketch_sums(job: Job) -> int:
+    """Count the probe × probe sums: two for each population and one for each pair."""
+    counts = job.n_populations
+    pairs = prod(counts) if len(counts) == 2 else counts[0] * (counts[0] - 1) // 2
+    return pairs + 2 * sum(counts)
 
 
 def _within(job: Job, side: int) -> int:
@@ -131,7 +138,9 @@ def _overhead(schedule: Schedule, side: int, passes: int) -> int:
     read = 0 if source.viewable else prod(source.array.shape) * source.array.dtype.itemsize
     centred = _PER_VALUE_CENTRED * prod(source.shape)
     added = _PER_GRAM_ENTRY * _entries(schedule, side).partial * lane.n_blocks(schedule.batches)
-    return _PER_BYTE_READ * passes * read + _sweeps(schedule, side, 1) * (centred + added)
+    sweeps = _sweeps(schedule, side, 1)
+    adding = 1 if schedule.job.probes else sweeps
+    return _PER_BYTE_READ * passes * read + sweeps * centred + adding * added
 
 
 class _Entries(NamedTuple):
@@ -162,6 +171,8 @@ def _entries(schedule: Schedule, side: int) -> _Entries:
                 for n in (open_now, job.n_populations[side])
             )
         )
+    elif job.probes:
+        entries = width * job.probes.number
     elif schedule.tiled:
         entries = max(_longest(each.outer) for each in schedule.lanes.values()) ** 2
         entries //= len(schedule.lanes)
@@ -189,29 +200,46 @@ def _peak_memory(schedule: Schedule) -> int:
         lasting += _detail_bytes(schedule, job.wishes)
     passing = [_passing_bytes(schedule, company) for company in schedule.companies]
     if job.probes:
-        probes, finishing = _sketch_bytes(schedule, job.probes.number)
-        lasting += probes
-        passing.append(finishing)
+        lasting += _probe_bytes(schedule, job.probes.number)
+        passing.append(_reducing_bytes(schedule, job.probes.number))
     if job.device:
         lasting += _staging_bytes(schedule)
     in_use = lasting + max(passing, default=0)
     return int(in_use + min(in_use * 3 // 4, threads * _SLACK))
 
 
-def _sketch_bytes(schedule: Schedule, k: int) -> tuple[int, int]:
-    """Count the probes, and what it takes to turn the finished sketches into measures."""
-    job, counts = schedule.job, schedule.job.n_populations
-    batch = _longest(schedule.batches) * min(len(schedule.batches), job.resources.threads)
-    signs = batch * job.n_rows * k
-    precise = any(source.product_dtype == np.float64 for source in job.sources.values())
-    lasting = signs * (4 + 8 * precise * schedule.rivals)
-    lasting += 8 * signs * sum(stored.n_populations for stored in job.stored.values())
-    values = k * k * (3 * sum(counts) + 6) + 5 * k * counts[0] * counts[-1]
-    return lasting, 8 * batch * values + 16 * min(signs, sketch.SLICE_VALUES)
+def _batches_at_once(schedule: Schedule) -> int:
+    return _longest(schedule.batches) * min(len(schedule.batches), schedule.job.resources.threads)
+
+
+def _probe_bytes(schedule: Schedule, k: int) -> int:
+    """Count the probes as bits and as numbers, and the sketches of stored Gram matrices."""
+    job, rows = schedule.job, _longest(schedule.row_spans)
+    itemsize = max((source.product_dtype.itemsize for source in job.sources.values()), default=8)
+    copies = schedule.rivals if schedule.basis == "neuron" else 1
+    # A product with float64 converts them.
+    numbers = rows * (4 * copies + 8 * schedule.rivals * (itemsize == 8))
+    stored = 8 * job.n_rows * sum(each.n_populations for each in job.stored.values())
+    return _batches_at_once(schedule) * k * (job.n_rows // 4 + numbers + stored)
+
+
+def _reducing_bytes(schedule: Schedule, k: int) -> int:
+    """Count what turns sketches into measures; by rows, that takes a pass over all sides."""
+    job, counts, batch = schedule.job, schedule.job.n_populations, _batches_at_once(schedule)
+    sums = batch * k * k * _sketch_sums(job)
+    estimating = batch * k * (k * (3 * sum(counts) + 6) + 6 * counts[0] * counts[-1])
+    applied = batch * k * _longest(schedule.row_spans)
+    slices = 2 * min(applied, sketch_sums.SLICE_VALUES) * (1 + sum(counts))
+    if schedule.basis != "neuron":
+        return 8 * (sums + max(estimating, slices))
+    at_work = schedule.rivals * (sums + slices + applied * (1 + sum(counts)))
+    at_work += sums * (1 + job.resources.slots.bit_length())
+    sweep = _passing_bytes(schedule, list(schedule.lanes), summing=False)
+    return max(8 * (sums + estimating), 8 * at_work + sweep)
 
 
 def _staging_bytes(schedule: Schedule) -> int:
-    """Count two slabs of two operands for each thread at the device, and their float64 copies."""
+    """Count two slabs of two operands for each thread at the device, at their widest."""
     blocks = (_longest(lane.rows) * _longest(lane.columns) for lane in schedule.lanes.values())
     slab = min(devices.SLAB_VALUES, _longest(schedule.batches) * max(blocks, default=0))
     return 32 * slab * min(schedule.rivals, devices.AT_ONCE)
@@ -250,7 +278,7 @@ def _lasting_bytes(schedule: Schedule, side: int) -> int:
     """Count what stays while the other side is swept: finished matrices and kept chunks."""
     lane = schedule.lanes[side]
     source = lane.grid.source
-    summed = len(lane.inner) > 1 or schedule.job.device
+    summed = (len(lane.inner) > 1 or schedule.job.device) and not schedule.job.probes
     itemsize = 8 if summed else source.product_dtype.itemsize
     # Near the end of one sweep, idle threads begin the next.
     at_once = min(2, schedule.rivals) if schedule.tiled or len(schedule.batches) > 1 else 1
@@ -262,9 +290,11 @@ def _lasting_bytes(schedule: Schedule, side: int) -> int:
     return int(lasting)
 
 
-def _passing_bytes(schedule: Schedule, company: list[int]) -> int:
+def _passing_bytes(schedule: Schedule, company: list[int], *, summing: bool = True) -> int:
     """Count what a sweep needs while it lasts."""
-    held, waiting, working = np.transpose([_sweep_bytes(schedule, side) for side in company])
+    held, waiting, working = np.transpose(
+        [_sweep_bytes(schedule, side, summing) for side in company]
+    )
     reading = max(_reading_bytes(schedule, schedule.lanes[side]) for side in company)
     # A thread reads or multiplies, and reuses the memory unless averaging has changed its shape.
     averaged = any(schedule.lanes[side].grid.source.axes.trials for side in company)
@@ -273,7 +303,7 @@ def _passing_bytes(schedule: Schedule, company: list[int]) -> int:
     return int(held.max() + waiting.sum() + at_work)
 
 
-def _sweep_bytes(schedule: Schedule, side: int) -> tuple[int, int, int]:
+def _sweep_bytes(schedule: Schedule, side: int, summing: bool) -> tuple[int, int, int]:
     """Count one side's chunks, its partial sums that wait, and its blocks and products at work."""
     lane, batch = schedule.lanes[side], _longest(schedule.batches)
     source, inner = lane.grid.source, lane.tracks[1]
@@ -295,7 +325,7 @@ def _sweep_bytes(schedule: Schedule, side: int) -> tuple[int, int, int]:
     block = across * _longest(lane.inner) * (exact + second_copy) * source.halves
     block += _BYTES_PER_LINE * batch * (_longest(lane.outer) + _longest(lane.inner))
 
-    partial = _entries(schedule, side).partial
+    partial = _entries(schedule, side).partial * summing
     sums = min(len(lane.inner) - 1, 1 + schedule.job.resources.slots).bit_length()
     waiting = 8 * partial * (sums + (len(lane.inner) > 4))
     fresh = (8 if schedule.job.device else itemsize) * partial * (len(lane.inner) > 1)

@@ -67,7 +67,7 @@ def describe_plan(job: Job) -> Plan:
 def sketch_is_cheaper(job: Job) -> bool:
     """Judge by shapes alone, so that chunks and memory have no say in what the result is."""
     exact = replace(job, probes=None)
-    return multiply_adds(job, "sketch", ()) < min(work for work, *_ in _routes(exact))
+    return multiply_adds(job, "stimulus", ()) < min(work for work, *_ in _routes(exact))
 
 
 class _Choice(NamedTuple):
@@ -186,13 +186,13 @@ def _refusal(job: Job, needed: int) -> str:
 
 
 def _routes(job: Job) -> Iterator[tuple[int, Basis, Sides]]:
-    options: list[tuple[Basis, Sides]] = [("sketch" if job.probes else "stimulus", ())]
+    options: list[tuple[Basis, Sides]] = [("stimulus", ())]
     if job.whole:
         held = job.whole.held
         options = [("neuron" if job.whole.folds else "mixed" if held else "stimulus", held)]
-    elif not (job.probes or _needs_whole_rows(job)):
+    elif not _needs_whole_rows(job):
         options.append(("neuron", ()))
-    if len(job.sides) == 2 and not (job.twins or job.probes or _needs_one_tile(job)):
+    if len(job.sides) == 2 and not (job.twins or _needs_one_tile(job)):
         narrow = [at for at, side in job.sources.items() if side.shape[2] < job.n_rows]
         options += [("mixed", (at,)) for at in narrow]
     return ((multiply_adds(job, *option), *option) for option in options)
@@ -203,7 +203,7 @@ def _needs_whole_rows(job: Job) -> bool:
 
 
 def _needs_one_tile(job: Job) -> bool:
-    return bool(job.whole or (job.wishes and job.wishes.need_whole_matrices))
+    return bool(job.whole or job.probes or (job.wishes and job.wishes.need_whole_matrices))
 
 
 def _grids(job: Job, *, by_rows: bool) -> dict[int, Grid]:
@@ -227,7 +227,7 @@ def _in_stored_order(grids: dict[int, Grid]) -> dict[int, Grid]:
 def _tilings(job: Job, basis: Basis, grids: dict[int, Grid]) -> Iterator[int]:
     """Yield into how many panels the widest side may be cut."""
     yield 1
-    whole = _needs_whole_rows(job) or _needs_one_tile(job) or basis in ("mixed", "sketch")
+    whole = _needs_whole_rows(job) or _needs_one_tile(job) or basis == "mixed"
     # Centring across a population needs all of its neurons in one panel.
     if whole or (basis == "neuron" and job.center == "neuron"):
         return
@@ -322,12 +322,16 @@ def _block_length(job: Job, grid: Grid, by_rows: bool, n_batch: int, width: int)
     # With no chunks to hold beside it, a block can be longer.
     length = min(_BLOCK_LENGTH * (1 + grid.source.viewable), 8 * _BLOCK_VALUES // across)
     length = max(length, min(_BLOCK_LENGTH, 2 * width), _BLOCK_VALUES // across)
+    if job.probes:
+        # Its sums are only as wide as the probes, so that short blocks outweigh them.
+        width = job.probes.number // 2
+        length = max(4 * width * (1 + grid.source.viewable), _BLOCK_VALUES // across)
     if grid.source.interleaved and not by_rows:
         length *= min(
             grid.source.n_populations, ceil(grid.source.n_populations * 4 * width / length)
         )
     outer, inner = (grid.columns, grid.rows) if by_rows else (grid.rows, grid.columns)
-    if (thickness := int(outer.cell_sizes.max())) < width:
+    if (thickness := int(outer.cell_sizes.max())) < across // n_batch:
         # Chunks that lie along the inner axis would otherwise each give a block only a sliver.
         length = max(length, min(int(inner.cell_sizes.max()), _SLIVER // thickness))
     return length

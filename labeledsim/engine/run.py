@@ -22,7 +22,6 @@ _ROUTES = {
     "stimulus": by_stimulus.stimulus_terms,
     "neuron": by_neuron.neuron_terms,
     "mixed": by_stimulus.mixed_terms,
-    "sketch": by_sketch.sketch_terms,
 }
 
 
@@ -30,7 +29,7 @@ def measure(job: Job, formulas: Measure, outputs: Outputs) -> dict[str, Any]:
     """Stream the terms and apply ``formulas`` to them."""
 
     def evaluate(sweeps: Sweeps) -> Ref:
-        terms = _ROUTES[sweeps.schedule.basis](sweeps)
+        terms = (by_sketch.sketch_terms if job.probes else _ROUTES[sweeps.schedule.basis])(sweeps)
         # Named apart, so that different measures of one job share the terms.
         key = sweeps.graph.key_after("measure", terms, formulas)
         return sweeps.graph.call(_evaluate, formulas, terms, sweeps.keep, job.n_rows, key=key)

@@ -8,8 +8,8 @@ from labeledsim.engine.job import Job, Sides
 from labeledsim.engine.source import Grid
 from labeledsim.engine.tracks import Track
 
-Basis = Literal["stimulus", "neuron", "mixed", "sketch"]
-Route = Literal["stimulus", "neuron", "mixed", "sketch", "tiled"]
+Basis = Literal["stimulus", "neuron", "mixed"]
+Route = Literal["stimulus", "neuron", "mixed", "tiled", "sketch"]
 
 
 class Panel(NamedTuple):
@@ -81,12 +81,13 @@ class Schedule:
 
     @property
     def route(self) -> Route:
-        return "tiled" if self.tiled else self.basis
+        return "sketch" if self.job.probes else "tiled" if self.tiled else self.basis
 
     @property
     def companies(self) -> list[list[int]]:
-        """The sides that are swept together."""
-        if self.basis == "neuron" or (self.basis != "mixed" and self.job.twins):
+        """The sides that are swept together; in a sketch, during its first pass."""
+        by_rows = self.basis == "neuron" and not self.job.probes
+        if by_rows or (self.basis != "mixed" and self.job.twins):
             return [list(self.lanes)]
         return [[side] for side in self.lanes]
 
@@ -130,6 +131,8 @@ class Schedule:
 
     def looks_again(self, side: int) -> bool:
         """Whether a last pass must apply the finished matrices to this side."""
+        if self.job.probes:
+            return self.basis == "neuron"
         wishes = self.job.wishes
         if not (wishes and wishes.influence and wishes.neurons):
             return False

@@ -145,9 +145,13 @@ class Sweeps:
         """Attach what a further pass finds, now that the terms are known, if one is wished for."""
         if not any(map(self.schedule.looks_again, self.schedule.lanes)):
             return terms
-        self._gate = self.graph.gate(terms)
+        self.wait_for(terms)
         self.parts = self._survey(self.schedule.looks_again, leaf)
         return self.detailed(terms)
+
+    def wait_for(self, *results: Ref) -> None:
+        """Let later folds read nothing until some results are ready."""
+        self._gate = self.graph.gate(*results)
 
     def block(self, site: Site) -> Ref:
         """Return the task that makes a site's ``Block``."""

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from labeledsim.engine.plan import sketch_is_cheaper
-from labeledsim.kernels.sketch import FEWEST_PROBES, Probes
+from labeledsim.kernels.sketch.probes import FEWEST_PROBES, Probes
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison
 from labeledsim.model.corrections import describe_corrected
@@ -29,7 +29,7 @@ def describe_probed(
             "correct= cannot be used with probes=, because the corrections are small differences "
             "of sums that a sketch only estimates. Leave out one of the two."
         )
-    job, attrs = replace(comparison.job, probes=Probes(probes, seed, None)), comparison.attrs
+    job, attrs = replace(comparison.job, probes=Probes(probes, seed)), comparison.attrs
     if sketch_is_cheaper(job):
         job = replace(job, probes=Probes(probes, seed, _by_label(comparison.rows)))
     else:

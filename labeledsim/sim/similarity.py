@@ -16,9 +16,10 @@ import xarray as xr
 
 from labeledsim.engine.job import Whole
 from labeledsim.engine.plan import Plan, describe_plan
-from labeledsim.kernels import measures, sketch_errors
+from labeledsim.kernels import measures
 from labeledsim.kernels.corrections import Corrections
 from labeledsim.kernels.matched import matched
+from labeledsim.kernels.sketch import errors
 from labeledsim.model.comparison import Comparison, describe
 from labeledsim.model.corrections import describe_corrected
 from labeledsim.model.options import (
@@ -180,8 +181,8 @@ def compare(
         return evaluate(comparison, partial(measures.similarity, corrections), _COMPARED, attrs)
     chosen = with_defaults(options, CorrectedPairOptions)
     comparison = describe_probed(x, other, chosen, probes, seed)
-    errors = [f"{name}_stderr" for name in sketch_errors.ESTIMATED]
-    return evaluate(comparison, sketch_errors.similarity, [*_COMPARED, *errors], attrs)
+    names = [*_COMPARED, *(f"{name}_stderr" for name in errors.ESTIMATED)]
+    return evaluate(comparison, errors.similarity, names, attrs)
 
 
 @documents(Options, PairOptions)

@@ -72,9 +72,10 @@ def test_every_method_gives_what_numpy_does(device, name):
 
 
 @pytest.mark.parametrize("center", ["stimulus", "neuron"])
-def test_a_sketch_gives_what_numpy_does(device, center):
+@pytest.mark.parametrize("basis", ["stimulus", "neuron"])
+def test_a_sketch_gives_what_numpy_does(device, basis, center):
     x, y = (oracles.population(400, width, dtype="f4").chunk(neuron=150) for width in (500, 600))
-    with forced("sketch"):
+    with forced(basis):
         found, expected = (
             x.sim.compare(y, probes=32, center=center, device=each) for each in (device, None)
         )

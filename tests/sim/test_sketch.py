@@ -2,16 +2,18 @@
 
 from unittest.mock import patch
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from cloudpickle import dumps
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import labeledsim as ls
-from labeledsim.kernels.sketch import Probes, draw
-from labeledsim.kernels.sketch_errors import ESTIMATED
+from labeledsim.kernels.sketch.errors import ESTIMATED
+from labeledsim.kernels.sketch.probes import Probes, draw
 from tests import oracles
 from tests.engine.test_routes import sides
 from tests.harness import Reads, disguised, forced, schedules
@@ -25,11 +27,12 @@ def _always():
 
 
 always = pytest.mark.usefixtures("_always")
+both_ways = pytest.mark.parametrize("basis", ["stimulus", "neuron"])
 
 
 def sketched(a, b, center="stimulus", n_probes=32, seed=0):
     """Apply the definition to whole matrices, whose rows are in the order of their labels."""
-    z = draw(Probes(n_probes, seed, None), np.ones((1, len(a)), bool))[0].astype(float)
+    z = draw(Probes(n_probes, seed), np.ones((1, len(a)), bool)).at()[0].astype(float)
     grams = [gram / np.trace(gram) for gram in (oracles.gram(a, center), oracles.gram(b, center))]
     sums = np.zeros((2, 2))
     for fold in np.array_split(np.arange(n_probes), 4):
@@ -58,9 +61,10 @@ def power_laws(exponent, size=400):
 
 
 @always
+@both_ways
 @settings(max_examples=30)
 @given(data=st.data(), schedule=schedules)
-def test_any_form_of_the_data_gives_the_definition(data, schedule):
+def test_any_form_of_the_data_gives_the_definition(basis, data, schedule):
     draw, reads = data.draw, Reads()
     center = draw(st.sampled_from(["stimulus", "neuron", None]))
     missing = draw(st.sampled_from(["raise", "drop_neurons", "drop_stimuli"]))
@@ -77,7 +81,7 @@ def test_any_form_of_the_data_gives_the_definition(data, schedule):
     y = x if alone else wide()
     options = {"by": by, "by_other": by, "center": center, "missing": missing, "probes": 32}
     held = draw(disguised(x, reads)), None if alone else draw(disguised(y, reads))
-    with forced("sketch", **schedule):
+    with forced(basis, **schedule):
         plan, result = held[0].sim.plan(held[1], **options), held[0].sim.compare(held[1], **options)
     assert not reads.counts
     result = result.compute()
@@ -143,9 +147,10 @@ def test_a_low_rank_is_captured_whole(dtype, rank):
 @always
 @pytest.mark.parametrize("scale", [1e-12, 1e12, 1e-30, 1e30])
 @pytest.mark.parametrize("center", ["stimulus", "neuron", None])
-def test_units_change_nothing(scale, center):
+@both_ways
+def test_units_change_nothing(basis, scale, center):
     x, y = power_laws(1, 100)
-    with forced("sketch"):
+    with forced(basis):
         ours, scaled = (
             (x * np.float32(factor)).sim.compare(y, probes=32, center=center)
             for factor in (1, scale)
@@ -154,12 +159,14 @@ def test_units_change_nothing(scale, center):
 
 
 @always
-def test_an_offset_changes_nothing_and_extreme_values_are_refused():
+@both_ways
+def test_an_offset_changes_nothing_and_extreme_values_are_refused(basis):
     x, y = power_laws(0, 100)
     far = x + np.float32(1000)
-    oracles.assert_measures(far.sim.compare(y, probes=32), sketched(far, y), 1e-5)
+    with forced(basis):
+        oracles.assert_measures(far.sim.compare(y, probes=32), sketched(far, y), 1e-5)
     for scale in (1e-100, 1e100, 1e200):
-        with pytest.raises(ValueError, match="too large or too small"):
+        with pytest.raises(ValueError, match="too large or too small"), forced(basis):
             (x.astype(float) * scale).sim.compare(y, probes=32)
 
 
@@ -174,11 +181,12 @@ def test_identical_sides_are_identical():
 
 
 @always
-def test_a_group_without_variance_is_nan_alone():
+@both_ways
+def test_a_group_without_variance_is_nan_alone(basis):
     x = oracles.population(60, 90, area=np.arange(90) % 3)
     x[:, ::3], x[:, 1::3] = 0.1, np.nan
     y = oracles.population(60, 70)
-    with pytest.warns(RuntimeWarning, match="no variance"):
+    with pytest.warns(RuntimeWarning, match="no variance"), forced(basis):
         result = x.sim.compare(y, by="area", probes=32)
     assert result["status"].values.tolist() == ["x has no variance", "x has no neurons", "ok"]
     for name in ESTIMATED:
@@ -245,6 +253,30 @@ def test_the_exact_route_is_taken_when_it_is_cheaper():
     assert all(result[f"{name}_stderr"] == 0 for name in ESTIMATED)
 
 
+@always
+@both_ways
+@pytest.mark.parametrize("stimuli", [[13], list(range(20, 40))])
+def test_a_gap_is_named_wherever_blocks_end(basis, stimuli):
+    x = oracles.population(60, 70)
+    x[stimuli, 4] = np.nan
+    with forced(basis), pytest.raises(ValueError, match="x is NaN or infinite at stimulus"):
+        x.sim.compare(probes=32)
+
+
+@pytest.mark.parametrize(
+    ("chunks", "passes"), [((50_000, 100), 1), ((5000, 250), 1), ((100, 50_000), 2)]
+)
+def test_two_of_fifty_thousand_squared_are_planned_within_two_gigabytes(chunks, passes):
+    x, y = (
+        xr.DataArray(
+            da.full((50_000, 50_000), value, dtype="f4", chunks=chunks), dims=("stimulus", "neuron")
+        )
+        for value in (1, 2)
+    )
+    plan = x.sim.plan(y, probes=512, memory="1.8GB")
+    assert (plan.route, plan.passes) == ("sketch", passes)
+
+
 @pytest.mark.parametrize("chunks", [(-1, 100), (100, 100), (50, -1)])
 def test_large_data_is_sketched_in_one_pass(chunks, tmp_path):
     reads, (x, y) = Reads(), power_laws(1, 600)
@@ -267,8 +299,6 @@ def test_a_cluster_makes_its_own_probes(client):
 
 
 def test_the_graph_does_not_carry_the_probes():
-    from cloudpickle import dumps
-
     x, _ = ls.datasets.power_law(20_000, 20_000, n_dims=10)
     few, many = (len(dumps(x.sim.compare(probes=k)["cka"].data.dask)) for k in (32, 512))
     assert many < few + 100_000

@@ -4,7 +4,7 @@ import numpy as np
 
 from labeledsim.kernels import measures
 from labeledsim.kernels.corrections import Corrections, outer
-from labeledsim.kernels.sketch import FOLDS
+from labeledsim.kernels.sketch.estimates import FOLDS
 from labeledsim.kernels.terms import PLAIN, Probed, Terms
 from labeledsim.kernels.types import Array, Floats, Ints
 
