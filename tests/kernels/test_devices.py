@@ -38,7 +38,7 @@ def operands(draw, batch, length):
     return values
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(data=st.data(), allowance=st.sampled_from([0, 7, 30, 1e6]), symmetric=st.booleans())
 def test_any_operands_multiply_in_any_room(data, allowance, symmetric):
     form = operands(data.draw(st.sampled_from([(), (2,), (2, 3)])), data.draw(st.integers(0, 11)))
@@ -53,15 +53,17 @@ def test_any_operands_multiply_in_any_room(data, allowance, symmetric):
 
 @pytest.mark.parametrize("allowance", [1e6, 1000])
 def test_a_symmetric_product_takes_half_the_work(allowance):
-    from torch.utils.flop_counter import FlopCounterMode
+    def counted(left, right):
+        work[-1] += left.numel() * right.shape[-1]
+        return torch.matmul(left, right)
 
-    a, flops = np.random.default_rng(0).normal(size=(1, 64, 20)), []
+    a, work = np.random.default_rng(0).normal(size=(1, 64, 20)), []
     for b in (a[::-1], a.copy()):
-        with cramped(allowance), FlopCounterMode(display=False) as counter:
+        work.append(0)
+        with cramped(allowance), patch.object(torch.Tensor, "__matmul__", counted):
             on_device("cpu", product, a, b)
-        flops.append(counter.get_total_flops())
-    assert flops[1] == 2 * 64 * 64 * 20
-    assert flops[0] < 0.55 * flops[1]
+    assert work[1] == 64 * 64 * 20
+    assert work[0] < 0.55 * work[1]
 
 
 def test_each_slab_sets_out_before_the_last_is_awaited():

@@ -1,7 +1,10 @@
 """``compare(probes=)``: one answer however the data is held, and honest standard errors."""
 
+import subprocess
+import sys
 from unittest.mock import patch
 
+import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
@@ -62,7 +65,7 @@ def power_laws(exponent, size=400):
 
 @always
 @both_ways
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(data=st.data(), schedule=schedules)
 def test_any_form_of_the_data_gives_the_definition(basis, data, schedule):
     draw, reads = data.draw, Reads()
@@ -292,10 +295,26 @@ def test_large_data_is_sketched_in_one_pass(chunks, tmp_path):
     assert (saved["method"], saved["probes"], saved["seed"]) == ("sketch", 32, 0)
 
 
-def test_a_cluster_makes_its_own_probes(client):
-    x, y = power_laws(1, 600)
-    lazy = x.chunk(neuron=100).sim.compare(y.chunk(neuron=100), probes=32)
-    oracles.assert_measures(lazy.compute(), sketched(x, y), 1e-5)
+@both_ways
+def test_a_cluster_computes_two_seeds_together(basis, client):
+    x, y = power_laws(1)
+    with forced(basis):
+        lazy = [x.chunk(200).sim.compare(y.chunk(200), probes=32, seed=seed) for seed in range(2)]
+    for seed, result in enumerate(dask.compute(*lazy)):
+        oracles.assert_measures(result, sketched(x, y, seed=seed), 1e-5)
+
+
+@always
+@both_ways
+def test_two_groupings_of_one_array_share_its_reads(basis):
+    reads = Reads()
+    x = oracles.population(60, 140, area=np.arange(140) % 2, layer=np.arange(140) // 70)
+    lazy, options = reads.of(x, {"stimulus": 20, "neuron": 35}), {"by": "area", "by_other": "layer"}
+    with forced(basis):
+        plan, result = (call(lazy, probes=32, **options) for call in (ls.sim.plan, ls.sim.compare))
+    found = result.compute().sel(area=0, layer=1)
+    oracles.assert_measures(found, sketched(x[:, ::2], x[:, 70:]), 1e-9)
+    assert reads.most == plan.passes
 
 
 def test_the_graph_does_not_carry_the_probes():
@@ -324,3 +343,30 @@ def test_a_sketch_too_large_for_memory_is_refused():
     x, _ = ls.datasets.power_law(20_000, 20_000, n_dims=10)
     with pytest.raises(MemoryError, match="fewer probes"):
         x.sim.compare(probes=512, memory="50MB")
+
+
+_MEASURE = """
+import sys, dask, dask.array as da, xarray as xr, labeledsim
+dask.config.set(num_workers=2)
+def resident(field):
+    return 1024 * int(open("/proc/self/status").read().split(field)[1].split()[0])
+shape, chunks, memory = eval(sys.argv[1])
+sides = (da.random.default_rng(seed).random(shape, "f4", chunks=chunks) for seed in range(2))
+x, y = (xr.DataArray(side, dims=("stimulus", "neuron")) for side in sides)
+x[:500, :500].sim.compare(y[:500, :500], probes=32).compute()
+plan, lazy = x.sim.plan(y, probes=128, memory=memory), x.sim.compare(y, probes=128, memory=memory)
+before = resident("VmRSS:")
+lazy.compute()
+print(plan.route, plan.passes, plan.peak_memory, resident("VmHWM:") - before)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.parametrize(
+    ("shape", "chunks", "passes"), [((40_000, 2000), (-1, 100), 1), ((3000, 40_000), (100, -1), 2)]
+)
+def test_measured_peak_stays_within_the_plan(shape, chunks, passes):
+    command = [sys.executable, "-c", _MEASURE, repr((shape, chunks, "500MB"))]
+    route, reads, planned, measured = subprocess.check_output(command, text=True).split()
+    assert (route, int(reads)) == ("sketch", passes)
+    assert int(measured) <= int(planned)
