@@ -58,7 +58,7 @@ def square(size, *others):
 
 _WIDE, _SQUARE = (10_000, 100_000, 100_000), (20_000,) * 3
 CASES = {
-    "quick": square(8000, "exact", "torch", "blas"),
+    "quick": square(8000, "exact", "blas"),
     "square": square(20_000, "exact", "torch"),
     "products": square(20_000, "blas"),
     "lazy": Case(
