@@ -2,6 +2,8 @@
 
 from labeledsim import accessors, datasets, noise, plot, sim
 from labeledsim.io.arrays import from_array, from_layers, to_trials
+from labeledsim.io.nwb import from_nwb
+from labeledsim.io.spikes import from_spikes
 from labeledsim.io.stores import open, save
 
 __all__ = [
@@ -9,6 +11,8 @@ __all__ = [
     "datasets",
     "from_array",
     "from_layers",
+    "from_nwb",
+    "from_spikes",
     "noise",
     "open",
     "plot",

@@ -1,0 +1,228 @@
+"""Neurodata Without Borders files, through pynwb."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from labeledsim.extras import need
+from labeledsim.io.arrays import from_array
+from labeledsim.io.nwb_series import Traces, frame_times
+from labeledsim.io.nwb_tables import Columns, area_column, cells, check_name, columns, unit_areas
+from labeledsim.io.spikes import count_spikes
+from labeledsim.io.stores import PathLike
+from labeledsim.io.windows import TIME, Windows, as_spans, as_times, positive
+from labeledsim.kernels.types import Floats
+from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
+
+_OWN_TABLE = "pass intervals= a DataFrame with the columns start_time and stop_time"
+
+
+def from_nwb(
+    path: PathLike,
+    *,
+    intervals: str | pd.DataFrame | None = None,
+    stimulus: str | None = None,
+    window: tuple[float, float] | None = None,
+    bin_size: float | None = None,
+    series: str | None = None,
+    area: str | None = None,
+    sampling_rate: float | None = None,
+) -> xr.DataArray:
+    """Count an NWB file's spikes, or average its ROI responses, in each of a table's intervals.
+
+    Returns stimulus × trial × neuron, or one row an interval without ``stimulus``. The tables'
+    columns become coordinates. Time that was not observed, or is among the file's
+    ``invalid_times``, gives NaN. A series in a file with no intervals comes back whole and lazy,
+    one row a frame.
+
+    Parameters
+    ----------
+    intervals : str or DataFrame, optional
+        The name of a table of intervals, by default ``"trials"`` or the only one. Or your own,
+        with the columns ``start_time`` and ``stop_time``.
+    stimulus : str, optional
+        The column of that table which says what was shown.
+    window : (float, float), optional
+        Seconds from each interval's start. By default, the whole interval.
+    bin_size : float, optional
+        Seconds, as for ``from_spikes``.
+    series : str, optional
+        ``"units"`` or the name of an ROI response series, if the file has more than one of these.
+    area : str, optional
+        The column of the units, electrodes or ROI table that holds the areas, if it is unusual.
+    sampling_rate : float, optional
+        Frames a second, for a series whose stored rate is absent or wrong.
+    """
+    if sampling_rate is not None:
+        positive("sampling_rate", sampling_rate)
+    with _opened(path) as (nwb, sources):
+        source = _choose(sources, series)
+        spiking = hasattr(source, "colnames")
+        if spiking and sampling_rate is not None:
+            raise ValueError("Spike times in NWB files are in seconds; drop sampling_rate=.")
+        neurons = _unit_labels(source, nwb, area) if spiking else _roi_labels(source, area)
+        table = _intervals(nwb, intervals)
+        if table is None:
+            if spiking or any(each is not None for each in (stimulus, window, bin_size)):
+                raise ValueError(f"{path} has no table of intervals, so {_OWN_TABLE}.")
+            return _frames(source, sampling_rate, neurons, _invalid(nwb))
+        labels = None if stimulus is None else _stimulus_labels(table, stimulus)
+        if window is None:
+            windows = Windows.between(table["start_time"], table.get("stop_time", []), bin_size)
+        else:
+            windows = Windows.after(table["start_time"], window, bin_size)
+        responses = _counts(source, windows) if spiking else _means(source, sampling_rate, windows)
+        responses.swapaxes(1, 2)[windows.meet(_invalid(nwb))] = np.nan
+    table.pop(stimulus or "", None)
+    return windows.label(responses, labels, _coords(neurons, table))
+
+
+@contextmanager
+def _opened(path: PathLike) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Give the file, and its tables of spikes and ROI response series by their paths in it."""
+    pynwb = need("pynwb", "Reading NWB files")
+    if "://" in str(path):
+        raise ValueError(f"{path} is a URL. Download the file, and pass its path.")
+    file = Path(path).expanduser().resolve(strict=True)
+    with ExitStack() as stack:
+        with warnings.catch_warnings():
+            # pynwb warns of flaws in any part of the file. The parts in use are checked here.
+            warnings.simplefilter("ignore")
+            try:
+                io = stack.enter_context(pynwb.NWBHDF5IO(file, "r"))
+                nwb = io.read()
+            except (OSError, TypeError) as error:
+                raise OSError(f"{file} cannot be read as an NWB file in HDF5: {error}") from error
+        sources = {
+            io.manager.get_builder(each).path.removeprefix("root/"): each
+            for each in nwb.objects.values()
+            if isinstance(each, pynwb.ophys.RoiResponseSeries)
+            or (isinstance(each, pynwb.misc.Units) and "spike_times" in each.colnames and len(each))
+        }
+        if not sources:
+            raise ValueError(f"{file} has neither units with spike times nor ROI response series.")
+        yield nwb, dict(sorted(sources.items()))
+
+
+def _choose(sources: dict[str, Any], series: str | None) -> Any:
+    """Find a source by its path, or by any run of the path's parts that no other has."""
+    part = f"/{str(series).strip('/')}/"
+    found = [path for path in sources if series is None or part in f"/{path}/"]
+    found = [path for path in found if f"/{path}/" == part] or found
+    if len(found) != 1:
+        raise ValueError(
+            f"series= must name one of {found or list(sources)}, in full or by a part that tells "
+            f"it from the others; got {series!r}."
+        )
+    return sources[found[0]]
+
+
+def _intervals(nwb: Any, intervals: str | pd.DataFrame | None) -> Columns | None:
+    if isinstance(intervals, pd.DataFrame):
+        if "start_time" not in intervals:
+            raise ValueError(f"intervals has the columns {list(intervals)}; {_OWN_TABLE}.")
+        return {str(name): column.to_numpy() for name, column in intervals.items()}
+    kind = need("pynwb.epoch", "Reading NWB files").TimeIntervals
+    tables = {each.name: each for each in nwb.objects.values() if isinstance(each, kind)}
+    tables |= dict(nwb.intervals or {})
+    tables = {name: each for name, each in tables.items() if name != "invalid_times" and len(each)}
+    if not tables and intervals is None:
+        return None
+    if not tables:
+        raise ValueError(f"The file has no table of intervals, so {_OWN_TABLE}.")
+    if intervals is None and len(tables) == 1:
+        (intervals,) = tables
+    if intervals is None and "trials" in tables:
+        intervals = "trials"
+    check_name("intervals", intervals, sorted(tables), "tables")
+    return columns(tables[intervals])
+
+
+def _stimulus_labels(table: Columns, stimulus: str) -> Any:
+    check_name("stimulus", stimulus, list(table), "columns")
+    if blank := pd.isna(table[stimulus]).sum():
+        raise ValueError(
+            f"{blank} intervals have no {stimulus!r}. Leave out stimulus=, drop or label those "
+            f"rows of the result, and call ls.to_trials(x, by={stimulus!r})."
+        )
+    return table[stimulus]
+
+
+def _invalid(nwb: Any) -> Floats:
+    table = nwb.invalid_times
+    ends = [] if table is None else [table[name].data[:] for name in ("start_time", "stop_time")]
+    return as_spans("invalid_times", np.transpose(ends))
+
+
+def _unit_labels(units: Any, nwb: Any, area: str | None) -> Columns:
+    own = columns(units)
+    areas = unit_areas(units, own, nwb.electrodes, area)
+    own = {name: each for name, each in own.items() if name not in ("spike_times", "obs_intervals")}
+    return _with_names(own, units.id.data[:], areas)
+
+
+def _roi_labels(series: Any, area: str | None) -> Columns:
+    table, rows = series.rois.table, series.rois.data[:]
+    own = {name: each[rows] for name, each in columns(table).items()}
+    if area is not None:
+        check_name("area", area, list(own), "columns")
+    if (areas := area_column(own, area)) is None:
+        areas = np.full(len(rows), table.imaging_plane.location)
+    return _with_names(own, table.id.data[:][rows], areas)
+
+
+def _with_names(own: Columns, ids: Any, areas: Any) -> Columns:
+    """Add the ids and the areas, and keep a column that has the name of either."""
+    ours = {NEURON: ids} if areas is None else {NEURON: ids, "area": areas}
+    rest = {name: each for name, each in own.items() if each is not ours.get(name)}
+    return ours | {f"{name}_label" if name in ours else name: each for name, each in rest.items()}
+
+
+def _coords(neurons: Columns, rows: Columns) -> dict[str, Any]:
+    coords = {NEURON: (NEURON, neurons[NEURON])}
+    for dim, table in ((NEURON, neurons), (STIMULUS, rows)):
+        for name, values in table.items():
+            if values is not neurons[NEURON]:
+                while name in (*coords, STIMULUS, TRIAL, TIME, "onset"):
+                    name = f"{name}_label"
+                coords[name] = dim, values
+    return coords
+
+
+def _counts(units: Any, windows: Windows) -> Floats:
+    trains = ((as_times("spike_times", each), None, 1) for each in cells(units, "spike_times"))
+    observed = cells(units, "obs_intervals") if "obs_intervals" in units.colnames else ()
+    spans = (as_spans("obs_intervals", each) for each in observed)
+    return count_spikes(trains, len(units), windows, spans)
+
+
+def _means(series: Any, sampling_rate: float | None, windows: Windows) -> Floats:
+    traces = Traces.of(series)
+    times = frame_times(series, traces.shape[0], sampling_rate)
+    if times is None:
+        raise ValueError(
+            f"The series {series.name!r} has no timestamps, and a rate of {series.rate}. Give its "
+            "frames a second with sampling_rate=."
+        )
+    return traces.means(times, windows)
+
+
+def _frames(
+    series: Any, sampling_rate: float | None, neurons: Columns, invalid: Floats
+) -> xr.DataArray:
+    traces = Traces.of(series)
+    x = from_array(traces.lazy()).assign_coords(_coords(neurons, {}))
+    times = frame_times(series, traces.shape[0], sampling_rate)
+    if times is None:
+        return x
+    x = x.assign_coords({TIME: (STIMULUS, times)})
+    spoilt = np.zeros(len(times), bool)
+    for start, stop in invalid:
+        spoilt |= (start <= times) & (times < stop)
+    return x.where(xr.Variable(STIMULUS, ~spoilt)) if spoilt.any() else x

@@ -1,0 +1,125 @@
+"""ROI response series of an NWB file, which may be larger than memory."""
+
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from typing import Any, Self
+from uuid import uuid4
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from labeledsim.engine.chunking import grow_chunk
+from labeledsim.io.chunks import lazily
+from labeledsim.io.windows import Windows
+from labeledsim.kernels.types import Array, Floats
+from labeledsim.model.roles import NEURON, STIMULUS
+
+_REACH = 1.5
+"""A frame vouches for this many periods on each side, which forgives a dropped frame and jitter."""
+
+
+@dataclass(frozen=True)
+class Traces:
+    """Reads a series as frame × ROI, in its own unit. Holds no open file, so it can be pickled."""
+
+    file: Path
+    dataset: str
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+    transposed: bool
+    stored_chunk: tuple[int, ...]
+    conversion: float
+    offset: float
+
+    @classmethod
+    def of(cls, series: Any) -> Self:
+        data, n_rois = series.data, len(series.rois)
+        stored = (*data.shape, 1)[: max(data.ndim, 2)]
+        n_frames = None if series.timestamps is None else len(series.timestamps)
+        # The schema's order comes first, and so settles a square series.
+        orders = [
+            order
+            for order in (1, -1)
+            if stored[::order][1:] == (n_rois,) and n_frames in (None, stored[::order][0])
+        ]
+        if not orders or not data.size:
+            stamps = "" if n_frames is None else f" and {n_frames} timestamps"
+            raise ValueError(
+                f"The series {series.name!r} has {n_rois} ROIs{stamps}, but its data has the "
+                f"shape {data.shape}. Mend the file, or read it with h5py and ls.from_array."
+            )
+        order, scale = orders[0], (float(series.conversion), float(series.offset))
+        return cls(
+            Path(data.file.filename).resolve(),
+            data.name,
+            stored[::order],
+            data.dtype.newbyteorder("=") if scale == (1, 0) else np.dtype(float),
+            order == -1,
+            (*(data.chunks or (1,)), 1)[:2][::order],
+            *scale,
+        )
+
+    def read(self, key: tuple[Any, ...]) -> Array:
+        import h5py
+
+        with h5py.File(self.file) as file:
+            data = file[self.dataset]
+            if data.ndim == 1:
+                values = data[key[0]][..., None][..., key[1]]
+            else:
+                values = data[key[::-1]].T if self.transposed else data[key]
+        block: Array = np.asarray(values, self.dtype)
+        scaled = (self.conversion, self.offset) != (1, 0)
+        return block * self.conversion + self.offset if scaled else block
+
+    def lazy(self) -> da.Array:
+        empty = xr.Variable((STIMULUS, NEURON), np.broadcast_to(self.dtype.type(), self.shape))
+        return lazily(empty, self.stored_chunk, self.read, self.file, f"nwb-{uuid4().hex}")
+
+    def means(self, times: Floats, windows: Windows) -> Floats:
+        """Average the frames in each bin, into window × ROI × bin, reading only blocks in use."""
+        from scipy import sparse
+
+        order = np.argsort(times, kind="stable")[: np.isfinite(times).sum()]
+        bounds = np.searchsorted(times[order], windows.cuts)
+        sizes = np.where(windows.within(_recorded(times[order])), np.diff(bounds), 0).ravel()
+        if not sizes.any():
+            raise ValueError(
+                f"No window lies within the series, from {np.nanmin(times):.6g} to "
+                f"{np.nanmax(times):.6g} s, and holds a frame. Check the intervals and window=."
+            )
+        ends = np.append(0, sizes.cumsum())
+        frames = order[np.arange(ends[-1]) + (bounds[:, :-1].ravel() - ends[:-1]).repeat(sizes)]
+        members = sparse.csr_array((np.ones(len(frames)), frames, ends), (len(sizes), len(times)))
+        by_frame = members.tocsc()
+
+        sums = np.zeros((len(sizes), self.shape[1]))
+        block = grow_chunk(self.stored_chunk, self.shape, (0, 1) if self.transposed else (1, 0), 8)
+        starts = (range(0, size, step) for size, step in zip(self.shape, block, strict=True))
+        for frame, roi in product(*starts):
+            key = slice(frame, frame + block[0]), slice(roi, roi + block[1])
+            part = by_frame[:, key[0]]
+            if len(bins := np.unique(part.indices)):
+                sums[bins, key[1]] += part[bins] @ self.read(key).astype(float, copy=False)
+        sums /= np.where(sizes, sizes, np.nan)[:, None]
+        return sums.reshape(len(bounds), -1, self.shape[1]).swapaxes(1, 2)
+
+
+def frame_times(series: Any, n_frames: int, sampling_rate: float | None) -> Floats | None:
+    """Return when each frame was taken, or None if the file does not say."""
+    if series.timestamps is not None:
+        if sampling_rate is not None:
+            raise ValueError(f"The series {series.name!r} has timestamps; drop sampling_rate=.")
+        stamps = np.asarray(series.timestamps[:], float)
+        return np.where(np.isfinite(stamps), stamps, np.nan)
+    rate = float(sampling_rate or series.rate or 0)
+    return float(series.starting_time or 0) + np.arange(n_frames) / rate if rate > 0 else None
+
+
+def _recorded(times: Floats) -> Floats:
+    """Return the intervals in which frames were being taken."""
+    periods = np.diff(np.unique(times))
+    reach = _REACH * np.median(periods) if len(periods) else np.inf
+    return np.column_stack([times - reach, times + reach])
