@@ -2,12 +2,14 @@
 
 from labeledsim import accessors, datasets, noise, plot, sim
 from labeledsim.io.arrays import from_array, from_layers, to_trials
+from labeledsim.io.capture import capture
 from labeledsim.io.nwb import from_nwb
 from labeledsim.io.spikes import from_spikes
 from labeledsim.io.stores import open, save
 
 __all__ = [
     "accessors",
+    "capture",
     "datasets",
     "from_array",
     "from_layers",

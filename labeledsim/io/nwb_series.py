@@ -26,7 +26,7 @@ class Traces:
 
     file: Path
     dataset: str
-    shape: tuple[int, int]
+    shape: tuple[int, ...]
     dtype: np.dtype[Any]
     transposed: bool
     stored_chunk: tuple[int, ...]

@@ -79,8 +79,8 @@ def check_name(argument: str, name: object, names: list[str], kind: str) -> None
 def _sites(units: Any, own: Columns, electrodes: Any) -> list[Array]:
     """Return each unit's rows of the electrodes table, narrowed to its peak where that is known."""
     ids = electrodes.id.data[:]
-    if np.isin(peaks := own.get("peak_channel_id", []), ids).any():
-        return [np.flatnonzero(ids == peak) for peak in peaks]
+    if "peak_channel_id" in own and np.isin(own["peak_channel_id"], ids).any():
+        return [np.flatnonzero(ids == peak) for peak in own["peak_channel_id"]]
     for name in ("max_electrode", "electrodes"):
         if name in units.colnames:
             return [rows.astype(int) for rows in cells(units, name)]

@@ -1,0 +1,155 @@
+"""Stream the activations of a PyTorch model to a store."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from labeledsim.extras import need
+from labeledsim.io import stores
+from labeledsim.io.capture_batches import Batch, Labels, check_batches
+from labeledsim.io.capture_layers import Recorder, choose_layers
+from labeledsim.io.capture_pooling import Pool
+from labeledsim.io.capture_store import GrowingStore
+from labeledsim.model.options import whole_number
+from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
+
+
+def capture(
+    model: Any,
+    batches: Iterable[Any],
+    path: stores.PathLike,
+    layers: Any,
+    *,
+    pool: Pool | Mapping[str, Pool] = None,
+    stimulus: Any = None,
+    trials: int | None = None,
+    seed: int = 0,
+    forward: Callable[[Any, Any], Any] | None = None,
+    channel_axis: int | None = None,
+    overwrite: bool = False,
+) -> xr.DataArray:
+    """Run a PyTorch model over batches, and write the outputs of some layers to a Zarr store.
+
+    Returns the store, opened: stimulus × neuron with a ``layer`` coordinate. It appears at ``path``
+    only when complete. Holds 128 MiB and a few copies of one batch's activations, however many
+    batches there are. The model runs in evaluation mode on its own device, and is left as it was.
+
+    Parameters
+    ----------
+    batches : iterable
+        Of tensors, arrays, ``(input, target)`` tuples, or mappings of keyword arguments.
+    layers : names, modules or classes of modules, or a mapping from labels to them
+        Names are those of ``model.named_modules()``, where ``*`` stands for any text without a dot.
+        A module that runs twice in a pass gives two layers, ``"relu:1"`` and ``"relu:2"``.
+    pool : {None, "mean", "max", "first", "last"}, function, or a mapping of them by layer
+        How to reduce each channel over positions or tokens, padding aside. None flattens. A
+        function gets the module's output as it is, and returns a tensor with the stimuli first.
+    stimulus : array, int or str, optional
+        The labels in order, or the index or key at which each batch holds its own.
+    trials : int, optional
+        Pass each batch this many times with dropout on, along a dim ``trial``.
+    seed : int
+        For whatever PyTorch draws. Your own random state is untouched.
+    forward : function, optional
+        Called as ``forward(model, batch)``, for a model that takes its batches another way.
+    channel_axis : int, optional
+        The axis that pooling keeps. By default, that of the last convolution or linear layer.
+    overwrite : bool
+        Replace an existing store.
+
+    Examples
+    --------
+    >>> torch = ls.extras.need("torch", "This example")
+    >>> model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.Conv2d(4, 8, 3))
+    >>> batches = torch.rand(10, 3, 9, 9).split(4)
+    >>> x = ls.capture(model, batches, folder / "model.zarr", layers=["0", "1"], pool="mean")
+    >>> dict(x.sizes)
+    {'stimulus': 10, 'neuron': 12}
+    """
+    torch = need("torch", "Capturing a model")
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(f"model must be a torch.nn.Module, not a {type(model).__name__}.")
+    if Path(path).suffix.lower() != ".zarr":
+        raise ValueError(f"The path must end in .zarr; got {path}. ls.save can convert it later.")
+    passes = 1 if trials is None else whole_number("trials", trials, 1)
+    seed = whole_number("seed", seed, 0, 2**63)
+    labels = Labels(stimulus)
+    check_batches(batches, labels)
+    recorder = Recorder(model, choose_layers(model, layers), pool, channel_axis)
+    device = next((each.device for each in (*model.parameters(), *model.buffers())), None)
+
+    with (
+        stores.staged(path, overwrite) as new,
+        _modes(model, dropout=trials is not None),
+        _seeded(torch, device, seed) as has_drawn,
+        torch.no_grad(),
+    ):
+        store = GrowingStore(
+            new, (STIMULUS, NEURON) if trials is None else (STIMULUS, TRIAL, NEURON)
+        )
+        for given in batches:
+            batch = Batch(given, labels.key)
+            labels.add(batch)
+            if batch.size == 0:
+                continue
+            has_drawn()
+            rows = [recorder.record(batch, device, forward) for _ in range(passes)]
+            if trials is not None and not has_drawn():
+                raise ValueError(
+                    "The model has no dropout or other noise, so all trials would be the same. "
+                    "Give it dropout with p > 0, or leave out trials=."
+                )
+            store.append(rows[0] if trials is None else np.stack(rows, axis=1))
+            del rows
+        coords = labels.finish() | {"layer": (NEURON, recorder.layer_of_neuron())}
+        store.finish(coords, {"model": type(model).__name__, "seed": seed})
+    captured: xr.DataArray = stores.open(path)
+    return captured
+
+
+@contextmanager
+def _modes(model: Any, *, dropout: bool) -> Iterator[None]:
+    """Set each module's own flag: ``train()`` would reach its children, and may change weights."""
+    before = {module: module.training for module in model.modules()}
+    try:
+        for module in before:
+            module.training = dropout and _drops(module)
+        yield
+    finally:
+        for module, training in before.items():
+            module.training = training
+
+
+def _drops(module: Any) -> bool:
+    """Say whether a module is, holds or calls dropout, as attention and recurrent layers do."""
+    code = getattr(getattr(module.forward, "__func__", None), "__code__", None)
+    kinds = [kind.__name__ for each in (module, *module.children()) for kind in type(each).__mro__]
+    names = (*kinds, *vars(module), *(code.co_names if code else ()))
+    normalises = hasattr(module, "track_running_stats")
+    return not normalises and any("dropout" in name.lower() for name in names)
+
+
+@contextmanager
+def _seeded(torch: Any, device: Any, seed: int) -> Iterator[Callable[[], bool]]:
+    """Seed PyTorch for a while. Gives a test of whether it has drawn since the last test."""
+    on_cpu = device is None or device.type == "cpu"
+    backend = None if on_cpu else torch.get_device_module(device)
+    devices = [] if backend is None else range(backend.device_count())
+    last = None
+
+    def has_drawn() -> bool:
+        nonlocal last
+        states = [
+            torch.get_rng_state(),
+            *(backend.get_rng_state(each) for each in devices if backend),
+        ]
+        before, last = last, torch.cat(states)
+        return before is None or not torch.equal(before, last)
+
+    with torch.random.fork_rng(devices, device_type="cpu" if on_cpu else device.type):
+        (torch.default_generator if on_cpu else torch).manual_seed(seed)
+        yield has_drawn

@@ -1,0 +1,168 @@
+"""Batches as PyTorch's loaders and Hugging Face's processors make them, and their labels."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from labeledsim.extras import need
+from labeledsim.model.roles import STIMULUS
+
+_TARGETS = ("label", "labels")
+
+
+def pytorch() -> Any:
+    return need("torch", "Capturing a model")
+
+
+def arrays_in(nested: Any) -> Iterator[Any]:
+    """Yield, in order, the tensors and arrays that have an axis."""
+    if isinstance(nested, np.ndarray | pytorch().Tensor):
+        if nested.ndim:
+            yield nested
+    elif isinstance(nested, Mapping | list | tuple):
+        for each in nested.values() if isinstance(nested, Mapping) else nested:
+            yield from arrays_in(each)
+
+
+class Batch:
+    """One batch, which holds its labels at ``label_key`` unless that is None."""
+
+    def __init__(self, given: Any, label_key: int | str | None) -> None:
+        self.given, self.label_key = given, label_key
+        first = next(arrays_in(given), given)
+        if isinstance(first, Mapping | tuple) and len(first):
+            first = next(iter(first.values() if isinstance(first, Mapping) else first))
+        if isinstance(first, str) or not hasattr(first, "__len__"):
+            raise TypeError(
+                f"A batch must hold several stimuli along its first axis; got {given!r:.80}."
+            )
+        self.size = len(first)
+
+    def run(self, model: Any, device: Any, forward: Callable[[Any, Any], Any] | None) -> None:
+        """Pass a copy through the model, which may work in place."""
+        inputs = _copied(self.given, device)
+        if forward is not None:
+            forward(model, inputs)
+            return
+        parameters = inspect.signature(model.forward).parameters.values()
+        if isinstance(inputs, list | tuple):
+            named = [
+                p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)
+            ]
+            required = max(1, sum(each.default is each.empty for each in named))
+            if required == 1 and isinstance(inputs[0], Mapping):
+                inputs = inputs[0]
+            else:
+                model(*inputs[:required])
+                return
+        takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters)
+        names = {each.name for each in parameters}
+        keywords = {
+            name: value
+            for name, value in (inputs.items() if isinstance(inputs, Mapping) else ())
+            if name in names or (takes_any and name != self.label_key)
+            if name not in _TARGETS
+        }
+        model(**keywords) if keywords else model(inputs)
+
+    def real_tokens(self, layer: str) -> Any:
+        """Return stimulus × token, false at the padding, or None if the batch marks none."""
+        inputs = self.given[0] if isinstance(self.given, list | tuple) else self.given
+        if not isinstance(inputs, Mapping):
+            return None
+        decodes = "decoder" in layer.split(".") and "decoder_input_ids" in inputs
+        mask = inputs.get("decoder_attention_mask" if decodes else "attention_mask")
+        if mask is not None:
+            real = pytorch().as_tensor(mask) != 0
+        elif (mask := inputs.get("src_key_padding_mask")) is not None:
+            real = pytorch().as_tensor(mask) == 0
+        return None if mask is None or real.all() else real
+
+
+class Labels:
+    """The stimuli's labels, given beforehand or gathered from the batches."""
+
+    def __init__(self, stimulus: Any) -> None:
+        self.key = stimulus if isinstance(stimulus, int | str) else None
+        self._listed = None if stimulus is None or self.key is not None else _vector(stimulus)
+        self._gathered: list[Any] = []
+        self._seen = 0
+
+    def add(self, batch: Batch) -> None:
+        self._seen += batch.size
+        if self._listed is not None and self._seen > len(self._listed):
+            raise ValueError(f"stimulus has {len(self._listed)} labels, but the batches hold more.")
+        if self.key is None:
+            return
+        given = batch.given
+        places = list(given) if isinstance(given, Mapping) else []
+        if isinstance(given, list | tuple):
+            places = list(range(-len(given), len(given)))
+        if self.key not in places:
+            raise ValueError(f"stimulus={self.key!r} is not in the batch, which has {places}.")
+        labels = _vector(given[self.key])
+        if len(labels) != batch.size:
+            raise ValueError(f"A batch of {batch.size} stimuli has {len(labels)} labels.")
+        self._gathered += labels.tolist()
+
+    def check_total(self, total: int) -> None:
+        if self._listed is not None and total != len(self._listed):
+            raise ValueError(
+                f"stimulus has {len(self._listed)} labels, but the batches hold {total} stimuli."
+            )
+
+    def finish(self) -> dict[str, Any]:
+        """Return the coordinate, if there is one."""
+        if not self._seen:
+            raise ValueError("batches is empty. If it is an iterator, it may have been used up.")
+        self.check_total(self._seen)
+        labels = self._listed if self.key is None else np.array(self._gathered)
+        return {} if labels is None else {STIMULUS: labels}
+
+
+def check_batches(batches: Any, labels: Labels) -> None:
+    """Refuse, before any work is done, what would give rows other than the user expects."""
+    torch = pytorch()
+    data = torch.utils.data
+    unbatched = isinstance(batches, data.Dataset) and not isinstance(batches, data.IterableDataset)
+    if unbatched or isinstance(batches, torch.Tensor | np.ndarray | Mapping):
+        raise TypeError(
+            f"batches must yield batches, and a {type(batches).__name__} does not. Pass [batch], "
+            "tensor.split(32) or a DataLoader."
+        )
+    if not isinstance(batches, data.DataLoader) or labels.key is not None:
+        return
+    sampler = getattr(batches.batch_sampler, "sampler", batches.sampler)
+    shuffling = data.RandomSampler | data.SubsetRandomSampler | data.WeightedRandomSampler
+    if isinstance(sampler, shuffling) or getattr(sampler, "shuffle", None) is True:
+        raise ValueError(
+            "The DataLoader shuffles, so the order of the stimuli would be lost. Turn that off, or "
+            "put labels in the batches and give their index or key as stimulus=."
+        )
+    if batches.batch_size and isinstance(sampler, data.SequentialSampler):
+        labels.check_total(min(len(sampler), len(batches) * batches.batch_size))
+
+
+def _vector(labels: Any) -> Any:
+    vector = np.asarray(labels.cpu() if isinstance(labels, pytorch().Tensor) else labels)
+    if vector.ndim != 1:
+        raise ValueError(f"There must be one label a stimulus; got the shape {vector.shape}.")
+    if vector.dtype == object and all(hasattr(each, "__fspath__") for each in vector):
+        return vector.astype(str)
+    return vector
+
+
+def _copied(nested: Any, device: Any) -> Any:
+    torch = pytorch()
+    if isinstance(nested, torch.Tensor):
+        return nested.to(device, copy=True)
+    if isinstance(nested, np.ndarray) and nested.dtype.kind in "biufc":
+        return torch.from_numpy(np.array(nested, nested.dtype.newbyteorder("="))).to(device)
+    if isinstance(nested, Mapping):
+        return {name: _copied(each, device) for name, each in nested.items()}
+    if isinstance(nested, list | tuple):
+        rebuild = getattr(nested, "_make", type(nested))
+        return rebuild(_copied(each, device) for each in nested)
+    return nested
