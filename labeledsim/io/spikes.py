@@ -102,13 +102,15 @@ def count_spikes(
 
     cuts, exist = windows.cuts * sampling_rate, windows.exist
     edges = sort_edges(np.nan_to_num(cuts, nan=np.nanmin(cuts)))
-    counts: Floats = np.empty((n_units, *exist.shape), np.float32)
+    counts: Floats = np.zeros((n_units, exist.size), np.float32)
     done = 0
     for spikes, units, size in trains:
         rows = slice(done, done := done + size)
-        if count(spikes, units, edges, counts[rows]) > _EXACT_IN_FLOAT32:
+        count(spikes, units, counts[rows], *edges)
+        if len(spikes) > _EXACT_IN_FLOAT32 and counts[rows].max() >= _EXACT_IN_FLOAT32:
             counts = counts.astype(np.float64, copy=False)
-            count(spikes, units, edges, counts[rows])
+            count(spikes, units, counts[rows], *edges)
+    counts = counts.reshape(n_units, *exist.shape)
     counts[:, ~exist] = np.nan
     previous = None
     for unit, spans in enumerate(observed):

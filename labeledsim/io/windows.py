@@ -118,14 +118,16 @@ class Windows:
 
 def as_times(name: str, times: Any) -> Floats:
     """Return a row or a column of numbers as a float64 vector."""
-    array = np.ma.asarray(times) if np.ma.isMaskedArray(times) else np.asarray(times)
+    array = np.asarray(times)
     if array.dtype.kind not in "iuf":
         raise TypeError(
             f"{name} must be plain numbers, not {array.dtype}. Convert them to seconds."
         )
     if array.size not in (0, max(array.shape, default=1)):
         raise ValueError(f"{name} must be a vector of times; its shape is {array.shape}.")
-    return np.ravel(np.ma.filled(array.astype(float, copy=False), np.nan))
+    if np.ma.is_masked(times):
+        array = np.where(times.mask, np.nan, array)
+    return array.astype(float, copy=False).ravel()
 
 
 def as_spans(name: str, spans: Any) -> Floats:
