@@ -1,12 +1,15 @@
 """Batches as PyTorch's loaders and Hugging Face's processors make them, and their labels."""
 
 import inspect
+import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from labeledsim.extras import need
+from labeledsim.io.variables import encode_variable
 from labeledsim.model.roles import STIMULUS
 
 _TARGETS = ("label", "labels")
@@ -105,7 +108,7 @@ class Labels:
         labels = _vector(given[self.key])
         if len(labels) != batch.size:
             raise ValueError(f"A batch of {batch.size} stimuli has {len(labels)} labels.")
-        self._gathered += labels.tolist()
+        self._gathered += [labels.copy()] if batch.size else []
 
     def check_total(self, total: int) -> None:
         if self._listed is not None and total != len(self._listed):
@@ -118,7 +121,7 @@ class Labels:
         if not self._seen:
             raise ValueError("batches is empty. If it is an iterator, it may have been used up.")
         self.check_total(self._seen)
-        labels = self._listed if self.key is None else np.array(self._gathered)
+        labels = self._listed if self.key is None else np.concatenate(self._gathered)
         return {} if labels is None else {STIMULUS: labels}
 
 
@@ -146,11 +149,17 @@ def check_batches(batches: Any, labels: Labels) -> None:
 
 
 def _vector(labels: Any) -> Any:
+    """Return labels as an array, and refuse now those that could not be stored at the end."""
     vector = np.asarray(labels.cpu() if isinstance(labels, pytorch().Tensor) else labels)
     if vector.ndim != 1:
         raise ValueError(f"There must be one label a stimulus; got the shape {vector.shape}.")
-    if vector.dtype == object and all(hasattr(each, "__fspath__") for each in vector):
-        return vector.astype(str)
+    if vector.dtype.kind == "U" and not all(isinstance(each, str) for each in labels):
+        vector = np.array(labels, object)
+    if vector.dtype == object:
+        vector = np.array(
+            [os.fspath(v) if isinstance(v, os.PathLike) else v for v in vector], object
+        )
+        encode_variable(STIMULUS, xr.Variable(STIMULUS, vector))
     return vector
 
 

@@ -68,6 +68,7 @@ class Recorder:
         self._poolers = {
             label: Pooler(name, pools.get(label), self._axes) for label, name in layers.items()
         }
+        self._pools_by_channel = any(isinstance(each, str) for each in pools.values())
         self._shapes: dict[str, list[tuple[int, ...]]] = {}
 
     def record(self, batch: Batch, device: Any, forward: Callable[[Any, Any], Any] | None) -> Array:
@@ -78,7 +79,7 @@ class Recorder:
             calls.append(self._poolers[label].reduce(module, output, batch, len(calls)))
 
         with ExitStack() as hooks:
-            if not self._shapes:
+            if self._pools_by_channel and not self._shapes:
                 self._axes.watch(hooks)
             for label, pooler in self._poolers.items():
                 module = self._model.get_submodule(pooler.name)

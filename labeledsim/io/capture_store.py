@@ -62,11 +62,10 @@ class GrowingStore:
     def _flush(self) -> None:
         if not self._written:
             self._lay_out(self._waiting, len(self._buffer), {}, {})
-        array = zarr.open_array(self._waiting / _NAME, mode="r+")
+        with zarr.config.set({"array.write_empty_chunks": True}):
+            array = zarr.open_array(self._waiting / _NAME, mode="r+")
         array.resize((self._written + self._held, *array.shape[1:]))
-        array.with_config({"write_empty_chunks": True})[self._written :] = self._buffer[
-            : self._held
-        ]
+        array[self._written :] = self._buffer[: self._held]
         self._written, self._held = self._written + self._held, 0
 
     def _lay_out(

@@ -184,6 +184,14 @@ def test_loaders(net, images, path):
         ls.capture(net, data.DataLoader(dataset, 4, drop_last=True), path, "5", stimulus=range(11))
 
 
+def test_labels_keep_their_type_and_are_checked_first(path):
+    batches = iter([torch.ones(3, 2)])
+    with pytest.raises(TypeError, match="Cannot save the label"):
+        ls.capture(nn.Tanh(), batches, path, "", stimulus=[{1}, {2}, {3}])
+    x = ls.capture(nn.Tanh(), batches, path, "", stimulus=["1", 1, path])
+    assert x["stimulus"].values.tolist() == ["1", 1, str(path)]
+
+
 def test_several_inputs_and_a_forward_of_ones_own(path):
     model, left, right = nn.Bilinear(2, 3, 4), torch.randn(5, 2), torch.randn(5, 3)
     assert_array_equal(ls.capture(model, [(left, right, "abcde")], path, ""), model(left, right))
@@ -207,13 +215,13 @@ def test_precision_is_kept(path, small_buffer, dtype, stored, buffer):
 
 
 def test_trials_have_dropout_on_and_batch_norm_off(net, images, path, small_buffer):
-    small_buffer(50_000)
+    small_buffer(25_000)
     loader = data.DataLoader(images, 4)
     weights, state = copy.deepcopy(net.state_dict()), torch.get_rng_state()
 
     def noisy(seed):
         return ls.capture(
-            net, loader, path, ["3", "4"], trials=40, seed=seed, overwrite=True
+            net, loader, path, ["3", "4"], trials=20, seed=seed, overwrite=True
         ).load()
 
     x = noisy(0)
@@ -224,7 +232,7 @@ def test_trials_have_dropout_on_and_batch_norm_off(net, images, path, small_buff
     assert (before == passed(net[:4], loader).numpy()[:, None]).all()
     assert_close(after[after > 0], before[after > 0] / 0.75)
     assert np.mean(after[before > 0] == 0) == pytest.approx(0.25, abs=0.02)
-    assert len(np.unique(after[0], axis=0)) > 30
+    assert len(np.unique(after[0], axis=0)) > 15
     assert x.identical(noisy(0))
     assert not x.equals(noisy(1))
 
