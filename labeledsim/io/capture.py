@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from labeledsim.extras import need
 from labeledsim.io import stores
-from labeledsim.io.capture_batches import Batch, Labels, check_batches
+from labeledsim.io.capture_batches import Batch, Labels, check_batches, pytorch
 from labeledsim.io.capture_layers import Recorder, choose_layers
 from labeledsim.io.capture_pooling import Pool
-from labeledsim.io.capture_store import GrowingStore
+from labeledsim.io.places import PathLike
 from labeledsim.model.options import whole_number
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
 
@@ -21,7 +20,7 @@ from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
 def capture(
     model: Any,
     batches: Iterable[Any],
-    path: stores.PathLike,
+    path: PathLike,
     layers: Any,
     *,
     pool: Pool | Mapping[str, Pool] = None,
@@ -70,11 +69,13 @@ def capture(
     >>> dict(x.sizes)
     {'stimulus': 10, 'neuron': 12}
     """
-    torch = need("torch", "Capturing a model")
+    from labeledsim.io.capture_store import GrowingStore
+
+    torch = pytorch()
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not a {type(model).__name__}.")
     if Path(path).suffix.lower() != ".zarr":
-        raise ValueError(f"The path must end in .zarr; got {path}. ls.save can convert it later.")
+        raise ValueError("The path must end in .zarr. ls.save can convert the store later.")
     passes = 1 if trials is None else whole_number("trials", trials, 1)
     seed = whole_number("seed", seed, 0, 2**63)
     labels = Labels(stimulus)

@@ -56,7 +56,7 @@ class GrowingStore:
 
     def _allocate(self, rows: Array) -> None:
         shape = (max(1, _BUFFER_BYTES // rows[0].nbytes), *rows.shape[1:])
-        self._chunk = streaming_chunk(xr.Variable(self._dims, np.broadcast_to(rows[0], shape)))
+        self._chunk = streaming_chunk(dict(zip(self._dims, shape, strict=True)), rows.dtype)
         self._buffer = np.empty((shape[0] - shape[0] % self._chunk[0], *shape[1:]), rows.dtype)
 
     def _flush(self) -> None:

@@ -14,8 +14,8 @@ from labeledsim.extras import need
 from labeledsim.io.arrays import from_array
 from labeledsim.io.nwb_series import Traces, frame_times
 from labeledsim.io.nwb_tables import Columns, area_column, cells, check_name, columns, unit_areas
+from labeledsim.io.places import PathLike
 from labeledsim.io.spikes import count_spikes
-from labeledsim.io.stores import PathLike
 from labeledsim.io.windows import TIME, Windows, as_spans, as_times, positive
 from labeledsim.kernels.types import Floats
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
@@ -88,7 +88,7 @@ def _opened(path: PathLike) -> Iterator[tuple[Any, dict[str, Any]]]:
     """Give the file, and its tables of spikes and ROI response series by their paths in it."""
     pynwb = need("pynwb", "Reading NWB files")
     if "://" in str(path):
-        raise ValueError(f"{path} is a URL. Download the file, and pass its path.")
+        raise ValueError("from_nwb reads local files, not URLs. Download the file first.")
     file = Path(path).expanduser().resolve(strict=True)
     with ExitStack() as stack:
         with warnings.catch_warnings():

@@ -1,17 +1,17 @@
 """ROI response series of an NWB file, which may be larger than memory."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any, Self
-from uuid import uuid4
 
 import dask.array as da
 import numpy as np
-import xarray as xr
 
 from labeledsim.engine.chunking import grow_chunk
-from labeledsim.io.chunks import lazily
+from labeledsim.io.chunks import streaming_chunk
+from labeledsim.io.lazy import Stored, Watched, lazily, while_unchanged
 from labeledsim.io.windows import Windows
 from labeledsim.kernels.types import Array, Floats
 from labeledsim.model.roles import NEURON, STIMULUS
@@ -61,7 +61,7 @@ class Traces:
             *scale,
         )
 
-    def read(self, key: tuple[Any, ...]) -> Array:
+    def __getitem__(self, key: tuple[Any, ...]) -> Array:
         import h5py
 
         with h5py.File(self.file) as file:
@@ -75,8 +75,10 @@ class Traces:
         return block * self.conversion + self.offset if scaled else block
 
     def lazy(self) -> da.Array:
-        empty = xr.Variable((STIMULUS, NEURON), np.broadcast_to(self.dtype.type(), self.shape))
-        return lazily(empty, self.stored_chunk, self.read, self.file, f"nwb-{uuid4().hex}")
+        opened = partial(while_unchanged, self, Watched.of(self.file))
+        frames, rois = self.shape
+        chunk = streaming_chunk({STIMULUS: frames, NEURON: rois}, self.dtype, self.stored_chunk)
+        return lazily(Stored(opened, self.shape, self.dtype, self.stored_chunk), chunk)
 
     def means(self, times: Floats, windows: Windows) -> Floats:
         """Average the frames in each bin, into window × ROI × bin, reading only blocks in use."""
@@ -102,7 +104,7 @@ class Traces:
             key = slice(frame, frame + block[0]), slice(roi, roi + block[1])
             part = by_frame[:, key[0]]
             if len(bins := np.unique(part.indices)):
-                sums[bins, key[1]] += part[bins] @ self.read(key).astype(float, copy=False)
+                sums[bins, key[1]] += part[bins] @ self[key].astype(float, copy=False)
         sums /= np.where(sizes, sizes, np.nan)[:, None]
         return sums.reshape(len(bounds), -1, self.shape[1]).swapaxes(1, 2)
 

@@ -271,7 +271,8 @@ def test_a_failure_leaves_model_and_store_as_they_were(net, images, path, small_
 def test_a_killed_capture_leaves_no_store(path):
     script = """
 import sys, torch, labeledsim as ls
-ls.io.capture_store._BUFFER_BYTES = 100
+from labeledsim.io import capture_store
+capture_store._BUFFER_BYTES = 100
 def batches():
     yield from torch.ones(20, 8).split(4)
     print("midway", flush=True)

@@ -264,6 +264,7 @@ def test_a_series_without_intervals_is_lazy(path, shape):
     assert_array_equal(x["time"], np.arange(50) / 10)
     assert_array_equal(x[:40], frames[:40].astype(float) + 1)
     assert x[40:].isnull().all()
+    assert_array_equal(x[7, -1], x.values[7, -1])
     with pytest.raises(ValueError, match=r"no table of intervals.*DataFrame"):
         ls.from_nwb(path, stimulus="image")
 
@@ -274,8 +275,10 @@ def test_a_large_series_is_read_in_blocks_and_only_where_needed(path, monkeypatc
             shape=(400_000, 100), dtype=np.dtype("f4"), chunks=(1000, 100), fillvalue=2
         )
         add_series(nwb, empty, range(100), rate=100.0)
-    read, frames = Traces.read, []
-    monkeypatch.setattr(Traces, "read", lambda self, key: frames.append(key[0]) or read(self, key))
+    read, frames = Traces.__getitem__, []
+    monkeypatch.setattr(
+        Traces, "__getitem__", lambda self, key: frames.append(key[0]) or read(self, key)
+    )
     tracemalloc.start()
     x = ls.from_nwb(path)
     peak = tracemalloc.get_traced_memory()[1]
