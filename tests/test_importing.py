@@ -14,7 +14,6 @@ from labeledsim.extras import EXTRAS
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.xfail(reason="io/stores.py imports Zarr, and noise/subspaces_layout.py makes indexes")
 def test_importing_loads_no_library_beyond_xarray_and_dask():
     script = (
         "import sys, xarray, dask.array; before = set(sys.modules); import labeledsim; "
@@ -22,7 +21,13 @@ def test_importing_loads_no_library_beyond_xarray_and_dask():
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     libraries = {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names
-    assert libraries - {"dask", "threadpoolctl", "xarray"} == {"labeledsim"}
+    # pandas has loaded pyarrow already, if installed, and its first index loads a little more.
+    assert libraries - {"dask", "pyarrow", "threadpoolctl", "xarray"} == {"labeledsim"}
+
+
+def test_what_is_imported_on_first_use_can_be_listed_and_found():
+    assert [getattr(ls, name).__name__.split(".")[-1] for name in dir(ls)] == sorted(ls.__all__)
+    assert not hasattr(ls, "load")
 
 
 def test_every_imported_library_is_declared():
