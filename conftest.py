@@ -6,6 +6,7 @@ import sys
 import numpy as np
 import pytest
 import xarray as xr
+from threadpoolctl import threadpool_limits
 
 import labeledsim as ls
 from labeledsim.extras import EXTRAS
@@ -43,6 +44,14 @@ class _NoSkips:
 def _names_for_doctests(request, doctest_namespace):
     if isinstance(request.node, pytest.DoctestItem):
         doctest_namespace.update(ls=ls, np=np, xr=xr, folder=request.getfixturevalue("tmp_path"))
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _one_core_a_worker(request):
+    """Workers' BLAS threads would fight for the cores. The engine's tests need them."""
+    shared = "PYTEST_XDIST_WORKER" in os.environ and request.path.parent.name != "engine"
+    with threadpool_limits(1 if shared else None):
+        yield
 
 
 @pytest.fixture(autouse=True)
