@@ -52,7 +52,7 @@ def from_array(a: Any, dims: Sequence[Hashable] | None = None, **coords: Any) ->
         dims = NEURON, STIMULUS
     dims = checked_dims(dims, a.shape)
     sizes = dict(zip(dims, a.shape, strict=True))
-    x = xr.DataArray(as_array(a, sizes), dims=dims)
+    x = xr.DataArray(as_array(a, dims), dims=dims)
     x.name = None
     check_responses(x, "The array")
     for index, dim in zip(axes, dims, strict=False):

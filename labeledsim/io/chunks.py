@@ -44,14 +44,26 @@ def streaming_chunk(
     return grow_chunk(chunk, shape, [*trials, *short, *long, *rest], itemsize)
 
 
-def read_chunk(variable: xr.Variable, unit: Shape | None, dims: Sequence[Hashable] | None) -> Shape:
-    """Return the chunk in which to read a file's variable, whose dims may be renamed ``dims``."""
-    names = dims if dims is not None and len(set(dims)) == variable.ndim else variable.dims
-    roles = [_ROLES.get(name, name) for name in names]
-    sizes = dict(
-        zip(roles if len(set(roles)) == len(roles) else names, variable.shape, strict=False)
+def read_chunk(array: Any, unit: Shape | None, dims: Sequence[Hashable]) -> Shape:
+    """Return the chunk in which to read a stored array; one with no ``unit`` is contiguous."""
+    roles = [_ROLES.get(name, name) for name in dims]
+    sizes = dict(zip(roles if len(set(roles)) == len(dims) else dims, array.shape, strict=True))
+    if unit is None and NEURON in sizes:
+        # Picking one time bin from the last axis would read the whole file for each bin.
+        last = max(axis for axis, dim in enumerate(sizes) if dim in (STIMULUS, NEURON))
+        # A neuroid's presentations are to be sorted into trials, which is cheap in one chunk.
+        for first in (1, last + 1) if dims[0] == "neuroid" else (last + 1,):
+            if prod(array.shape[first:]) * array.dtype.itemsize <= _RECHUNK_BYTES // 2:
+                unit = (*[1] * first, *array.shape[first:])
+                break
+    return streaming_chunk(sizes, array.dtype, unit)
+
+
+def named(variable: xr.Variable, dims: Sequence[Hashable] | None) -> Sequence[Hashable]:
+    """Return the names that a variable's dims will have, if it is the one that ``dims`` is for."""
+    return (
+        dims if dims is not None and len(dims) == len(set(dims)) == variable.ndim else variable.dims
     )
-    return streaming_chunk(sizes, variable.dtype, unit)
 
 
 def written_chunk(variable: xr.Variable) -> Shape:

@@ -3,7 +3,7 @@
 import mmap
 import os
 import sys
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -13,10 +13,8 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-import zarr
-from zarr.storage import LocalStore
 
-from labeledsim.io.chunks import Shape, streaming_chunk
+from labeledsim.io.chunks import Shape, read_chunk
 from labeledsim.io.lazy import Stored, Watched, lazily, while_unchanged
 
 
@@ -24,29 +22,29 @@ def with_shape(a: Any) -> Any:
     """Return a NumPy array, or else an array whose values ``as_array`` need not load."""
     if isinstance(a, str | os.PathLike):
         raise TypeError(f"Expected an array, not the path {str(a)!r}. Files are read by ls.open.")
-    if isinstance(a, zarr.Group | Mapping):
+    if isinstance(a, Mapping) or _is(a, "zarr", "Group"):
         raise TypeError(f"This {type(a).__name__} is not an array. Choose one of {list(a)}.")
     if _is(a, "torch", "Tensor"):
         return _from_tensor(a)
-    unloaded = isinstance(a, da.Array | zarr.Array) or _is(a, "h5py", "Dataset") or _is_sparse(a)
-    return a if unloaded else np.asanyarray(a)
+    in_file = _is(a, "zarr", "Array") or _is(a, "h5py", "Dataset")
+    return a if in_file or isinstance(a, da.Array) or _is_sparse(a) else np.asanyarray(a)
 
 
-def as_array(a: Any, sizes: Mapping[Hashable, int]) -> Any:
+def as_array(a: Any, dims: Sequence[Hashable]) -> Any:
     """Return what ``with_shape`` gave as a NumPy array, or as a Dask array that streams well."""
     if a.dtype.kind not in "biuf" or not a.size or not a.ndim:
         return a if isinstance(a, np.ndarray | da.Array) else da.empty(a.shape, dtype=a.dtype)
     if _is_sparse(a):
-        return _from_sparse(a, streaming_chunk(sizes, a.dtype))
-    if isinstance(a, zarr.Array):
-        stored, in_memory = _from_zarr(a), not isinstance(a.store, LocalStore)
+        return _from_sparse(a, read_chunk(a, None, dims))
+    if _is(a, "zarr", "Array"):
+        stored, in_memory = _from_zarr(a), not _is(a.store, "zarr.storage", "LocalStore")
     elif _is(a, "h5py", "Dataset"):
         stored, in_memory = _from_hdf5(a), False
     elif isinstance(a, np.ndarray) and (mapped := _from_memory_map(a)) is not None:
         stored, in_memory = mapped, False
     else:
         return a
-    return lazily(stored, streaming_chunk(sizes, a.dtype, stored.unit), in_memory=in_memory)
+    return lazily(stored, read_chunk(a, stored.unit, dims), in_memory=in_memory)
 
 
 def _is(a: Any, library: str, kind: str) -> bool:
@@ -88,7 +86,7 @@ def _from_sparse(a: Any, chunk: Shape) -> da.Array:
 
 
 def _from_zarr(a: Any) -> Stored:
-    if not isinstance(a.store, LocalStore):
+    if not _is(a.store, "zarr.storage", "LocalStore"):
         return Stored(partial(nullcontext, a), a.shape, a.dtype, a.chunks)
     # Under a relative path, a worker in another folder would find no chunks, and read zeros.
     folder, version = (a.store.root / a.path).resolve(), a.metadata.zarr_format
@@ -96,7 +94,7 @@ def _from_zarr(a: Any) -> Stored:
         raise FileNotFoundError(
             f"The Zarr array is no longer at {folder}. Open it again, by its absolute path."
         )
-    a = zarr.open_array(folder, mode="r", zarr_format=version)
+    a = import_module("zarr").open_array(folder, mode="r", zarr_format=version)
     return Stored(partial(while_unchanged, a, Watched.of(metadata)), a.shape, a.dtype, a.chunks)
 
 

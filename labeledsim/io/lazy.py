@@ -13,7 +13,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from labeledsim.io.chunks import Shape, is_bulk, streaming_chunk
+from labeledsim.io.chunks import Shape, is_bulk, read_chunk
 from labeledsim.io.places import Place
 from labeledsim.model.sides import unread
 
@@ -69,7 +69,7 @@ def streamed(variable: xr.Variable) -> xr.Variable:
         return variable
     preferred: list[Any] = [*map(variable.encoding.get("preferred_chunks", {}).get, variable.dims)]
     unit = tuple(preferred) if all(isinstance(step, int) for step in preferred) else None
-    chunk = streaming_chunk(variable.sizes, variable.dtype, unit)
+    chunk = read_chunk(variable, unit, variable.dims)
     stored = Stored(partial(nullcontext, variable), variable.shape, variable.dtype, unit)
     return xr.Variable(variable.dims, lazily(stored, chunk, in_memory=True), variable.attrs)
 

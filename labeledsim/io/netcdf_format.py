@@ -11,7 +11,7 @@ import xarray as xr
 from dask.base import tokenize
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
-from labeledsim.io.chunks import is_bulk, read_chunk, written_chunk
+from labeledsim.io.chunks import is_bulk, named, read_chunk, written_chunk
 from labeledsim.io.encoding import allowing_spaces, is_ours
 from labeledsim.io.lazy import Stored, Watched, lazily
 
@@ -57,7 +57,7 @@ def read(path: Path, dims: Sequence[Hashable] | None = None, group: str = "") ->
                 unit = variable.encoding.get("chunksizes")
                 opened = partial(_opened_variable, watched, group, name, others)
                 stored = Stored(opened, variable.shape, variable.dtype, unit)
-                chunk = read_chunk(variable, unit, dims)
+                chunk = read_chunk(variable, unit, named(variable, dims))
                 data = lazily(stored, chunk, tokenize(path, watched.state, group, name, chunk))
             else:
                 data = variable.values

@@ -8,10 +8,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
 from typing import Any, Self
 
-import fsspec
-from zarr.abc.store import Store
-from zarr.storage import FsspecStore, LocalStore
-
 from labeledsim.extras import need
 
 PathLike = str | os.PathLike[str]
@@ -63,12 +59,15 @@ class Remote:
 
     def remove(self) -> None:
         with self._reached() as (filesystem, key):
-            # One by one, because rm would take brackets in a name for a pattern.
-            for each in filesystem.find(key):
+            # One by one, because rm would take brackets in a name for a pattern, and from the
+            # root down, so that what an interruption leaves is no store.
+            for each in sorted(filesystem.find(key), key=lambda each: each.count("/")):
                 filesystem.rm_file(each)
 
     @contextmanager
     def _reached(self) -> Iterator[tuple[Any, str]]:
+        import fsspec
+
         try:
             yield fsspec.url_to_fs(self.url, **self.options)
         except ImportError:
@@ -108,7 +107,9 @@ def locate(path: PathLike, storage_options: StorageOptions | None = None) -> Pla
     return Remote(text.rstrip("/"), {**(storage_options or {}), "use_listings_cache": False})
 
 
-def zarr_store(place: Place, *, read_only: bool = False) -> Store:
+def zarr_store(place: Place, *, read_only: bool = False) -> Any:
+    from zarr.storage import FsspecStore, LocalStore
+
     if isinstance(place, Path):
         return LocalStore(place, read_only=read_only)
     return FsspecStore.from_url(place.url, dict(place.options), read_only=read_only)

@@ -10,11 +10,9 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-import google_crc32c
 import numpy as np
 import xarray as xr
 from dask.base import tokenize
-from numcodecs import VLenUTF8, blosc
 
 from labeledsim.io.chunks import Shape, is_bulk
 from labeledsim.io.lazy import Box, Stored, lazily, replaced
@@ -67,6 +65,9 @@ class _ChunkFiles:
 
     def __getitem__(self, box: Box) -> np.ndarray:
         """Return the chunk that ``box`` covers."""
+        import google_crc32c
+        from numcodecs import VLenUTF8, blosc
+
         numbers = [each.start // step for each, step in zip(box, self.chunk, strict=True)]
         file = self.store / "/".join([self.name, "c", *map(str, numbers)])
         try:

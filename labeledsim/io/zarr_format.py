@@ -1,4 +1,4 @@
-"""Zarr stores, in a folder or at a URL."""
+"""Zarr stores, in a folder or at a URL. zarr itself is slow to load, so it is imported on use."""
 
 import json
 import warnings
@@ -10,13 +10,11 @@ from uuid import uuid4
 
 import numpy as np
 import xarray as xr
-import zarr
 from xarray.backends import ZarrStore
 from xarray.backends.zarr import ZarrArrayWrapper
 from xarray.core.indexing import LazilyIndexedArray
-from zarr.codecs import BloscCodec, Crc32cCodec
 
-from labeledsim.io.chunks import Shape, is_bulk, read_chunk, written_chunk
+from labeledsim.io.chunks import Shape, is_bulk, named, read_chunk, written_chunk
 from labeledsim.io.containers import zarr_metadata_name
 from labeledsim.io.encoding import (
     FORMAT_VERSION,
@@ -70,6 +68,8 @@ def lay_out(
     Returns the writes of the lazy ones, to be computed. A caller that writes their chunks itself
     must write all of them, with ``write_empty_chunks``, and may choose ``chunks`` by variable.
     """
+    from zarr.codecs import BloscCodec, Crc32cCodec
+
     variables, encoding = {}, {}
     for name, variable in dataset.variables.items():
         chunk = (chunks or {}).get(name) or written_chunk(variable)
@@ -103,6 +103,8 @@ def lay_out(
 
 def mark_complete(path: Place) -> None:
     """Vouch that every chunk is written. Until then the store does not open."""
+    import zarr
+
     group = zarr.open_group(zarr_store(path), mode="r+")
     for name in group.array_keys():
         (path / name / _WHOLE).write_text("Every chunk of this array was written.\n")
@@ -118,8 +120,7 @@ def read(path: Place, dims: Sequence[Hashable] | None = None) -> xr.Dataset:
     root = _root_metadata(path)
     attrs = root.get("attributes", {})
     if root.get("node_type") == "array" or (not root and (path / ".zarray").exists()):
-        array = zarr.open_array(zarr_store(path, read_only=True), mode="r")
-        return xr.Dataset({NO_NAME: _lazy(_unlabelled(array, ""), array, path, dims)})
+        return _read_bare(path, dims)
     if not is_ours(attrs, path):
         return _read_foreign(path, dims)
     if WRITE_ID not in attrs:
@@ -172,9 +173,18 @@ def _decoded(variables: dict[str, xr.Variable], attrs: dict[str, Any]) -> xr.Dat
     return xr.Dataset(variables, coords, attrs)
 
 
+def _read_bare(path: Place, dims: Sequence[Hashable] | None) -> xr.Dataset:
+    import zarr
+
+    array = zarr.open_array(zarr_store(path, read_only=True), mode="r")
+    return xr.Dataset({NO_NAME: _lazy(_unlabelled(array, ""), array, path, dims)})
+
+
 def _read_foreign(
     path: Place, dims: Sequence[Hashable] | None, skipped: Sequence[str] = ()
 ) -> xr.Dataset:
+    import zarr
+
     store = zarr_store(path, read_only=True)
     # Consolidated metadata may be stale, but a web server has no other listing.
     consolidated = None if isinstance(path, Remote) else False
@@ -187,8 +197,8 @@ def _read_foreign(
         raise ValueError(f"{path} has only the groups {groups}. Open one, as {path / groups[0]}.")
     raw = {}
     for name, array in sorted(arrays.items()):
-        named = _dimension_names(array) is not None
-        raw[name] = reader.open_store_variable(name) if named else _unlabelled(array, name)
+        labelled = _dimension_names(array) is not None
+        raw[name] = reader.open_store_variable(name) if labelled else _unlabelled(array, name)
         # That fill value is 0 by default, and zeros are not missing.
         if version == 2 and raw[name].attrs.get("_FillValue") in (0, ""):
             del raw[name].attrs["_FillValue"]
@@ -226,6 +236,6 @@ def _lazy(
 ) -> xr.Variable:
     opened = partial(while_unchanged, variable, Watched.of(path / zarr_metadata_name(array)))
     stored = Stored(opened, variable.shape, variable.dtype, array.chunks)
-    chunk = read_chunk(variable, array.chunks, dims)
+    chunk = read_chunk(variable, array.chunks, named(variable, dims))
     # Nothing marks a change to the chunks of other stores, so each opening gets a new name.
     return xr.Variable(variable.dims, lazily(stored, chunk), variable.attrs)

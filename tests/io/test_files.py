@@ -8,6 +8,7 @@ import xarray as xr
 import zarr
 
 import labeledsim as ls
+from labeledsim.io.chunks import read_chunk
 
 VALUES = np.arange(24, dtype=np.int16).reshape(4, 3, 2) % 5
 DIMS = ("stimulus", "trial", "neuron")
@@ -113,6 +114,19 @@ def test_assemblies_with_other_quirks(quirk, n_bins, tmp_path):
     x = x.sel(time_bin=(80, 90)) - 1000 if n_bins == 2 else x
     expected = [[101, 111, np.nan], [201, 211, 221], [301, np.nan, np.nan]]
     np.testing.assert_array_equal(x.sel(neuron="v").sortby("stimulus"), expected)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "whole"),
+    [
+        ({"neuroid": 256, "presentation": 150_000, "time_bin": 40}, ["presentation", "time_bin"]),
+        ({"presentation": 150_000, "neuroid": 256, "time_bin": 40}, ["neuroid", "time_bin"]),
+        ({"stimulus": 500, "neuron": 20_000, "time": 100}, ["stimulus", "time"]),
+    ],
+)
+def test_contiguous_files_are_not_read_once_for_each_time_bin(sizes, whole):
+    chunk = read_chunk(np.broadcast_to(np.float32(0), list(sizes.values())), None, list(sizes))
+    assert [dim for dim, step in zip(sizes, chunk, strict=True) if step == sizes[dim]] == whole
 
 
 def test_an_assembly_with_a_dim_of_repetitions(tmp_path):
