@@ -92,7 +92,9 @@ def null_test(
         return ax
 
     finite = draws[np.isfinite(draws)]
-    bars = ax.stairs(*canvas.histogram(finite), fill=True, color=canvas.GREY)
+    # The outline keeps a null visible that is narrow beside its distance from the observed value.
+    bars = ax.stairs(*canvas.histogram(finite), fill=True, facecolor=canvas.GREY)
+    bars.set(edgecolor="grey", linewidth=0.8)
     undefined = f", {draws.size - finite.size} NaN" * (finite.size < draws.size)
     line = ax.axvline(observed, color=COLOURS[1], linewidth=2)
     ax.margins(y=0.25)
