@@ -1,13 +1,311 @@
+import io
+import socket
+import subprocess
+import sys
+from importlib.metadata import version
+
+import dask
 import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from dask.callbacks import Callback
 
+import labeledsim as ls
 from labeledsim.cli import main
+from labeledsim.cli.messages import for_shell
+
+RNG = np.random.default_rng(0)
+LATENTS = RNG.normal(size=(20, 3))
+X = ls.from_array(
+    RNG.poisson(np.exp(1 + 0.4 * LATENTS @ RNG.normal(size=(3, 24)))[:, None], (20, 8, 24)),
+    dims=("stimulus", "trial", "neuron"),
+    stimulus=np.arange(20),
+    clip=("stimulus", np.arange(20) // 5),
+    area=["V4", "IT", "V4"] * 8,
+)
+MODEL = ls.from_array(
+    LATENTS @ RNG.normal(size=(3, 10)), stimulus=np.arange(20), layer=["b"] * 4 + ["a"] * 6
+)
 
 
-def test_demo_prints_measured_values_beside_true_ones(capsys):
-    main(["demo"])
-    printed = capsys.readouterr().out
-    rows = [line.split() for line in printed.splitlines()[-4:]]
+@pytest.fixture(scope="module")
+def stores(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stores")
+    gappy = MODEL.where((MODEL["stimulus"] > 0) | (MODEL["layer"] == "a"))
+    arrays = {"x": X, "model": MODEL, "fewer": MODEL[2:], "gappy": gappy}
+    for name, array in arrays.items():
+        ls.save(array, folder / f"{name}.zarr")
+    xr.Dataset({"early": MODEL, "late": MODEL**2}).to_netcdf(folder / "two.nc")
+    ls.save(xr.concat([MODEL, MODEL + 1], "stimulus"), folder / "rows.nc")
+    return folder
+
+
+@pytest.fixture
+def run(stores, tmp_path, monkeypatch, capsys):
+    """Run a command line in a new folder, where `@` leads to the inputs, and return its output."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        main([word.replace("@", f"{stores}/") for word in line.split()])
+        return capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def fail(run, capsys):
+    def fail(line):
+        with pytest.raises(SystemExit) as stop:
+            run(line)
+        printed = capsys.readouterr()
+        assert stop.value.code in (1, 2)
+        assert not printed.out
+        (message,) = printed.err.splitlines()
+        assert message.startswith("labeledsim: error: ")
+        return message
+
+    return fail
+
+
+def table(text, skip=0):
+    return pd.read_csv(io.StringIO(text), sep=r"\s+", skiprows=skip)
+
+
+def test_demo_prints_measured_values_beside_true_ones(run):
+    rows = [line.split() for line in run("demo").out.splitlines()[-4:]]
     assert [row[0] for row in rows] == ["V1", "V2", "V4", "IT"]
-    table = np.array([row[1:] for row in rows], float)
-    np.testing.assert_allclose(table[:, :4], table[:, 4:], atol=0.02)
-    assert "100% Completed" in printed
+    values = np.array([row[1:] for row in rows], float)
+    np.testing.assert_allclose(values[:, :4], values[:, 4:], atol=0.02)
+
+
+@pytest.mark.parametrize("command", ["", "info", "convert", "compare", "noise", "demo"])
+def test_help(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([*command.split(), "--help"])
+    assert capsys.readouterr().out.startswith(f"usage: labeledsim {command}")
+
+
+def test_version(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"labeledsim {version('labeledsim')}\n"
+
+
+def test_info_shows_dims_and_groups(run):
+    printed = run("info @x.zarr").out
+    assert "(stimulus: 20, trial: 8, neuron: 24)" in printed
+    assert "area: V4 (16), IT (8)" in printed
+
+
+@pytest.mark.parametrize("out", ["result.zarr", "deep/result.nc"])
+def test_compare_prints_and_saves_the_librarys_result(run, out):
+    printed = run(f"compare @x.zarr @model.zarr --by area --by-other layer --out {out}")
+    expected = X.sim.compare(MODEL, by="area", by_other="layer")
+    xr.testing.assert_allclose(ls.open(out).drop_vars("status"), expected.drop_vars("status"))
+    rows = table(printed.out).set_index(["area", "layer"])
+    assert list(rows.index) == [("V4", "b"), ("V4", "a"), ("IT", "b"), ("IT", "a")]
+    np.testing.assert_allclose(rows, expected.to_dataframe()[rows.columns], rtol=5e-4)
+    assert not printed.err
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("@model.zarr @fewer.zarr --join inner", lambda: 1),
+        ("@x.zarr @model.zarr --center none", lambda: X.sim.cka(MODEL, center=None)),
+        ("@x.zarr @model.zarr --correct all", lambda: X.sim.cka(MODEL, correct=True)),
+        (
+            "@x.zarr @model.zarr --correct neurons,noise --population-size 30",
+            lambda: X.sim.cka(MODEL, correct=["neurons", "noise"], population_size=30),
+        ),
+        ("@x.zarr @model.zarr --denoised", lambda: X.sim.cka_denoised(MODEL)["cka"]),
+        ("@x.zarr @model.zarr --probes 64 --seed 1", lambda: X.sim.cka(MODEL)),
+        ("@x.zarr @two.nc --variable-other late", lambda: X.sim.cka(MODEL**2)),
+        ("@x.zarr --dim stimulus,trial", lambda: 1),
+        ("@model.zarr @gappy.zarr --missing drop_stimuli", lambda: 1),
+    ],
+)
+def test_flags_reach_the_library(run, line, expected):
+    found = table(run(f"compare {line}").out)["cka"].item()
+    assert found == pytest.approx(float(expected()), rel=5e-4)
+
+
+def test_a_nan_comes_with_its_reason(run):
+    ls.save(MODEL.where(MODEL["layer"] == "a", 1), "constant.nc")
+    header, first, second = run("compare constant.nc @x.zarr --by layer").out.splitlines()
+    assert (header.split()[-1], second.split()[-1]) == ("status", "ok")
+    assert "NaN" in first
+    assert "variance" in first
+
+
+def test_noise_summary_gives_medians_by_group(run):
+    rows = table(run("noise @x.zarr --by area --out summary.nc").out, skip=1).set_index("area")
+    expected = X.noise.summary()
+    xr.testing.assert_equal(ls.open("summary.nc")["fano"], expected["fano"])
+    medians = expected[["reliability", "fano", "snr"]].groupby("area").median().to_dataframe()
+    np.testing.assert_allclose(rows[medians.columns], medians.loc[["V4", "IT"]], rtol=5e-4)
+    assert rows["n_neurons"].tolist() == [16, 8]
+
+
+@pytest.mark.parametrize("analysis", ["summary", "fit --n-draws 19", "coupling"])
+def test_padding_is_not_counted(run, analysis):
+    ls.save(X.where(X["neuron"] > 0), "padded.zarr")
+    printed = run(f"noise padded.zarr --by area --analysis {analysis}").out
+    assert table(printed, skip=1).iloc[:, -1].tolist() == [15, 8]
+
+
+def test_noise_fit_gives_the_share_of_each_family(run):
+    printed = run("noise @x.zarr --analysis fit --at all --families gaussian,poisson").out
+    row, fits = (
+        table(printed, skip=1).iloc[0],
+        X.chunk().noise.fit("all", families=["gaussian", "poisson"]),
+    )
+    assert row["poisson"] == pytest.approx(float((fits["best"] == "poisson").mean()), rel=5e-4)
+    assert row["n_fits"] == 20 * 24
+
+
+def test_noise_subspaces(run):
+    rows = table(run("noise @x.zarr --analysis subspaces --by area --n-draws 9").out)
+    expected = X.noise.subspaces(by="area", n_draws=9)[["effect", "p_excess"]].to_dataframe()
+    rows = rows.set_index(["area", "subspace"]).loc[expected.index, expected.columns]
+    np.testing.assert_allclose(rows, expected, rtol=5e-4)
+
+
+def test_convert(run):
+    assert run("convert @x.zarr --out x.nc").out == "Wrote x.nc: stimulus 20, trial 8, neuron 24\n"
+    xr.testing.assert_identical(ls.open("x.nc"), X)
+
+    np.save("x.npy", X.values.T)
+    run("convert x.npy --dims neuron,trial,stimulus --out x.zarr")
+    np.testing.assert_array_equal(ls.open("x.zarr").transpose(*X.dims), X)
+
+    run("convert @rows.nc --to-trials stimulus --out trials.zarr")
+    np.testing.assert_array_equal(ls.open("trials.zarr").isel(trial=1), MODEL + 1)
+
+    run("convert @model.zarr @fewer.zarr --join inner --out joined.zarr")
+    assert ls.open("joined.zarr").sizes == {"stimulus": 18, "neuron": 20}
+
+
+def test_urls(run, tmp_path):
+    url = f"memory://{tmp_path.name}/x.zarr"
+    run(f'convert @model.zarr --out {url} --storage-options {{"skip_instance_cache":true}}')
+    assert table(run(f"compare {url} @model.zarr --storage-options {{}}").out)["cka"].item() == 1
+
+
+def test_convert_counts_the_spikes_of_an_nwb_file(run, fail):
+    pynwb = pytest.importorskip("pynwb")
+    nwb = pynwb.NWBFile("test", "test", pd.Timestamp("2020", tz="UTC").to_pydatetime())
+    nwb.add_unit(spike_times=[0.1, 0.2, 0.9, 1.2, 3.3])
+    nwb.add_trial_column("image", "what was shown")
+    for start, image in enumerate("abab"):
+        nwb.add_trial(start_time=float(start), stop_time=start + 1.0, image=image)
+    with pynwb.NWBHDF5IO("session.nwb", "w") as file:
+        file.write(nwb)
+    run("convert session.nwb --stimulus image --window 0 0.5 --out x.zarr")
+    np.testing.assert_array_equal(ls.open("x.zarr").squeeze(), [[2, 0], [1, 1]])
+    assert "--stimulus must be one of" in fail("info session.nwb --stimulus picture")
+
+
+@pytest.mark.parametrize(
+    ("line", "remedy"),
+    [
+        ("", "required: command"),
+        ("compare @x.zarr --join outer", "labeledsim compare --help"),
+        ("compare absent.zarr", "absent.zarr"),
+        ("compare @x.zarr @fewer.zarr", "--join inner"),
+        ("compare @x.zarr @gappy.zarr", "--missing drop_neurons"),
+        ("compare @x.zarr @model.zarr --by-other area", "--by-other area is not"),
+        ("compare @x.zarr @two.nc", "with --variable-other."),
+        ("compare @two.nc @x.zarr", "with --variable."),
+        ("compare @rows.nc @x.zarr", "`labeledsim convert --to-trials stimulus`"),
+        ("compare @x.zarr --memory 1kB", "Pass --memory "),
+        ("compare @x.zarr --memory lots", "--memory must be"),
+        ("compare @x.zarr --variable-other a", "needs a second file"),
+        ("compare @x.zarr --seed 1", "only with --probes"),
+        ("compare session.nwb", "`labeledsim convert`"),
+        ("noise @model.zarr", "trial"),
+        ("noise @x.zarr --by region", "--by must be one of"),
+        ("noise @x.zarr --at all", "--at is not used by --analysis summary"),
+        ("info @x.zarr --window 0 1", "--window is for NWB"),
+        ("info @x.zarr --storage-options {secret", "must be a JSON object"),
+    ],
+)
+def test_a_mistake_gets_one_line_in_terms_of_flags(fail, line, remedy):
+    message = fail(line)
+    assert remedy in message
+    assert "secret" not in message
+
+
+def test_traceback(run):
+    with pytest.raises(FileNotFoundError):
+        run("info absent.zarr --traceback")
+
+
+def test_paths_and_labels_in_messages_stay_as_typed():
+    message = "There is no 'by=1' in /data/by=area/x.zarr. Pass dim=('a', 'b'),\nor center=None."
+    assert for_shell(message, ["by", "dim", "center"]) == (
+        "There is no 'by=1' in /data/by=area/x.zarr. Pass --dim a,b, or --center none."
+    )
+
+
+@pytest.mark.parametrize("command", ["compare @x.zarr", "noise @x.zarr", "convert @x.zarr"])
+def test_the_output_is_checked_before_anything_is_computed(run, fail, tmp_path, command):
+    ls.save(MODEL, "taken.zarr")
+    (tmp_path / "notes.zarr").mkdir()
+    (tmp_path / "notes.zarr" / "notes.txt").write_text("mine")
+    computed = []
+    with Callback(start=computed.append):
+        assert "Pass --overwrite to" in fail(f"{command} --out taken.zarr")
+        assert "not a store" in fail(f"{command} --out notes.zarr --overwrite")
+        assert "must end in" in fail(f"{command} --out result.csv")
+        assert "notes.txt" in fail(f"{command} --out notes.zarr/notes.txt/result.nc")
+    assert not computed
+    fail(f"{command} --out taken.zarr --overwrite --variable absent")
+    xr.testing.assert_identical(ls.open("taken.zarr"), MODEL)
+
+    run(f"{command} --out taken.zarr --overwrite")
+    assert ls.open("taken.zarr").sizes != MODEL.sizes
+    assert {path.name for path in tmp_path.iterdir()} == {"taken.zarr", "notes.zarr"}
+
+
+@pytest.mark.parametrize("terminal", [False, True])
+@pytest.mark.parametrize("on_cluster", [False, True])
+def test_progress_is_shown_on_a_terminal_only(run, request, monkeypatch, terminal, on_cluster):
+    monkeypatch.setattr("labeledsim.cli.running._QUICK", 0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    where = ""
+    if on_cluster:
+        where = f"--scheduler {request.getfixturevalue('_cluster').scheduler_address}"
+    computed_here = []
+    with Callback(start=computed_here.append):
+        printed = run(f"compare @x.zarr @model.zarr {where}")
+    assert bool(computed_here) != on_cluster
+    assert table(printed.out)["cka"].item() == pytest.approx(X.sim.cka(MODEL).item(), rel=5e-4)
+    assert "% Completed" in printed.err if terminal else not printed.err
+
+
+@pytest.mark.parametrize("out", ["x.zarr", "x.nc"])
+def test_converting_and_failing_on_a_watched_cluster(run, client, monkeypatch, capsys, out):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    run(f"convert @x.zarr --out {out} --scheduler {client.scheduler.address}")
+    xr.testing.assert_identical(ls.open(out), X)
+    with pytest.raises(SystemExit, match="1"):
+        run(f"compare @gappy.zarr --scheduler {client.scheduler.address}")
+    assert "--missing drop_neurons" in capsys.readouterr().err.splitlines()[-1]
+
+
+def test_a_scheduler_that_does_not_answer(fail):
+    with socket.socket() as unheard, dask.config.set({"distributed.comm.timeouts.connect": 0.2}):
+        unheard.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{unheard.getsockname()[1]}"
+        assert f"--scheduler {address}" in fail(f"compare @x.zarr --scheduler {address}")
+
+
+def test_as_a_module_with_a_reader_that_has_left(stores, tmp_path):
+    line = ["compare", stores / "x.zarr", "--out", tmp_path / "result.nc"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-m", "labeledsim", *line], **pipes) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait(120)) == (b"", 0)
+    assert ls.open(tmp_path / "result.nc")["cka"].compute() == pytest.approx(1)

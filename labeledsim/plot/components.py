@@ -90,7 +90,7 @@ def resolvable(result: xr.Dataset, *, label: str = "", ax: "Axes | None" = None)
 
 def _count(n_resolvable: xr.DataArray) -> str:
     count = n_resolvable.values.flat[0]
-    return "" if np.isnan(count) else f"{count:.0f} resolvable"
+    return "" if np.isnan(count) else f"{count:.3g} resolvable"
 
 
 def _joined(*names: str) -> str:

@@ -1,0 +1,143 @@
+"""The commands' arguments. Each flag is the library's keyword of that name, with its default."""
+
+import json
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Callable
+from contextlib import suppress
+from importlib.metadata import version
+from typing import Any, NoReturn, get_args
+
+from labeledsim.cli import commands
+from labeledsim.cli.demo import demo
+from labeledsim.engine.job import Missing
+from labeledsim.kernels.distributions.families import At, Kind
+from labeledsim.model.options import Join, Sampled
+
+_SOURCE = "a Zarr store, a netCDF or .npy file, or a URL"
+_NAMES: dict[str, Any] = {"type": lambda text: text.split(","), "metavar": "A,B"}
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"labeledsim: error: {message}. See `{self.prog} --help`.\n")
+
+
+def parser() -> ArgumentParser:
+    top = _Parser("labeledsim", description="Compare neural populations.")
+    top.add_argument("--version", action="version", version=f"labeledsim {version('labeledsim')}")
+    subparsers = top.add_subparsers(required=True, metavar="command")
+    flags: dict[Callable[..., None], list[Callable[[ArgumentParser], None]]] = {
+        commands.info: [_info, _reading, _nwb],
+        commands.convert: [_convert, _reading, _nwb, _running],
+        commands.compare: [_compare, _analysing, _reading, _running],
+        commands.noise: [_noise, _analysing, _reading, _running],
+        demo: [],
+    }
+    for command, groups in flags.items():
+        about = command.__doc__
+        one = subparsers.add_parser(
+            command.__name__, help=about, description=about, allow_abbrev=False
+        )
+        one.set_defaults(command=command)
+        one.add_argument("--traceback", action="store_true", help="show where an error arose")
+        for add_group in groups:
+            add_group(one)
+    return top
+
+
+def _info(parser: ArgumentParser) -> None:
+    parser.add_argument("x", help=f"{_SOURCE}; or an NWB file")
+
+
+def _convert(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("x", nargs="+", help=f"{_SOURCE}; or an NWB file. Several are joined along neuron")
+    add("--out", required=True, metavar="PATH", help="the store to write: .zarr or .nc")
+    add("--join", choices=get_args(Join), help="inner: keep the stimuli that all sources have")
+    add("--to-trials", metavar="COORD", help="group the rows into trials by this coordinate")
+
+
+def _compare(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("x", help=_SOURCE)
+    add("other", nargs="?", help="the second side (default: x itself)")
+    add("--by-other", metavar="COORD", help="--by for the second side")
+    add("--feature-other", **_NAMES, help="--feature for the second side")
+    add("--variable-other", metavar="NAME", help="--variable for the second side")
+    add("--dims-other", **_NAMES, help="--dims for the second side")
+    add("--center", choices=("stimulus", "neuron", "none"), help="(default: stimulus)")
+    add("--join", choices=get_args(Join), help="inner: use the stimuli that both sides have")
+    add("--device", help="multiply with PyTorch, on a device such as cuda")
+
+    add = parser.add_argument_group("corrections").add_argument
+    add("--correct", **_NAMES, help="any of neurons, stimuli and noise; or all")
+    add("--sampled", choices=get_args(Sampled), help="whose neurons are a sample (default: self)")
+    add("--population-size", type=float, metavar="N", help="of which x's neurons are a sample")
+    add("--population-size-other", type=float, metavar="N", help="the same for the second side")
+
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--denoised", action="store_true", help="give the corrected CKA, with a 95%% interval")
+    add("--probes", type=int, metavar="N", help="estimate from N random probes, with errors")
+
+
+def _noise(parser: ArgumentParser) -> None:
+    parser.add_argument("x", help=f"{_SOURCE}, with a trial dim")
+    parser.add_argument("--analysis", choices=commands.ANALYSES, help="(default: summary)")
+    parser.add_argument(
+        "--n-draws", type=int, metavar="N", help="for the tests of fit or subspaces"
+    )
+
+    add = parser.add_argument_group("with --analysis fit").add_argument
+    add("--at", choices=get_args(At), help="which stimuli to fit (default: preferred)")
+    add("--families", **_NAMES, help="the families to fit (default: all five)")
+    add("--kind", choices=get_args(Kind), help="how to score the responses (default: auto)")
+    add("--step", type=float, help="the size of one count")
+    add("--alpha", type=float, help="the level of the test for a mixture (default: 0.05)")
+
+    add = parser.add_argument_group("with --analysis subspaces").add_argument
+    add("--group", metavar="COORD", help="each stimulus's class (default: clip)")
+    add("--min-reliability", type=float, metavar="R", help="leave out less reliable neurons")
+    add("--min-neurons", type=int, metavar="N", help="give NaN for smaller populations")
+
+
+def _analysing(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--by", metavar="COORD", help="divide the neurons into groups, such as area")
+    add("--dim", **_NAMES, help="the dims of the stimuli (default: stimulus)")
+    add("--feature", **_NAMES, help="the dims of the population (default: neuron)")
+    add("--missing", choices=get_args(Missing), help="what to do about NaN (default: raise)")
+    add("--seed", type=int, help="for whatever is random (default: 0)")
+    add("--memory", metavar="SIZE", help="working memory for each process, such as 4GB")
+    add("--out", metavar="PATH", help="also save the whole result: .zarr or .nc")
+
+
+def _reading(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("reading").add_argument
+    add("--variable", metavar="NAME", help="which variable, if a file has several")
+    add("--dims", **_NAMES, help="names for the dims of an array that has none")
+    add("--storage-options", type=_mapping, metavar="JSON", help="fsspec's options for URLs")
+
+
+def _nwb(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("reading NWB").add_argument
+    add("--intervals", metavar="TABLE", help="the table of intervals (default: trials)")
+    add("--stimulus", metavar="COLUMN", help="its column that says what was shown")
+    add("--window", type=float, nargs=2, metavar=("FROM", "TO"), help="seconds from each start")
+    add("--bin-size", type=float, metavar="SECONDS", help="count in time bins")
+    add("--series", metavar="NAME", help="units, or an ROI response series")
+    add("--area", metavar="COLUMN", help="the column that holds the areas")
+    add("--sampling-rate", type=float, metavar="HZ", help="for a series that lacks one")
+
+
+def _running(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--overwrite", action="store_true", help="replace a store at --out")
+    add("--scheduler", metavar="ADDRESS", help="run on a Dask cluster, such as tcp://host:8786")
+
+
+def _mapping(text: str) -> dict[str, Any]:
+    """Parse JSON. It may hold credentials, so the error does not repeat it."""
+    with suppress(ValueError):
+        if isinstance(options := json.loads(text), dict):
+            return options
+    raise ArgumentTypeError("""must be a JSON object, such as '{"anon": true}'""")

@@ -1,0 +1,107 @@
+"""The commands. Each gets only the flags that were given, so the defaults are the library's."""
+
+from typing import Any
+
+from labeledsim import noise as noise_analyses
+from labeledsim import sim
+from labeledsim.cli import files, tables
+from labeledsim.cli.running import running
+from labeledsim.io import arrays, stores
+from labeledsim.model.roles import check_responses
+
+ANALYSES = {
+    "summary": set(),
+    "fit": {"at", "families", "kind", "step", "alpha", "n_draws", "seed"},
+    "coupling": {"by"},
+    "subspaces": {"by", "group", "min_reliability", "min_neurons", "n_draws", "seed", "missing"},
+}
+"""The options of each noise analysis, beyond those that all take."""
+_OF_EVERY_ANALYSIS = {"dim", "feature", "memory"}
+Storage = dict[str, Any] | None
+
+
+def info(x: str, storage_options: Storage = None, **options: Any) -> None:
+    """Show a file's dims, labels, groups and chunks."""
+    print(tables.contents(files.read([x], storage_options, **options)))
+
+
+def convert(
+    x: list[str],
+    out: str,
+    overwrite: bool,
+    to_trials: str | None = None,
+    scheduler: str | None = None,
+    storage_options: Storage = None,
+    **options: Any,
+) -> None:
+    """Stream a file into a Zarr store or a netCDF file, in the data model."""
+    if not files.is_url(out):  # Saving checks too, but only after an NWB file has been read.
+        files.check_out(out, overwrite)
+    with running(scheduler):
+        responses = files.read(x, storage_options, **options)
+        if to_trials is not None:
+            check_responses(responses, "x")
+            responses = arrays.to_trials(responses, to_trials)
+        stores.save(responses, out, overwrite, **files.for_url(out, storage_options))
+    print(f"Wrote {out}: {tables.shape(responses)}")
+
+
+def compare(
+    x: str,
+    overwrite: bool,
+    denoised: bool,
+    other: str | None = None,
+    out: str | None = None,
+    scheduler: str | None = None,
+    storage_options: Storage = None,
+    **options: Any,
+) -> None:
+    """Compare two populations, or the groups of one: ENSD, CKA and distance."""
+    files.check_out(out, overwrite)
+    if options.get("center") == "none":
+        options["center"] = None
+    if options.get("correct") == ["all"]:
+        options["correct"] = True
+    sides = [files.read_side(x, storage_options, options)]
+    if other is not None:
+        sides.append(files.read_side(other, storage_options, options, "_other"))
+    files.refuse(set(options) & {"variable_other", "dims_other"}, "needs a second file")
+    if "probes" not in options:
+        files.refuse(set(options) & {"seed"}, "is used only with --probes")
+    with running(scheduler):
+        result = (sim.cka_denoised if denoised else sim.compare)(*sides, **options).compute()
+    _deliver(result, tables.comparison(result), out, overwrite)
+
+
+def noise(
+    x: str,
+    overwrite: bool,
+    analysis: str = "summary",
+    out: str | None = None,
+    scheduler: str | None = None,
+    storage_options: Storage = None,
+    **options: Any,
+) -> None:
+    """Describe trial-to-trial variability: reliability, distributions, coupling or subspaces."""
+    files.check_out(out, overwrite)
+    responses, by = files.read_side(x, storage_options, options), options.get("by")
+    if "by" not in ANALYSES[analysis]:  # Then it only groups the rows of the table.
+        options.pop("by", None)
+    unused = set(options) - ANALYSES[analysis] - _OF_EVERY_ANALYSIS
+    files.refuse(unused, f"is not used by --analysis {analysis}")
+    if analysis == "subspaces":
+        options["masks"] = False  # They are as many as the responses.
+    with running(scheduler):
+        result = getattr(noise_analyses, analysis)(responses, **options)
+        tables.check_groups(result, by)
+        result = result.compute()
+    _deliver(result, tables.of_noise(result, by), out, overwrite)
+
+
+def _deliver(result: Any, table: str, out: str | None, overwrite: bool) -> None:
+    """Print and save, so that neither is lost if the other fails."""
+    try:
+        print(table, flush=True)
+    finally:
+        if out is not None:
+            stores.save(result, out, overwrite)

@@ -1,0 +1,70 @@
+"""What the commands read and write."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from labeledsim.cli.messages import flag
+from labeledsim.io import stores
+from labeledsim.io.nwb import from_nwb
+
+_OPENING = {"variable", "dims", "join"}
+
+
+def read(paths: Sequence[str], storage_options: dict[str, Any] | None, **options: Any) -> Any:
+    """Open any source that the library reads, by its suffix."""
+    if not any(map(is_nwb, paths)):
+        refuse(set(options) - _OPENING, "is for NWB files")
+        source = paths[0] if len(paths) == 1 else paths
+        return stores.open(source, **options, **for_url(paths[0], storage_options))
+    if len(paths) > 1:
+        raise ValueError("Convert NWB files one at a time, and then join the stores.")
+    refuse(set(options) & _OPENING, "is not for NWB files")
+    return from_nwb(paths[0], **options)
+
+
+def read_side(
+    path: str, storage_options: dict[str, Any] | None, options: dict[str, Any], suffix: str = ""
+) -> Any:
+    """Open one side of an analysis lazily, and take the options for that out of ``options``."""
+    if is_nwb(path):
+        raise ValueError(
+            f"{path} is an NWB file. Count its spikes with `labeledsim convert` first."
+        )
+    opening = {name: options.pop(name + suffix, None) for name in ("variable", "dims")}
+    try:
+        return read([path], storage_options, **opening)
+    except ValueError as error:
+        raise ValueError(
+            re.sub(r"(?<!\S)(variable|dims)\b(?==)", rf"\1{suffix}", str(error))
+        ) from error
+
+
+def is_nwb(path: str) -> bool:
+    return path.lower().endswith(".nwb")
+
+
+def is_url(path: str) -> bool:
+    return "://" in path
+
+
+def for_url(path: str, storage_options: dict[str, Any] | None) -> dict[str, Any]:
+    """One set of options serves all URLs of a command, and none of its local paths."""
+    return {"storage_options": storage_options} if is_url(path) else {}
+
+
+def refuse(names: set[str], reason: str) -> None:
+    if names:
+        raise ValueError(f"{flag(min(names))} {reason}. Leave it out.")
+
+
+class _Free(Exception):
+    """Leaves the staging of a store before anything is moved into place."""
+
+
+def check_out(out: str | None, overwrite: bool) -> None:
+    """Raise now whatever would stop a result from being saved after a long computation."""
+    if out is not None:
+        with suppress(_Free), stores.staged(out, overwrite):
+            raise _Free

@@ -1,0 +1,86 @@
+"""Results as text."""
+
+import pandas as pd
+import xarray as xr
+
+from labeledsim.kernels.reasons import OK
+
+_MOST_ROWS, _MOST_GROUPS = 1000, 30
+_COMPARED = (
+    *("ensd", "ensd_stderr", "cka", "cka_stderr", "low", "high", "naive", "chance", "distance"),
+    *("pr", "pr_other", "n_stimuli", "n_neurons", "n_neurons_other", "status"),
+)
+_OF_SUBSPACES = "effect", "p_value", "surrogate_effect", "p_excess", "n_neurons", "status"
+_MEDIANS = "reliability", "fano", "snr", "r2"
+_PADDING = "no trials"
+
+
+def shape(x: xr.DataArray | xr.Dataset) -> str:
+    return ", ".join(f"{dim} {size}" for dim, size in x.sizes.items()) or "no dims"
+
+
+def contents(x: xr.DataArray | xr.Dataset) -> str:
+    """Return xarray's summary, and the sizes of the groups that each coordinate makes."""
+    with xr.set_options(display_max_rows=_MOST_ROWS, display_width=100):
+        lines = [repr(x)]
+    groups = []
+    for name, labels in x.coords.items():
+        if labels.ndim == 1 and labels.dtype.kind != "f":
+            counts = pd.Series(labels.values).value_counts(sort=False, dropna=False)
+            if len(counts) < labels.size and len(counts) <= _MOST_GROUPS:
+                sizes = ", ".join(f"{label} ({count})" for label, count in counts.items())
+                groups.append(f"    {name}: {sizes}")
+    return "\n".join(lines + ["Groups:"] * bool(groups) + groups)
+
+
+def comparison(result: xr.Dataset) -> str:
+    return _text(_rows(result, _COMPARED))
+
+
+def check_groups(result: xr.Dataset, by: str | None) -> None:
+    dims = set(result["status"].dims)
+    known = [name for name in (*result.coords, *dims) if set(result[name].dims) <= dims]
+    if by is not None and by not in known:
+        raise ValueError(f"--by must be one of {list(dict.fromkeys(known))}; got {by!r}.")
+
+
+def of_noise(result: xr.Dataset, by: str | None) -> str:
+    """Return a row for each group: of medians over neurons, or of the shares of the families."""
+    if "effect" in result:
+        return _text(_rows(result, _OF_SUBSPACES))
+    status = result["status"]
+
+    def flat(values: xr.DataArray) -> pd.Series:
+        return pd.Series(values.variable.to_base_variable().set_dims(status.sizes).values.ravel())
+
+    if "best" in result:
+        columns = {family: flat(result["best"] == family) for family in result["family"].values}
+        columns |= {"dropout_like": flat(result["dropout_like"]), "no_fit": flat(status != OK)}
+        kept = flat(result["n_trials"] > 0)
+        title, statistic, counted = "Share of fits that each family wins", "mean", "n_fits"
+    else:
+        columns = {name: flat(result[name]) for name in _MEDIANS if name in result}
+        kept = flat(status != _PADDING)
+        title, statistic, counted = "Medians over neurons", "median", "n_neurons"
+    groups = flat(xr.DataArray("all") if by is None else result[by]).rename(by or "neurons")
+    values = pd.DataFrame(columns, dtype=float).where(kept, axis=0).assign(**{counted: kept})
+    grouped = values.groupby(groups, sort=False, dropna=False)
+    table = grouped.agg(dict.fromkeys(columns, statistic) | {counted: "sum"})
+    return f"{title}\n{_text(table.reset_index(allow_duplicates=True))}"
+
+
+def _rows(result: xr.Dataset, columns: tuple[str, ...]) -> pd.DataFrame:
+    """Return a row for each entry of the result, with its labels first."""
+    shown = result[[name for name in columns if name in result]].reset_coords(drop=True)
+    if (shown["status"] == OK).all():
+        shown = shown.drop_vars("status")
+    if not result["status"].ndim:
+        return shown.expand_dims("row").to_dataframe()
+    return shown.to_dataframe(result["status"].dims)[list(shown)].reset_index()
+
+
+def _text(table: pd.DataFrame) -> str:
+    text = table.head(_MOST_ROWS).to_string(index=False, float_format="{:z.4g}".format)
+    if len(table) > _MOST_ROWS:
+        text += f"\n... and {len(table) - _MOST_ROWS} more rows, which --out saves."
+    return text
