@@ -26,7 +26,8 @@ def figure_1(x, fits, n_draws):
     for ax, responses, fitted in (axes["B"], x, fits), (axes["C"], units, unit_fits):
         # The example is the clearest case of two components.
         aic = fitted["aic"]
-        lead = aic.drop_sel(family="mixture").min("family") - aic.sel(family="mixture")
+        others = aic.drop_sel(family="mixture").min("family")
+        lead = others - aic.sel(family="mixture", drop=True)
         example = lead.argmax(...)
         ls.plot.fit(fitted.isel(example), responses.isel(example), ax=ax)
     axes["C"].set_title("a unit of a random network with dropout")
