@@ -144,7 +144,7 @@ def test_noise_summary_gives_medians_by_group(run):
     expected = X.noise.summary()
     xr.testing.assert_equal(ls.open("summary.nc")["fano"], expected["fano"])
     medians = expected[["reliability", "fano", "snr"]].groupby("area").median().to_dataframe()
-    np.testing.assert_allclose(rows[medians.columns], medians.loc[["V4", "IT"]], rtol=5e-4)
+    np.testing.assert_allclose(rows[medians.columns], medians.loc[["V4", "IT"]].round(3))
     assert rows["n_neurons"].tolist() == [16, 8]
 
 
@@ -161,7 +161,7 @@ def test_noise_fit_gives_the_share_of_each_family(run):
         table(printed, skip=1).iloc[0],
         X.chunk().noise.fit("all", families=["gaussian", "poisson"]),
     )
-    assert row["poisson"] == pytest.approx(float((fits["best"] == "poisson").mean()), rel=5e-4)
+    assert row["poisson"] == round(float((fits["best"] == "poisson").mean()), 3)
     assert row["n_fits"] == 20 * 24
 
 
@@ -237,6 +237,11 @@ def test_a_mistake_gets_one_line_in_terms_of_flags(fail, line, remedy):
     assert "secret" not in message
 
 
+def test_a_device_that_is_absent(fail):
+    pytest.importorskip("torch")
+    assert "--device cuda:99" in fail("compare @x.zarr --device cuda:99")
+
+
 def test_traceback(run):
     with pytest.raises(FileNotFoundError):
         run("info absent.zarr --traceback")
@@ -247,6 +252,7 @@ def test_paths_and_labels_in_messages_stay_as_typed():
     assert for_shell(message, ["by", "dim", "center"]) == (
         "There is no 'by=1' in /data/by=area/x.zarr. Pass --dim a,b, or --center none."
     )
+    assert for_shell("Use f(g(a)[0], dim=...).", ["dim"]) == "Use f(g(a)[0], dim=...)."
 
 
 @pytest.mark.parametrize("command", ["compare @x.zarr", "noise @x.zarr", "convert @x.zarr"])
@@ -302,10 +308,11 @@ def test_a_scheduler_that_does_not_answer(fail):
         assert f"--scheduler {address}" in fail(f"compare @x.zarr --scheduler {address}")
 
 
-def test_as_a_module_with_a_reader_that_has_left(stores, tmp_path):
+def test_the_result_is_saved_though_the_reader_has_left(stores, tmp_path):
     line = ["compare", stores / "x.zarr", "--out", tmp_path / "result.nc"]
+    program = "-c", "from labeledsim.cli import main; main()"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-m", "labeledsim", *line], **pipes) as process:
+    with subprocess.Popen([sys.executable, *program, *line], **pipes) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait(120)) == (b"", 0)
     assert ls.open(tmp_path / "result.nc")["cka"].compute() == pytest.approx(1)

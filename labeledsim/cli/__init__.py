@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from labeledsim.cli.arguments import parser
 from labeledsim.cli.messages import for_shell
 
-_MISTAKES = ValueError, TypeError, OSError, MemoryError, ModuleNotFoundError
+_MISTAKES = ValueError, TypeError, OSError, MemoryError, ModuleNotFoundError, RuntimeError
 _INTERRUPTED = 130
 
 

@@ -6,6 +6,7 @@ from collections.abc import Collection
 _VALUE = r"""'[^']*'|\([^()]*\)|\w+(?:\.\w+)?"""
 _WORDS = {"True": "", "None": "none"}
 _REMEDIES = {
+    r"; got None\.$": ".",
     r"ls\.to_trials\(\w+, by='([^']*)'\)": r"`labeledsim convert --to-trials \1`",
     r"ls\.to_trials": "`labeledsim convert --to-trials`",
     r"with ls\.save": "with `labeledsim convert`",
@@ -20,8 +21,8 @@ def for_shell(message: str, options: Collection[str]) -> str:
     for pattern, remedy in _REMEDIES.items():
         message = re.sub(pattern, remedy, message)
     if names := "|".join(options):
-        # After a space only, so that paths and quoted labels stay as they are.
-        message = re.sub(rf"(?<!\S)({names})=({_VALUE})?", _as_typed, message)
+        # After a space and outside a call, so that paths, labels and Python stay as they are.
+        message = re.sub(rf"(?<!\S)({names})=(?![^()]*\))({_VALUE})?", _as_typed, message)
         subject = rf"^(?!x |other )({names})(?= must | takes | is )"
         message = re.sub(subject, lambda match: flag(match[1]), message)
     return message

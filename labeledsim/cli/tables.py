@@ -66,7 +66,7 @@ def of_noise(result: xr.Dataset, by: str | None) -> str:
     values = pd.DataFrame(columns, dtype=float).where(kept, axis=0).assign(**{counted: kept})
     grouped = values.groupby(groups, sort=False, dropna=False)
     table = grouped.agg(dict.fromkeys(columns, statistic) | {counted: "sum"})
-    return f"{title}\n{_text(table.reset_index(allow_duplicates=True))}"
+    return f"{title}\n{_text(table.reset_index(allow_duplicates=True), '{:z.3f}')}"
 
 
 def _rows(result: xr.Dataset, columns: tuple[str, ...]) -> pd.DataFrame:
@@ -79,8 +79,8 @@ def _rows(result: xr.Dataset, columns: tuple[str, ...]) -> pd.DataFrame:
     return shown.to_dataframe(result["status"].dims)[list(shown)].reset_index()
 
 
-def _text(table: pd.DataFrame) -> str:
-    text = table.head(_MOST_ROWS).to_string(index=False, float_format="{:z.4g}".format)
+def _text(table: pd.DataFrame, form: str = "{:z#.4g}") -> str:
+    text = table.head(_MOST_ROWS).to_string(index=False, float_format=form.format)
     if len(table) > _MOST_ROWS:
         text += f"\n... and {len(table) - _MOST_ROWS} more rows, which --out saves."
     return text
