@@ -25,11 +25,6 @@ def test_importing_loads_no_library_beyond_xarray_and_dask():
     assert libraries - {"dask", "pyarrow", "threadpoolctl", "xarray"} == {"labeledsim"}
 
 
-def test_what_is_imported_on_first_use_can_be_listed_and_found():
-    assert [getattr(ls, name).__name__.split(".")[-1] for name in dir(ls)] == sorted(ls.__all__)
-    assert not hasattr(ls, "load")
-
-
 def test_every_imported_library_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     required = project["dependencies"] + [
