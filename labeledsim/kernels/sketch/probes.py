@@ -9,6 +9,8 @@ from labeledsim.kernels.types import Floats, Ints, Mask
 
 FEWEST_PROBES = 32
 """With fewer, the standard errors are themselves too uncertain."""
+_STREAM = int.from_bytes(b"probes")
+"""Sets the signs apart from data that was simulated from the same seed, which they would mimic."""
 
 
 class Probes(NamedTuple):
@@ -37,8 +39,9 @@ class Signs(NamedTuple):
 
 def draw(probes: Probes, keep: Mask) -> Signs:
     order = np.arange(keep.shape[1]) if probes.order is None else probes.order
+    stream = np.random.PCG64(np.random.SeedSequence(probes.seed, spawn_key=[_STREAM]))
     # Unlike a Generator's methods, these raw words are the same in every version of NumPy.
-    words = np.random.PCG64(probes.seed).random_raw((len(order), -(-probes.number // 64)))
+    words = stream.random_raw((len(order), -(-probes.number // 64)))
     deck = words.astype("<u8").view(np.uint8)
     bits = np.zeros((*keep.shape, deck.shape[1]), np.uint8)
     # Rows that are dropped take no signs, as if they had never been there.
