@@ -1,7 +1,7 @@
 """What a schedule costs in reads, arithmetic, memory and time."""
 
 from collections.abc import Sequence
-from math import prod
+from math import ceil, prod
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +43,18 @@ def estimate(schedule: Schedule) -> Cost:
     work = multiply_adds(job, schedule.basis, schedule.narrow)
     tasks = sum(_tasks(schedule, side, passes[side]) for side in lanes)
     time = work + _PER_TASK * tasks + sum(_overhead(schedule, side, passes[side]) for side in lanes)
+    if job.probes and schedule.rounds > 1:
+        time = int(time / _busy_share(schedule))
     return Cost(max(passes.values(), default=1), 2 * work, _peak_memory(schedule), tasks, time)
+
+
+def _busy_share(schedule: Schedule) -> float:
+    """Return the share of threads at work, given that each round waits for the one before it."""
+    threads, lanes = schedule.rivals, schedule.lanes.values()
+    blocks = [
+        len(schedule.batches) * len(each) for lane in lanes for each in lane.rounds(schedule.rounds)
+    ]
+    return sum(blocks) / sum(threads * ceil(count / threads) for count in blocks)
 
 
 def multiply_adds(job: Job, basis: Basis, narrow: Sides) -> int:

@@ -27,6 +27,10 @@ _NO_GAIN = 0.98
 _SMALL_WORK = 50_000_000
 _AMPLE_MEMORY = 2**28
 """More than any small job needs, so that it can skip the search."""
+_LEAN_MEMORY = 1_700_000_000
+"""What a sketch tries to stay within. With the interpreter, that is under 2 GB."""
+_LEAN_DELAY = 1.25
+"""How much longer it may take for that."""
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,7 @@ def choose(job: Job) -> Schedule:
         return _in_one_block(job, *routes[0][1:])
     search = _Search(job).over(routes)
     if search.best:
-        return search.best.schedule
+        return (_leaner(search.best, routes) if job.probes else search.best).schedule
     # The chunks that we choose grow with memory, so make sure of the amount before naming it.
     while not search.best:
         more = replace(job.resources, memory=int(search.least_memory))
@@ -143,6 +147,21 @@ class _Search:
                 quickest = found.cost.time
             else:
                 return
+
+
+def _leaner(quickest: _Choice, routes: list[tuple[int, Basis, Sides]]) -> _Choice:
+    """Give up a little time for memory: a sketch needs little, but would fill all that it may."""
+    job, memory = quickest.schedule.job, _LEAN_MEMORY
+    while memory < quickest.cost.peak_memory:
+        less = replace(job, resources=replace(job.resources, memory=memory))
+        if found := _Search(less).over(routes).best:
+            # Reads may be far slower than we reckon, so one more pass must halve the memory.
+            spare = 2 * found.cost.peak_memory <= quickest.cost.peak_memory
+            quick = found.cost.time <= _LEAN_DELAY * quickest.cost.time
+            if quick and found.cost.passes <= quickest.cost.passes + spare:
+                return found
+        memory += memory // 8
+    return quickest
 
 
 def _in_one_block(job: Job, basis: Basis, narrow: Sides) -> Schedule:

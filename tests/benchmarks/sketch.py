@@ -31,7 +31,7 @@ def lazy(size, folder):
     import labeledsim as ls
 
     x, y, _ = ls.datasets.shared_dimensions(size, size, noise=1)
-    return lambda: x.sim.compare(y, probes=PROBES, memory="1.8GB")["cka"].values
+    return lambda: x.sim.compare(y, probes=PROBES)["cka"].values
 
 
 def pytorch_cka_on_gpu(shape, folder):
