@@ -4,7 +4,7 @@ Operands stay in host memory and pass through the device in slabs. They are mult
 float64, which neither TF32 nor autocast touches, so no global setting is read or changed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -138,6 +138,27 @@ def multiply(a: Floats, b: Floats, device: Device) -> Resident | Floats:
 
 def on_host(matrix: Resident | Floats) -> Floats:
     return matrix.fetch() if isinstance(matrix, Resident) else matrix
+
+
+def summarise(matrices: Sequence[Resident]) -> tuple[Floats, Floats, Floats]:
+    """Return the inner products (..., n, n), sums and traces (..., n) of n matrices of one shape.
+
+    Copying the matrices back for this would take longer than forming them did.
+    """
+    torch, device = _torch(), matrices[0].device
+    tensors = [matrix.tensor for matrix in matrices]
+    *batch, n_rows, n_columns = tensors[0].shape
+    row = prod(batch) * len(tensors) * max(len(tensors), n_columns)
+    with device.turn():
+        height = max(1, int(min(SLAB_VALUES, device.allowance())) // row)
+        dots = sums = traces = torch.zeros((), dtype=torch.float64, device=device.name)
+        for start in range(0, n_rows, height):
+            parts = [each[..., start : start + height, :].to(device.name) for each in tensors]
+            strip = torch.stack(parts, -2)
+            dots = dots + (strip @ strip.mT).sum(-3)
+            sums = sums + strip.sum((-3, -1))
+            traces = traces + strip.diagonal(start, -3, -1).sum(-1)
+        return dots.cpu().numpy(), sums.cpu().numpy(), traces.cpu().numpy()
 
 
 def _fill(out: Floats, a: Floats, b: Floats, device: Device) -> None:

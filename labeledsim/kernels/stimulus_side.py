@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from labeledsim.kernels.blocks import Block
+from labeledsim.kernels.devices import Resident, summarise
 from labeledsim.kernels.products import Scatter, product, strips
 from labeledsim.kernels.terms import Terms
 from labeledsim.kernels.types import Floats, Ints
@@ -57,10 +58,38 @@ def multiply(left: Block, right: Block | None = None) -> Grams:
 @np.errstate(over="ignore", invalid="ignore")
 def tile_terms(sides: Sequence[Grams], tile: tuple[int, int], paired: bool) -> Terms:
     """Reduce a tile on the diagonal, or one above it together with its mirror image."""
-    tiles = list(map(matrices, sides))
-    first, diagonal = tiles[0][0], tile[0] == tile[1]
-    terms = Terms.zeros(first.shape[1], [len(side) for side in sides], paired=paired)
-    for rows in strips(first, copies=max(1, sum(map(len, sides)) // 4)):
+    n_batch = len(sides[0][0].n_neurons)
+    terms = Terms.zeros(n_batch, [len(side) for side in sides], paired=paired)
+    held = [side[population].scatter.held for side in sides for population in range(len(side))]
+    unsplit = [each for each in held if isinstance(each, Resident) and len(each.tensor) == 1]
+    if len(unsplit) == len(held):
+        _sum_on_device(terms, unsplit, tile[0] == tile[1], paired)
+    else:
+        _sum_on_host(terms, list(map(matrices, sides)), tile[0] == tile[1], paired)
+    if tile == (0, 0):
+        for own, grams in zip(terms.sides, sides, strict=True):
+            for population, gram in grams.items():
+                own.n_neurons[:, population] = gram.n_neurons
+    return terms
+
+
+def _sum_on_device(terms: Terms, tiles: Sequence[Resident], diagonal: bool, paired: bool) -> None:
+    (dots,), (sums,), (traces,) = summarise(tiles)
+    spans = slice(terms.sides[0].total.shape[1]), slice(-terms.sides[-1].total.shape[1], None)
+    weight = 1 if diagonal else 2
+    for own, span in zip(terms.sides, spans, strict=False):
+        own.squares[...] = weight * np.linalg.diagonal(dots)[:, span]
+        own.total[...] = weight * sums[:, span]
+        own.trace[...] = traces[:, span] if diagonal else 0
+    if paired:
+        terms.cross[...] = weight * dots[:, *spans]
+
+
+def _sum_on_host(
+    terms: Terms, tiles: Sequence[Sequence[Floats]], diagonal: bool, paired: bool
+) -> None:
+    first = tiles[0][0]
+    for rows in strips(first, copies=max(1, sum(map(len, tiles)) // 4)):
         for columns, weight in _regions(rows, first.shape[-1]) if diagonal else [(slice(None), 2)]:
             packed = [_pack(side, rows, columns) for side in tiles]
             for own, flat in zip(terms.sides, packed, strict=True):
@@ -69,11 +98,9 @@ def tile_terms(sides: Sequence[Grams], tile: tuple[int, int], paired: bool) -> T
             if paired:
                 terms.cross[...] += weight * _sums(product, packed[0], packed[-1])
     if diagonal:
-        for own, grams in zip(terms.sides, sides, strict=True):
-            for population, gram in grams.items():
-                own.trace[..., population] = np.linalg.trace(gram.scatter.matrix, dtype=float)
-                own.n_neurons[:, population] = gram.n_neurons if tile == (0, 0) else 0
-    return terms
+        for own, side in zip(terms.sides, tiles, strict=True):
+            for population, tile in enumerate(side):
+                own.trace[..., population] = np.linalg.trace(tile, dtype=float)
 
 
 def _sums(inner: Callable[[Floats, Floats], Floats], x: Floats, y: Floats) -> Floats:

@@ -83,8 +83,8 @@ def test_a_sketch_gives_what_numpy_does(device, basis, center):
     xr.testing.assert_allclose(found.compute(), expected.compute(), rtol=1e-4)
 
 
-@pytest.mark.parametrize(("route", "n_matrices"), [("stimulus", 2), ("neuron", 3)])
-def test_only_finished_matrices_are_copied_back(device, route, n_matrices):
+@pytest.mark.parametrize(("route", "n_matrices"), [("stimulus", 0), ("neuron", 3)])
+def test_no_partial_sum_or_gram_matrix_is_copied_back(device, route, n_matrices):
     x, y = oracles.population(40, 50), oracles.population(40, 60)
     with (
         forced(route, blocks=10),
@@ -94,6 +94,18 @@ def test_only_finished_matrices_are_copied_back(device, route, n_matrices):
     ):
         x.sim.cka(y, device=device)
     assert len({call.args[0] for call in fetch.call_args_list}) == n_matrices
+
+
+@pytest.mark.parametrize("route", ["stimulus", "stimulus tiles"])
+@pytest.mark.parametrize("alone", [True, False])
+def test_gram_matrices_of_groups_and_times_are_reduced_in_strips(device, route, alone):
+    x, y = (oracles.population(31, n, area=np.arange(n) % (n // 10)) for n in (20, 30))
+    x, y = (xr.concat([each, each**2], "time") for each in (x, y))
+    arrays, options = [x, y][: 2 - alone], {"by": "area", "by_other": "area", "center": None}
+    with forced(route), patch.object(devices, "SLAB_VALUES", 1000):
+        found, expected = (ls.sim.compare(*arrays, **options, device=at) for at in (device, None))
+    # The distance follows from CKA, and takes the square root of its rounding at 1.
+    xr.testing.assert_allclose(found.drop_vars("distance"), expected.drop_vars("distance"), 1e-10)
 
 
 def test_a_torch_device_is_accepted_and_later_calls_use_numpy(device):
