@@ -109,6 +109,8 @@ def with_defaults(given: Mapping[str, Any], accepted: type) -> dict[str, Any]:
     for name in given:
         if name not in known:
             hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, known, 1))
+            if name == "probes":
+                hint = " Only compare and plan take probes=, as in .sim.compare(probes=512)['cka']."
             raise TypeError(f"Unknown option {name!r}; the shared options are {known}.{hint}")
     options = dict.fromkeys(CorrectedPairOptions.__annotations__) | _DEFAULTS | dict(given)
     for name, choices in _CHOICES.items():

@@ -23,12 +23,12 @@ def describe_probed(
 ) -> Comparison:
     """Describe a comparison whose job has probes, unless it is cheaper without them."""
     probes, seed = whole_number("probes", probes, FEWEST_PROBES), whole_number("seed", seed, 0)
-    comparison, _ = describe_corrected(x, other, options, "pairs")
-    if "correct" in comparison.attrs:
+    if options["correct"]:
         raise ValueError(
             "correct= cannot be used with probes=, because the corrections are small differences "
             "of sums that a sketch only estimates. Leave out one of the two."
         )
+    comparison, _ = describe_corrected(x, other, options, "pairs")
     job, attrs = replace(comparison.job, probes=Probes(probes, seed)), comparison.attrs
     if sketch_is_cheaper(job):
         job = replace(job, probes=Probes(probes, seed, _by_label(comparison.rows)))

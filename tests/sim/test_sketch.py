@@ -15,8 +15,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import labeledsim as ls
+from labeledsim.engine.plan import choose
 from labeledsim.kernels.sketch.errors import ESTIMATED
 from labeledsim.kernels.sketch.probes import Probes, draw
+from labeledsim.model.options import CorrectedPairOptions, with_defaults
+from labeledsim.model.probes import describe_probed
 from tests import oracles
 from tests.engine.test_routes import sides
 from tests.harness import Reads, disguised, forced, schedules
@@ -130,6 +133,15 @@ def test_they_cover_it_for_real_layers(recording):
     layers = recording("vision_layers")
     x, y = (layers[:, layers["layer"] == name] for name in ("resnet50_stage3", "dinov2_block6"))
     assert_covers(x, y, 64)
+
+
+def test_data_simulated_from_the_same_seed_is_no_special_case():
+    tuning = np.random.default_rng(1).normal(size=(64, 600))
+    features = np.random.default_rng(0).integers(0, 2, (1000, 64), bool)
+    x = ls.from_array(features @ tuning)
+    result = x.sim.compare(probes=64, seed=0)
+    assert result.attrs["method"] == "sketch"
+    assert result["pr"].item() == pytest.approx(oracles.measures(x, x)["pr"], rel=0.1)
 
 
 @always
@@ -276,8 +288,25 @@ def test_two_of_fifty_thousand_squared_are_planned_within_two_gigabytes(chunks, 
         )
         for value in (1, 2)
     )
-    plan = x.sim.plan(y, probes=512, memory="1.8GB")
+    with dask.config.set(num_workers=2), patch("distributed.system.MEMORY_LIMIT", 2**36):
+        plan = x.sim.plan(y, probes=512)
     assert (plan.route, plan.passes) == ("sketch", passes)
+    assert plan.peak_memory < 1.75e9
+
+
+def test_threads_are_not_idled_to_save_memory():
+    x, y, _ = ls.datasets.shared_dimensions(50_000, 50_000)
+    options = with_defaults({"memory": "32GB"}, CorrectedPairOptions)
+    with dask.config.set(num_workers=16):
+        assert choose(describe_probed(x, y, options, 512, 0).job).rounds == 1
+
+
+def test_chunks_are_not_read_again_to_save_a_little_memory():
+    x = xr.DataArray(
+        da.ones((50_000, 50_000), dtype="f4", chunks=2000), dims=("stimulus", "neuron")
+    )
+    with dask.config.set(num_workers=2):
+        assert x.sim.plan(x + 1, probes=512, memory="32GB").passes == 1
 
 
 @pytest.mark.parametrize("chunks", [(-1, 100), (100, 100), (50, -1)])
@@ -328,6 +357,7 @@ def test_the_graph_does_not_carry_the_probes():
     [
         ({"probes": 64, "correct": "stimuli"}, "correct= cannot be used with probes="),
         ({"probes": 64, "correct": True}, "correct= cannot be used with probes="),
+        ({"probes": 64, "correct": "noise"}, "correct= cannot be used with probes="),
         ({"probes": 8}, "probes takes whole numbers, at least 32"),
         ({"probes": 64.5}, "probes takes whole numbers"),
         ({"probes": 64, "seed": -1}, "seed takes whole numbers"),
@@ -337,6 +367,11 @@ def test_the_graph_does_not_carry_the_probes():
 def test_bad_arguments_are_refused(method, arguments, message):
     with pytest.raises(ValueError, match=message):
         method(oracles.population(), **arguments)
+
+
+def test_other_methods_say_which_takes_probes():
+    with pytest.raises(TypeError, match="Only compare and plan take probes="):
+        oracles.population().sim.cka(probes=64)
 
 
 def test_a_sketch_too_large_for_memory_is_refused():
