@@ -5,8 +5,10 @@ from pathlib import Path
 import dask
 import pytest
 import xarray as xr
-from distributed import Client, LocalCluster
+from distributed import Client
 from hypothesis import HealthCheck, Phase, settings
+
+from tests.harness import local_cluster
 
 settings.register_profile(
     "quick",
@@ -45,17 +47,7 @@ def expected(data):
 
 @pytest.fixture(scope="session")
 def _cluster():
-    environment = dict(os.environ)
-    with LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        memory_limit="2GB",
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-    ) as cluster:
-        os.environ.clear()  # Starting it has limited BLAS for every later subprocess.
-        os.environ.update(environment)
+    with local_cluster() as cluster:
         yield cluster
 
 

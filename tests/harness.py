@@ -1,5 +1,6 @@
-"""Count reads, and steer the planner."""
+"""Count reads, steer the planner and start a cluster."""
 
+import os
 import threading
 from collections import Counter
 from contextlib import contextmanager
@@ -8,12 +9,26 @@ from uuid import uuid4
 
 import dask.array as da
 import numpy as np
+from distributed import LocalCluster
 from hypothesis import strategies as st
 
 from labeledsim.engine import plan
 from labeledsim.engine.schedule import Lane, Schedule
 
 ROUTES = ["stimulus", "neuron", "mixed", "stimulus tiles", "neuron tiles"]
+
+
+def local_cluster(n_workers=2, memory_limit="2GB"):
+    """Start worker processes of one thread each, on the loopback interface."""
+    with patch.dict(os.environ):  # Starting them limits BLAS for every later subprocess.
+        return LocalCluster(
+            n_workers=n_workers,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            memory_limit=memory_limit,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+        )
 
 
 class Reads:

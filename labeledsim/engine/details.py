@@ -13,14 +13,14 @@ from labeledsim.kernels import margins
 from labeledsim.kernels.blocks import Block
 from labeledsim.kernels.influence import Context, Operator, influence
 from labeledsim.kernels.terms import Details, Terms
-from labeledsim.kernels.types import Floats
+from labeledsim.kernels.types import Bulky, Floats
 
 _BY_STIMULUS = {"diagonal", "own_noise", "cross_noise"}
 _BY_NEURON = {"membership", "norms", "own_shares", "cross_shares"}
 
 
 @dataclass(frozen=True)
-class Part:
+class Part(Bulky):
     """Some entries along the last axis of a field of ``Details``."""
 
     where: Index

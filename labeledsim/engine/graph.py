@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial, reduce
 from itertools import count
+from math import prod
 from typing import Any, NamedTuple
 
 import dask.array as da
@@ -15,11 +16,13 @@ from dask.task_spec import Alias, DataNode, List, Task, TaskRef
 from dask.typing import Key
 from numpy.typing import DTypeLike
 
+from labeledsim.engine.chunking import CHUNK_BYTES
 from labeledsim.engine.resources import blas_threads
 
 Ref = Any
 """What a task will return: a reference to it or, in an immediate graph, the value itself."""
 Outputs = Mapping[str, tuple[tuple[int, ...], DTypeLike]]
+_MOST_JOINED = 16
 
 
 class Visit(NamedTuple):
@@ -140,7 +143,15 @@ class Graph:
         self, parts: Sequence[Ref], widths: Sequence[int], outputs: Outputs
     ) -> dict[str, Any]:
         """Do the same for tasks whose arrays are to be joined along a further, last axis."""
-        return self._deliver(parts, [(width,) for width in widths], outputs)
+        tails = [(width,) for width in widths]
+        size = sum(prod(shape) * np.dtype(dtype).itemsize for shape, dtype in outputs.values())
+        # Each output takes a task for each of its chunks, so small blocks are joined first.
+        step = min(_MOST_JOINED, CHUNK_BYTES // max(1, size * max(widths)))
+        if self.lazy and step > 1:
+            groups = [slice(at, at + step) for at in range(0, len(parts), step)]
+            parts = [self.call(_joined, list(parts[at]), tails[at], outputs) for at in groups]
+            tails = [(sum(widths[at]),) for at in groups]
+        return self._deliver(parts, tails, outputs)
 
     def _deliver(
         self, parts: Sequence[Ref], tails: Sequence[tuple[int, ...]], outputs: Outputs
@@ -155,14 +166,20 @@ class Graph:
         if not self.immediate:
             keys = [part.key for part in parts]
             parts = dask.threaded.get(self._tasks, keys, num_workers=self.threads)
-        arrays = {}
-        for name, (shape, dtype) in outputs.items():
-            blocks = [
-                _output(part, name, shape + tail, dtype)
-                for part, tail in zip(parts, tails, strict=True)
-            ]
-            arrays[name] = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=-1)
-        return arrays
+        return _joined(parts, tails, outputs)
+
+
+def _joined(
+    parts: Sequence[Mapping[str, Any]], tails: Sequence[tuple[int, ...]], outputs: Outputs
+) -> dict[str, Any]:
+    arrays = {}
+    for name, (shape, dtype) in outputs.items():
+        blocks = [
+            _output(part, name, shape + tail, dtype)
+            for part, tail in zip(parts, tails, strict=True)
+        ]
+        arrays[name] = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=-1)
+    return arrays
 
 
 def _lazy(

@@ -13,7 +13,7 @@ from labeledsim.engine.run import begin
 from labeledsim.engine.schedule import Panel
 from labeledsim.engine.source import Complaint
 from labeledsim.engine.sweeps import Site, Sweeps
-from labeledsim.engine.tracks import listed, runs
+from labeledsim.engine.tracks import listed
 from labeledsim.kernels.types import Array, Floats, Ints
 
 
@@ -32,7 +32,7 @@ def map_neurons(
 ) -> dict[str, Any]:
     """Return arrays whose last axis is the columns; ``outputs`` gives the shapes before it.
 
-    Lazy results have one chunk a block, so they too may be larger than memory.
+    Lazy results are chunked along it, so they too may be larger than memory.
     """
     sweeps = Sweeps(begin(job, kernel), range(1))
     lane, parts = sweeps.schedule.lanes[0], _each_block(sweeps, kernel)
@@ -75,15 +75,16 @@ def sum_neurons(
 ) -> dict[str, Any]:
     """Add up what ``kernel`` returns for each block (mappings by key), and ``finish`` the sum."""
     sweeps = Sweeps(begin(job, kernel, finish), range(1))
-    total = sweeps.fold([Panel(0, 0)], lambda sites: _call(sweeps, kernel, sites[0]))
+    shared = sweeps.graph.share(kernel)
+    total = sweeps.fold([Panel(0, 0)], lambda sites: _call(sweeps, shared, sites[0]))
     return sweeps.graph.deliver(sweeps.graph.call(_finish, finish, total), outputs)
 
 
 def _each_block(sweeps: Sweeps, kernel: Callable[[Neurons], Any]) -> list[Ref]:
-    parts = []
+    parts, shared = [], sweeps.graph.share(kernel)
 
     def leaf(sites: list[Site]) -> Ref:
-        parts.append(_call(sweeps, kernel, sites[0]))
+        parts.append(_call(sweeps, shared, sites[0]))
         return sweeps.graph.call(_done, parts[-1])
 
     sweeps.fold([Panel(0, 0)], leaf)
@@ -98,25 +99,19 @@ def _in_order(job: Job, arrays: dict[str, Any], numbers: Ints) -> dict[str, Any]
     return {name: take(array, np.argsort(numbers), axis=-1) for name, array in arrays.items()}
 
 
-def _call(sweeps: Sweeps, kernel: Callable[[Neurons], Any], site: Site) -> Ref:
-    lane = sweeps.schedule.lanes[0]
-    edges, populations = runs(lane.grid.populations(lane.columns[site.column]))
-    where = sweeps.recipe(0, 0, site.column), (populations, np.diff(edges)), sweeps.complaint(0)
-    return sweeps.multiply(_apply, kernel, site.read(), *where)
+def _call(sweeps: Sweeps, kernel: Ref, site: Site) -> Ref:
+    recipe = sweeps.recipe(0, 0, site.column)
+    return sweeps.multiply(_apply, kernel, site.read(), recipe, sweeps.complaint(0))
 
 
 def _apply(
-    kernel: Callable[[Neurons], Any],
-    raw: Floats,
-    recipe: Recipe,
-    repeats: Sequence[Ints],
-    complain: Complaint,
+    kernel: Callable[[Neurons], Any], raw: Floats, recipe: Recipe, complain: Complaint
 ) -> Any:
-    values, numbers = raw[0, 0], listed(recipe.columns)
+    values, numbers = raw[0, 0], listed(recipe.columns.indices)
     if (infinite := np.isinf(values)).any():
         row, column = np.argwhere(infinite)[0]
         raise complain(0, listed(recipe.rows)[row], numbers[column])
-    return kernel(Neurons(values, numbers, np.repeat(*repeats)))
+    return kernel(Neurons(values, numbers, recipe.sorting.populations))
 
 
 def _unchanged(block: Neurons) -> Neurons:

@@ -2,34 +2,55 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
 from labeledsim.engine.job import Missing
 from labeledsim.engine.source import Complaint
-from labeledsim.engine.tracks import Index, listed, runs
+from labeledsim.engine.tracks import Index, Region, listed, runs
 from labeledsim.kernels.blocks import Block, safe_in_float32
 from labeledsim.kernels.centring import centre_columns, cover_rows, subtract_means
 from labeledsim.kernels.gaps import Census, peaks, take_census
 from labeledsim.kernels.products import Mean
-from labeledsim.kernels.types import Center, Floats, Ints, Mask, Segments
+from labeledsim.kernels.types import Bulky, Center, Floats, Ints, Mask, Segments
 
 
-class Sorting(NamedTuple):
-    """The ``order`` of columns that brings each population together, if they are not."""
+@dataclass(frozen=True)
+class Sorting:
+    """The populations of a block's columns: ``labels`` that each repeat for ``lengths``.
 
-    order: Ints | None
-    segments: Segments
+    It travels in a graph, so it is kept small, and the tasks do the sorting.
+    """
+
+    labels: Ints
+    lengths: Ints
 
     @classmethod
     def of(cls, populations: Ints) -> Self:
-        order = None
-        if np.any(populations[1:] < populations[:-1]):
-            order = np.argsort(populations, kind="stable")
-            populations = populations[order]
-        edges, labels = (each.tolist() for each in runs(populations))
-        return cls(order, dict(zip(labels, map(slice, edges, edges[1:]), strict=True)))
+        edges, labels = runs(populations)
+        lengths = np.diff(edges)
+        if 2 * len(labels) > len(populations):
+            labels, lengths = populations, np.array(1)
+        return cls(*(each.astype(np.min_scalar_type(each.max())) for each in (labels, lengths)))
+
+    @property
+    def populations(self) -> Ints:
+        return self.labels.repeat(self.lengths)
+
+    @cached_property
+    def order(self) -> Ints | None:
+        """The order of columns that brings each population together, if they are not."""
+        if np.all(self.labels[1:] >= self.labels[:-1]):
+            return None
+        return np.argsort(self.populations, kind="stable")
+
+    @cached_property
+    def segments(self) -> Segments:
+        """Where each population then lies."""
+        edges, labels = (each.tolist() for each in runs(np.sort(self.populations, kind="stable")))
+        return dict(zip(labels, map(slice, edges, edges[1:]), strict=True))
 
 
 @dataclass(frozen=True)
@@ -38,7 +59,7 @@ class Recipe:
 
     batch: Index
     rows: Index
-    columns: Index
+    columns: Region
     visits: slice
     """Its rows in the order that both sides share."""
     sorting: Sorting
@@ -49,12 +70,12 @@ class Recipe:
     @property
     def sorted_columns(self) -> Index:
         """Its columns in the order that the block has them."""
-        order = self.sorting.order
-        return self.columns if order is None else listed(self.columns)[order]
+        order, indices = self.sorting.order, self.columns.indices
+        return indices if order is None else listed(indices)[order]
 
 
 @dataclass(frozen=True)
-class Survey:
+class Survey(Bulky):
     """The gaps and means of some neurons, over the stimuli seen so far."""
 
     census: Census

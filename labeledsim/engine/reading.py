@@ -11,7 +11,7 @@ from dask.base import tokenize
 
 from labeledsim.engine.graph import Graph, Ref, Visit
 from labeledsim.engine.source import Axes, Grid
-from labeledsim.engine.tracks import Cut, Index, Track, chunk_slices
+from labeledsim.engine.tracks import Cut, Index, Track
 from labeledsim.kernels.trials import HalfSums, TrialSums, sum_halves, sum_trials
 from labeledsim.kernels.types import Array, Floats, Ints
 
@@ -39,23 +39,28 @@ class Reading:
     window: Window
     kept: bool = False
     _pieces: dict[Cells, Ref] = field(default_factory=dict)
+    _known_cuts: dict[tuple[int, range], list[Cut]] = field(default_factory=dict)
 
     def values(self, block: Window, visit: Visit) -> Ref:
         """Return a block's values as a nested task, so that its caller may overwrite them."""
-        cuts = [track.cuts(span) for track, span in zip(self._tracks, block, strict=True)]
+        cuts = tuple(self._cuts(axis, span) for axis, span in enumerate(block))
         pieces = [
             self._piece(cells, visit)
             for cells in product(*([cut.cell for cut in each] for each in cuts))
         ]
-        if not self.kept:
-            cuts = [
-                [cut.after(crops[cut.cell]) for cut in each]
-                for each, crops in zip(cuts, self._crops, strict=True)
-            ]
         shape = tuple(map(len, block))
         return self.graph.nested(
-            _assemble, pieces, tuple(cuts), shape, self.grid.source.exact_dtype, visit.gate
+            _assemble, pieces, cuts, shape, self.grid.source.exact_dtype, visit.gate
         )
+
+    def _cuts(self, axis: int, span: range) -> list[Cut]:
+        """Say what each piece gives to a span, with the same arrays for every block on it."""
+        if (axis, span) not in self._known_cuts:
+            cuts = self._tracks[axis].cuts(span)
+            if not self.kept:
+                cuts = [cut.after(self._crops[axis][cut.cell]) for cut in cuts]
+            self._known_cuts[axis, span] = cuts
+        return self._known_cuts[axis, span]
 
     @property
     def _tracks(self) -> tuple[Track, Track, Track]:
@@ -65,10 +70,6 @@ class Reading:
     def _crops(self) -> list[dict[int, Cut]]:
         spans = zip(self._tracks, self.window, strict=True)
         return [{cut.cell: cut for cut in track.cuts(span)} for track, span in spans]
-
-    @cached_property
-    def _slices(self) -> list[list[slice]]:
-        return [chunk_slices(sizes) for sizes in self.grid.chunks]
 
     @cached_property
     def _piece_name(self) -> str:
@@ -102,21 +103,18 @@ class Reading:
 
     def _read(self, at: dict[int, int], visit: Visit) -> Ref:
         source = self.grid.source
-        coordinates = [at[axis] for axis in range(len(at))]
+        coordinates = tuple(at[axis] for axis in range(len(at)))
         ranks = source.trial_ranks
         if ranks is not None:
             (axis,) = source.axes.trials
-            ranks = ranks[self._slices[axis][at[axis]]]
+            ranks = ranks[self.grid.slices[axis][at[axis]]]
         if source.lazy:
             chunk = self.graph.chunk(source.array, coordinates, None if self.kept else visit)
             name, *numbers = chunk.key
             # Named after the chunk, not the job, so that different results share it.
             key = (f"{self._piece_name}-{name}", *numbers)
             return self.graph.call(_piece, chunk, source.axes, ranks, key=key)
-        box = tuple(
-            slices[number] for slices, number in zip(self._slices, coordinates, strict=True)
-        )
-        return self.graph.call(_piece, source.array[box], source.axes, ranks, visit.gate)
+        return self.graph.call(_piece, self.grid.view(coordinates), source.axes, ranks, visit.gate)
 
 
 def _takes_all(pick: Index, size: int) -> bool:

@@ -1,9 +1,10 @@
 """An array, described as batches of stimulus × neuron matrices."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from math import prod
+from operator import getitem
 from typing import Any, NamedTuple, Self
 from uuid import uuid4
 
@@ -12,7 +13,7 @@ import numpy as np
 from dask.base import tokenize
 
 from labeledsim.engine.chunking import grow_chunk
-from labeledsim.engine.tracks import Chunks, Lifetimes, Track, runs
+from labeledsim.engine.tracks import Chunks, Lifetimes, Track, chunk_slices, runs
 from labeledsim.kernels.types import Array, Ints
 
 Complaint = Callable[[int, int, int], Exception]
@@ -145,7 +146,7 @@ class StoredGram:
 
 
 def _token(side: Source | StoredGram) -> str:
-    parts = {field.name: getattr(side, field.name) for field in fields(side)}
+    parts = {each.name: getattr(side, each.name) for each in fields(side)}
     if not isinstance(side.array, np.ndarray | da.Array):
         parts["array"] = uuid4().hex  # Hashing would read the whole file.
     return tokenize(parts)
@@ -160,6 +161,7 @@ class Grid:
     batch: Track
     rows: Track
     columns: Track
+    _views: dict[tuple[int, ...], Any] = field(default_factory=dict, init=False)
 
     @classmethod
     def over(cls, source: Source, chunk_bytes: int, *, by_rows: bool) -> Self:
@@ -174,6 +176,17 @@ class Grid:
     @property
     def n_chunks(self) -> int:
         return prod(map(len, self.chunks))
+
+    @cached_property
+    def slices(self) -> list[list[slice]]:
+        return list(map(chunk_slices, self.chunks))
+
+    def view(self, coordinates: tuple[int, ...]) -> Any:
+        """Return a chunk of an array that is not Dask's: one object, so a graph carries it once."""
+        if coordinates not in self._views:
+            box = tuple(map(getitem, self.slices, coordinates))
+            self._views[coordinates] = self.source.array[box]
+        return self._views[coordinates]
 
     def with_rows(self, order: Ints) -> Self:
         return replace(self, rows=self.rows.permuted(order))

@@ -170,7 +170,7 @@ class Sweeps:
         return Recipe(
             grid.batch.indices(self.batch),
             grid.rows.indices(rows),
-            grid.columns.indices(lane.columns[column]),
+            grid.columns.region(lane.columns[column]),
             slice(rows.start, rows.stop),
             self._shared.sortings[side][column],
             self.job.center,

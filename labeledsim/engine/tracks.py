@@ -1,10 +1,11 @@
 """One axis of a block as a path through the chunks of an array."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise, product
 from math import prod
+from operator import getitem
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -30,6 +31,22 @@ class Cut(NamedTuple):
         return self._replace(pick=_compact(np.searchsorted(listed(crop.pick), listed(self.pick))))
 
 
+class Region(NamedTuple):
+    """A run of entries in each of some boxes of an array: far smaller than their ``indices``."""
+
+    shape: tuple[int, ...]
+    parts: tuple[tuple[tuple[slice, ...], Index], ...]
+
+    @property
+    def indices(self) -> Index:
+        found = []
+        for box, pick in self.parts:
+            within = np.unravel_index(listed(pick), [side.stop - side.start for side in box])
+            at = [each + side.start for each, side in zip(within, box, strict=True)]
+            found.append(np.ravel_multi_index(at, self.shape))
+        return _compact(np.concatenate(found))
+
+
 @dataclass(frozen=True, eq=False)
 class Track:
     """Some dims of an array, flattened, and the order in which to visit their entries.
@@ -41,6 +58,9 @@ class Track:
     chunks: Chunks
     positions: Ints | None = None
     """Where each visit goes; None for every position in turn."""
+    # Blocks with a span in common refer to the same arrays, which a graph then carries once.
+    _indices: dict[range, Index] = field(default_factory=dict, init=False)
+    _cuts: dict[range, list[Cut]] = field(default_factory=dict, init=False)
 
     @classmethod
     def visiting(cls, chunks: Chunks, indices: Ints | None) -> Self:
@@ -67,8 +87,11 @@ class Track:
         if all(len(sizes) == 1 for sizes in self.chunks[1:]):
             return None
         indices = np.arange(self._edges[-1]).reshape([sum(sizes) for sizes in self.chunks])
-        boxes = product(*map(chunk_slices, self.chunks))
-        return np.concatenate([indices[box].ravel() for box in boxes])
+        return np.concatenate([indices[box].ravel() for box in product(*self._slices)])
+
+    @cached_property
+    def _slices(self) -> list[list[slice]]:
+        return list(map(chunk_slices, self.chunks))
 
     @cached_property
     def _runs(self) -> tuple[Ints, Ints]:
@@ -88,9 +111,22 @@ class Track:
 
     def indices(self, span: range) -> Index:
         """Return the indices that a span visits."""
-        visits = slice(span.start, span.stop)
-        positions = visits if self.positions is None else self.positions[visits]
-        return positions if self._index_by_position is None else self._index_by_position[positions]
+        if span not in self._indices:
+            visits = slice(span.start, span.stop)
+            at = visits if self.positions is None else self.positions[visits]
+            by_position = self._index_by_position
+            self._indices[span] = at if by_position is None else by_position[at]
+        return self._indices[span]
+
+    def region(self, span: range) -> Region:
+        """Describe a span of a track that visits every position in turn."""
+        if self._index_by_position is None:
+            return Region((len(self),), (((slice(0, len(self)),), slice(span.start, span.stop)),))
+        parts = (
+            (tuple(map(getitem, self._slices, self.coordinates(cut.cell))), cut.pick)
+            for cut in self.cuts(span)
+        )
+        return Region(tuple(map(sum, self.chunks)), tuple(parts))
 
     def split(self, count: int) -> list[range]:
         """Return about ``count`` even spans, which end where cells do if those are small."""
@@ -113,7 +149,11 @@ class Track:
             return [
                 self._run(cell, span) for cell in range(first, last + 1) if self.cell_sizes[cell]
             ]
-        positions = self.positions[span.start : span.stop]
+        if span not in self._cuts:
+            self._cuts[span] = self._scattered(self.positions[span.start : span.stop])
+        return self._cuts[span]
+
+    def _scattered(self, positions: Ints) -> list[Cut]:
         places = np.argsort(positions)
         rising = positions[places]
         bounds = np.searchsorted(rising, self._edges)

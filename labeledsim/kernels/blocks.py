@@ -6,11 +6,11 @@ import numpy as np
 
 from labeledsim.kernels.gaps import Census
 from labeledsim.kernels.products import Mean
-from labeledsim.kernels.types import Floats, Segments
+from labeledsim.kernels.types import Bulky, Floats, Segments
 
 
 @dataclass(frozen=True)
-class Block:
+class Block(Bulky):
     """Centred values, sorted by population, with zeros for whatever is left out."""
 
     values: Floats

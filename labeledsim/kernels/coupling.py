@@ -8,7 +8,7 @@ import numpy as np
 from labeledsim.kernels.clustering import cluster, cluster_sums, correlation_distances
 from labeledsim.kernels.measures import OK
 from labeledsim.kernels.products import product
-from labeledsim.kernels.types import Array, Floats, Ints, Mask
+from labeledsim.kernels.types import Array, Bulky, Floats, Ints, Mask
 from labeledsim.kernels.variability import trial_moments
 
 _PENALTIES = np.logspace(-6, 4, 31)
@@ -17,7 +17,7 @@ _FEWEST_ROWS = 3
 
 
 @dataclass(frozen=True)
-class Population:
+class Population(Bulky):
     """What the models of all neurons share. A *row* is one trial of one stimulus."""
 
     responses: Floats

@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from labeledsim.kernels.types import Floats, Ints, Mask
+from labeledsim.kernels.types import Bulky, Floats, Ints, Mask
 
 
 @dataclass(frozen=True)
-class Census:
+class Census(Bulky):
     """What is known of each (batch, neuron) over the stimuli seen so far."""
 
     present: Mask

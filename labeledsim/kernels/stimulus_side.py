@@ -10,11 +10,11 @@ from labeledsim.kernels.blocks import Block
 from labeledsim.kernels.devices import Resident, summarise
 from labeledsim.kernels.products import Scatter, product, strips
 from labeledsim.kernels.terms import Terms
-from labeledsim.kernels.types import Floats, Ints
+from labeledsim.kernels.types import Bulky, Floats, Ints
 
 
 @dataclass(frozen=True)
-class Gram:
+class Gram(Bulky):
     """A tile (half, batch, stimulus, stimulus) of one population's Gram matrix.
 
     With split trials it holds ABᵀ, the plain XXᵀ and, off the diagonal only, BAᵀ.

@@ -10,14 +10,14 @@ from typing import Self
 
 import numpy as np
 
-from labeledsim.kernels.types import Floats, Ints
+from labeledsim.kernels.types import Bulky, Floats, Ints
 
 PLAIN = -1
 """Where a leading axis holds the value for the mean of all trials."""
 
 
 @dataclass(frozen=True)
-class Own:
+class Own(Bulky):
     """Sums over one side alone, each (batch, population)."""
 
     squares: Floats
@@ -42,7 +42,7 @@ def _absent() -> Floats:
 
 
 @dataclass(frozen=True)
-class Details:
+class Details(Bulky):
     """One side's sums by stimulus and by neuron, empty unless they were asked for.
 
     Below, ``other`` runs over the populations of the other side.
@@ -83,7 +83,7 @@ class Probed:
 
 
 @dataclass(frozen=True)
-class Terms:
+class Terms(Bulky):
     """Sums for each side, and between them; one side alone stands for itself twice."""
 
     sides: tuple[Own, ...]

@@ -5,14 +5,14 @@ from typing import Self
 
 import numpy as np
 
-from labeledsim.kernels.types import Array, Floats, Ints
+from labeledsim.kernels.types import Array, Bulky, Floats, Ints
 
 _NEVER = np.iinfo(np.int32).max
 _FEW, _SMALL_SHARE = 16, 0.02
 
 
 @dataclass(frozen=True)
-class TrialSums:
+class TrialSums(Bulky):
     """What a chunk of trials adds to each mean."""
 
     total: Floats
@@ -64,7 +64,7 @@ def sum_trials(values: Array) -> TrialSums:
 
 
 @dataclass(frozen=True)
-class HalfSums:
+class HalfSums(Bulky):
     """The sums of the trials of even and of odd rank, and each response's first repeat."""
 
     even: TrialSums
