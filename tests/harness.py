@@ -1,15 +1,17 @@
 """Count reads, steer the planner and start a cluster."""
 
 import os
+import signal
 import threading
 from collections import Counter
 from contextlib import contextmanager
+from pathlib import Path
 from unittest.mock import patch
 from uuid import uuid4
 
 import dask.array as da
 import numpy as np
-from distributed import LocalCluster
+from distributed import LocalCluster, WorkerPlugin
 from hypothesis import strategies as st
 
 from labeledsim.engine import plan
@@ -29,6 +31,30 @@ def local_cluster(n_workers=2, memory_limit="2GB"):
             memory_limit=memory_limit,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
         )
+
+
+def worker_report(dask_worker):
+    """Return a worker's process, its peak memory, and the bytes that it has spilled and sent."""
+    status = Path("/proc/self/status").read_text()
+    return {
+        "pid": os.getpid(),
+        "peak": 1024 * int(status.split("VmHWM:")[1].split()[0]),
+        "spilled": dask_worker.data.cumulative_metrics["disk-write", "bytes"],
+        "sent": dask_worker.transfer_outgoing_bytes_total,
+    }
+
+
+class KillOnce(WorkerPlugin):
+    """Kills the first worker to finish so many tasks, and leaves the file ``flag`` to say so."""
+
+    def __init__(self, flag, after):
+        self.flag, self.left = flag, after
+
+    def transition(self, key, start, finish, **_):
+        self.left -= finish == "memory"
+        if self.left == 0 and not self.flag.exists():
+            self.flag.touch()
+            os.kill(os.getpid(), signal.SIGKILL)
 
 
 class Reads:

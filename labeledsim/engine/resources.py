@@ -12,6 +12,10 @@ from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 from threadpoolctl import ThreadpoolController
 
+_SPILLS_AT = 0.7
+_IDLE_WORKER = 300_000_000
+"""The bytes of the interpreter, the libraries and Numba's kernels."""
+
 
 @dataclass(frozen=True)
 class Resources:
@@ -29,13 +33,19 @@ def find_resources(memory: int | str | None, *, lazy: bool) -> Resources:
     import distributed.system
 
     limit, threads = distributed.system.MEMORY_LIMIT, dask.config.get("num_workers", 0) or CPU_COUNT
-    slots = threads
+    slots, default = threads, limit // 2
     if lazy and dask.config.get("scheduler", None) == "dask.distributed":
         workers = distributed.get_client().scheduler_info(n_workers=-1)["workers"].values()
         limit = min((worker["memory_limit"] or limit for worker in workers), default=limit)
+        default = _room_on_worker(limit)
         threads = max((worker["nthreads"] for worker in workers), default=threads)
         slots = sum(worker["nthreads"] for worker in workers) or threads
-    return Resources(limit // 2 if memory is None else _bytes(memory), threads, slots)
+    return Resources(default if memory is None else _bytes(memory), threads, slots)
+
+
+def _room_on_worker(limit: int) -> int:
+    """Take less than half of a small worker, which would otherwise begin to spill."""
+    return max(limit // 4, min(limit // 2, int(_SPILLS_AT * limit) - _IDLE_WORKER))
 
 
 def _bytes(memory: object) -> int:

@@ -1,9 +1,9 @@
 """The same results on worker processes, from graphs that are cheap to send and to schedule."""
 
-import os
 import pickle
-import signal
+import sys
 from collections import Counter
+from functools import partial
 
 import cloudpickle
 import dask
@@ -14,12 +14,12 @@ import xarray as xr
 from dask.callbacks import Callback
 from dask.sizeof import sizeof
 from dask.utils import key_split
-from distributed import Client, WorkerPlugin
+from distributed import Client
 
 import labeledsim as ls
 from labeledsim.accessors import NoiseAccessor, SimAccessor
 from tests import oracles
-from tests.harness import ROUTES, forced, local_cluster
+from tests.harness import ROUTES, KillOnce, forced, local_cluster, worker_report
 
 CALLS = {
     "sim.participation_ratio": lambda x, y: x.sim.participation_ratio(by="area"),
@@ -122,7 +122,7 @@ def weight(result):
         lambda x, y: x.sim.compare(y, memory="8GB"),
         lambda x, y: x.sim.compare(y[100:], join="inner", memory="8GB"),
         lambda x, y: x.sim.cka_denoised(y, memory="16GB"),
-        lambda x, y: x.sim.compare(y, memory="500MB"),
+        lambda x, y: x.sim.compare(y, memory="1GB"),
     ],
 )
 def test_a_graph_carries_the_order_of_the_stimuli_once(call):
@@ -167,17 +167,25 @@ def test_a_terabyte_takes_a_few_tasks_a_chunk_and_sums_them_in_pairs():
     assert counts[1] <= 1.02 * counts[0] < 5
 
 
-class KilledHalfWay(WorkerPlugin):
-    """Kills the first worker to finish some tasks, once, with its partial sums."""
-
-    def __init__(self, flag):
-        self.flag, self.done = flag, 0
-
-    def transition(self, key, start, finish, **_):
-        self.done += finish == "memory"
-        if self.done == 20 and not self.flag.exists():
-            self.flag.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_small_workers_stream_more_than_they_hold_without_spilling():
+    x = ls.datasets.power_law(100, 10, n_trials=20, noise=1)[0].compute()
+    blocks = da.map_blocks(
+        partial(np.tile, x.values, 100),
+        chunks=((100,), (20,), (1000,) * 260),
+        meta=np.empty((0, 0, 0), "f4"),
+    )
+    wide = xr.DataArray(blocks, x.coords, x.dims)
+    assert wide.nbytes > 2e9
+    with local_cluster(memory_limit="1GB") as cluster, Client(cluster) as client:
+        before = client.run(worker_report)
+        ratio, snr = dask.compute(wide.sim.participation_ratio(), wide.noise.summary()["snr"])
+        for address, after in client.run(worker_report).items():
+            assert after["pid"] == before[address]["pid"]
+            assert after["spilled"] == 0
+            assert after["peak"] < 7e8
+    np.testing.assert_allclose(ratio, x.sim.participation_ratio(), 1e-5)
+    np.testing.assert_allclose(snr[-10:], x.noise.summary()["snr"])
 
 
 def test_a_killed_worker_changes_nothing(tmp_path):
@@ -188,6 +196,6 @@ def test_a_killed_worker_changes_nothing(tmp_path):
             with forced("stimulus", blocks=16):
                 result = CALLS[name](x, y)
             client.wait_for_workers(2)
-            client.register_plugin(KilledHalfWay(tmp_path / name), name="killer")
+            client.register_plugin(KillOnce(tmp_path / name, 20), name="killer")
             xr.testing.assert_identical(result.compute(), result.compute(scheduler="threads"))
             assert (tmp_path / name).exists()
