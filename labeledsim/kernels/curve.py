@@ -42,7 +42,7 @@ class Curve:
         for at, size in enumerate(self.n_stimuli):
             for which, rows in self._stimulus_draws(len(x.rows), size):
                 every = np.ones((1, len(rows)), bool)
-                values = x.halves[:, None, rows].astype(np.float64)
+                values = x.halves[:, None, rows].astype(np.float64, copy=False)
                 matrix = y.grams[:, None, rows[:, None], rows].astype(np.float64)
                 centre_columns(values, every)
                 recentre_gram(matrix, every)
@@ -121,9 +121,7 @@ def _predicted(
     for at, size in enumerate(sizes):
         for _ in range(repeats):
             # Beyond what was recorded, new neurons are taken to be like the recorded ones.
-            counts = np.bincount(
-                rng.choice(recorded, size, replace=size > recorded), minlength=recorded
-            )
-            same, total = counts @ norms**2, counts @ norms
-            means[at] += aligned @ counts / np.sqrt(same + (total**2 - same) * distinct) / repeats
-    return np.minimum(means, 1)
+            chosen = rng.choice(recorded, size, replace=size > recorded)
+            same, total = norms[chosen] @ norms[chosen], norms[chosen].sum()
+            means[at] += aligned[chosen].sum() / np.sqrt(same + (total**2 - same) * distinct)
+    return np.minimum(means / repeats, 1)

@@ -22,15 +22,16 @@ def matched(
     distinct = len(np.union1d(x.columns, y.columns)) if same_neurons else 2 * size
     if min(x.n_neurons, y.n_neurons) < size or distinct < 2 * size:
         raise UndefinedError(f"too few neurons for two samples of {size}")
-    shared = np.isin(x.columns, y.columns) & same_neurons
+    shared = np.isin(x.columns, y.columns) if same_neurons else np.zeros(0, bool)
     sums = []
     for draw in range(n_draws):
         # A group's sample does not depend on what it is compared with, unless the two overlap.
         ours = np.random.default_rng([seed, 0, draw]).permutation(x.n_neurons)
-        ours = ours[~shared[ours] | (np.cumsum(shared[ours]) <= y.n_neurons - size)][:size]
         theirs = np.random.default_rng([seed, 1, draw]).permutation(y.n_neurons)
-        theirs = theirs[~(np.isin(y.columns[theirs], x.columns[ours]) & same_neurons)][:size]
-        a, b = _sample(x, ours, center), _sample(y, theirs, center)
+        if shared.any():
+            ours = ours[~shared[ours] | (np.cumsum(shared[ours]) <= y.n_neurons - size)]
+            theirs = theirs[~np.isin(y.columns[theirs], x.columns[ours[:size]])]
+        a, b = _sample(x, ours[:size], center), _sample(y, theirs[:size], center)
         sums.append((*a.sums, *b.sums, a.inner(b)))
     columns = list(np.transpose(sums))
     found = of_plain_sums(columns[:4], columns[4:8], columns[8], len(x.rows))

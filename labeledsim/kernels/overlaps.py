@@ -8,16 +8,16 @@ from labeledsim.kernels.types import Array, Floats
 
 
 def spectrum(count: int, n_rows: int, x: Population, _: Population) -> dict[str, Array]:
-    values = x.components.values[:count]
+    values = x.eigenvalues(count)
     values = np.pad(values, (0, count - len(values)))
-    loading = x.spread(_loadings(x, count).T, n_rows)
+    loading = x.spread(x.once(_loadings, count).T, n_rows)
     return {"eigenvalue": values, "explained": values / x.trace, "loading": loading}
 
 
 def overlap(
     count: int, n_rows: int, shuffles: Shuffles | None, x: Population, y: Population
 ) -> dict[str, Array]:
-    ours, theirs = _loadings(x, count), _loadings(y, count)
+    ours, theirs = x.once(_loadings, count), y.once(_loadings, count)
     observed = (ours @ theirs.T) ** 2
     found = {"overlap": observed, **spectrum(count, n_rows, x, x)}
     found |= {f"{name}_other": each for name, each in spectrum(count, n_rows, y, y).items()}
@@ -35,7 +35,7 @@ def overlap(
 
 def _loadings(x: Population, count: int) -> Floats:
     """Return eigenvectors as rows, each with its largest entry positive; NaN beyond the rank."""
-    vectors = x.components.vectors[:count]
+    vectors = x.eigenvectors(count)
     sizes = np.abs(vectors)
     # Of entries that are equally large, rounding must not pick the one.
     largest = np.argmax(sizes >= (1 - 2.0**-20) * sizes.max(axis=1, keepdims=True), axis=1)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -19,13 +19,6 @@ _EPS = float(np.finfo(np.float64).eps)
 
 class UndefinedError(ArithmeticError):
     """An analysis has no value for one population or pair, for the reason given."""
-
-
-class Components(NamedTuple):
-    """The eigenvalues of a Gram matrix that are not zero, and its eigenvectors as rows."""
-
-    values: Floats
-    vectors: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,20 +85,28 @@ class Population:
         return self.squares, self.trace, self.total, self.n_neurons
 
     @cached_property
-    def components(self) -> Components:
+    def _eigen(self) -> tuple[Floats, Floats]:
         values, vectors = (each[0] for each in leading(self.small[None], len(self.small)))
         rank = np.count_nonzero(values > values[0] * _EPS * max(len(self.rows), self.n_neurons))
-        values, vectors = values[:rank], vectors[:rank]
-        if len(self.small) < len(self.rows):
-            vectors = product(vectors, self.values) / np.sqrt(values)[:, None]
-        return Components(values, vectors)
+        return values[:rank], vectors[:rank]
+
+    def eigenvalues(self, count: int | None = None) -> Floats:
+        """Return the largest eigenvalues of K that are not zero."""
+        return self._eigen[0][:count]
+
+    def eigenvectors(self, count: int | None = None) -> Floats:
+        """Return their eigenvectors, as rows."""
+        values, vectors = (each[:count] for each in self._eigen)
+        if len(self.small) == len(self.rows):
+            return vectors
+        return product(vectors / np.sqrt(values)[:, None], self.values)
 
     @cached_property
     def factor(self) -> Floats:
         """A matrix F with FFᵀ = K."""
         if self.halves is not None:
             return self.values
-        scores: Floats = self.components.vectors.T * np.sqrt(self.components.values)
+        scores: Floats = self.eigenvectors().T * np.sqrt(self.eigenvalues())
         return scores
 
     def cross(self, other: "Population") -> Floats:
@@ -170,7 +171,9 @@ def from_block(block: Block, numbers: Ints, batch: int, rows: Ints) -> list[Popu
             removed = middle(block.neuron_means.value)[batch, places]
         elif block.stimulus_means:
             removed = middle(block.stimulus_means[number].value)[batch, rows, None]
-        halves = block.values[:, batch].take(places, axis=-1)
+        halves = block.values[:, batch, :, segment]
+        if not np.array_equal(places, np.arange(segment.start, segment.stop)):
+            halves = block.values[:, batch].take(places, axis=-1)
         halves = halves if len(rows) == halves.shape[1] else halves[:, rows]
         found.append(
             Population(number, rows, len(places), halves, columns=numbers[places], removed=removed)
