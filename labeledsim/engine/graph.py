@@ -18,6 +18,8 @@ from numpy.typing import DTypeLike
 
 from labeledsim.engine.chunking import CHUNK_BYTES
 from labeledsim.engine.resources import blas_threads
+from labeledsim.engine.tracks import chunk_slices
+from labeledsim.kernels.types import Array
 
 Ref = Any
 """What a task will return: a reference to it or, in an immediate graph, the value itself."""
@@ -137,48 +139,58 @@ class Graph:
 
     def deliver(self, result: Ref, outputs: Outputs) -> dict[str, Any]:
         """Return the arrays of a task that yields a mapping: lazily if any input is lazy."""
-        return self._deliver([result], [()], outputs)
+        if self.lazy:
+            return self._lazily([result], [()], outputs)
+        (found,) = self._run([result])
+        return {name: _output(found, name, *spec) for name, spec in outputs.items()}
 
     def deliver_blocks(
         self, parts: Sequence[Ref], widths: Sequence[int], outputs: Outputs
     ) -> dict[str, Any]:
         """Do the same for tasks whose arrays are to be joined along a further, last axis."""
-        tails = [(width,) for width in widths]
+        if not self.lazy:
+            arrays = _allocated(outputs, sum(widths))
+            put = partial(_put, arrays)
+            self._run(list(map(partial(self.call, put), parts, chunk_slices(widths))))
+            return arrays
         size = sum(prod(shape) * np.dtype(dtype).itemsize for shape, dtype in outputs.values())
         # Each output takes a task for each of its chunks, so small blocks are joined first.
-        step = min(_MOST_JOINED, CHUNK_BYTES // max(1, size * max(widths)))
-        if self.lazy and step > 1:
+        if (step := min(_MOST_JOINED, CHUNK_BYTES // max(1, size * max(widths)))) > 1:
             groups = [slice(at, at + step) for at in range(0, len(parts), step)]
-            parts = [self.call(_joined, list(parts[at]), tails[at], outputs) for at in groups]
-            tails = [(sum(widths[at]),) for at in groups]
-        return self._deliver(parts, tails, outputs)
+            parts = [self.call(_joined, list(parts[at]), widths[at], outputs) for at in groups]
+            widths = [sum(widths[at]) for at in groups]
+        return self._lazily(parts, [(width,) for width in widths], outputs)
 
-    def _deliver(
+    def _run(self, refs: Sequence[Ref]) -> Any:
+        if self.immediate:
+            return refs
+        return dask.threaded.get(self._tasks, [ref.key for ref in refs], num_workers=self.threads)
+
+    def _lazily(
         self, parts: Sequence[Ref], tails: Sequence[tuple[int, ...]], outputs: Outputs
-    ) -> dict[str, Any]:
-        if self.lazy:
-            layer = f"labeledsim-{tokenize(parts[0].key)}"
-            common = HighLevelGraph.from_collections(layer, self._tasks, [*self._inputs.values()])
-            return {
-                name: _lazy(common, layer, parts, tails, name, *spec)
-                for name, spec in outputs.items()
-            }
-        if not self.immediate:
-            keys = [part.key for part in parts]
-            parts = dask.threaded.get(self._tasks, keys, num_workers=self.threads)
-        return _joined(parts, tails, outputs)
+    ) -> dict[str, da.Array]:
+        layer = f"labeledsim-{tokenize(parts[0].key)}"
+        common = HighLevelGraph.from_collections(layer, self._tasks, [*self._inputs.values()])
+        return {
+            name: _lazy(common, layer, parts, tails, name, *spec) for name, spec in outputs.items()
+        }
+
+
+def _allocated(outputs: Outputs, width: int) -> dict[str, Array]:
+    return {name: np.empty((*shape, width), dtype) for name, (shape, dtype) in outputs.items()}
+
+
+def _put(arrays: Mapping[str, Array], part: Mapping[str, Any], place: slice) -> None:
+    for name, array in arrays.items():
+        array[..., place] = np.reshape(part[name], array[..., place].shape)
 
 
 def _joined(
-    parts: Sequence[Mapping[str, Any]], tails: Sequence[tuple[int, ...]], outputs: Outputs
-) -> dict[str, Any]:
-    arrays = {}
-    for name, (shape, dtype) in outputs.items():
-        blocks = [
-            _output(part, name, shape + tail, dtype)
-            for part, tail in zip(parts, tails, strict=True)
-        ]
-        arrays[name] = blocks[0] if len(blocks) == 1 else np.concatenate(blocks, axis=-1)
+    parts: Sequence[Mapping[str, Any]], widths: Sequence[int], outputs: Outputs
+) -> dict[str, Array]:
+    arrays = _allocated(outputs, sum(widths))
+    for part, place in zip(parts, chunk_slices(widths), strict=True):
+        _put(arrays, part, place)
     return arrays
 
 

@@ -16,6 +16,7 @@ from labeledsim.kernels.trials import HalfSums, TrialSums, sum_halves, sum_trial
 from labeledsim.kernels.types import Array, Floats, Ints
 
 Cells = tuple[int, ...]
+_SHORT_SIDE = 48
 
 
 class Window(NamedTuple):
@@ -152,8 +153,7 @@ def _assemble(
     gate: None,
 ) -> Floats:
     halves, (n_batch, n_rows, n_columns) = len(pieces[0]), shape
-    # BLAS takes either memory order, so follow the chunks' and never transpose.
-    if min(pieces[0].shape[2:]) > 1 and abs(pieces[0].strides[2]) < abs(pieces[0].strides[3]):
+    if _by_columns(pieces[0], n_rows, n_columns):
         values = np.empty((halves, n_batch, n_columns, n_rows), dtype).mT
     else:
         values = np.empty((halves, *shape), dtype)
@@ -165,3 +165,10 @@ def _assemble(
             piece, (batch.pick, rows.pick, columns.pick)
         )
     return values
+
+
+def _by_columns(piece: Array, n_rows: int, n_columns: int) -> bool:
+    """Choose a block's memory order. BLAS takes either, but NumPy is slow along a short side."""
+    if min(n_rows, n_columns) < _SHORT_SIDE <= max(n_rows, n_columns) / _SHORT_SIDE:
+        return n_columns < n_rows
+    return min(piece.shape[2:]) > 1 and abs(piece.strides[2]) < abs(piece.strides[3])

@@ -214,7 +214,11 @@ def _choose_chunks(source: Source, chunk_bytes: int, by_rows: bool) -> Chunks:
     if not source.viewable:
         outer, inner = (columns, rows) if by_rows else (rows, columns)
         axes = [*trials, *outer[::-1], *inner[::-1], *batch[::-1]]
-        unit = source.stored_chunk or [1] * len(shape)
+        unit = list(source.stored_chunk or [1] * len(shape))
+        if trials and isinstance(source.array, np.ndarray):
+            # Short runs of memory take twice as long to add up.
+            nearest = np.argmin(np.where(np.equal(shape, 1), np.inf, np.abs(source.array.strides)))
+            unit[nearest] = chunk_bytes // (256 * source.array.itemsize)
         chunk = grow_chunk(unit, shape, axes, source.array.dtype.itemsize, chunk_bytes)
     return tuple(
         (step,) * (size // step) + (size % step,) * bool(size % step)

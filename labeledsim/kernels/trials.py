@@ -8,6 +8,7 @@ import numpy as np
 from labeledsim.kernels.types import Array, Bulky, Floats, Ints
 
 _NEVER = np.iinfo(np.int32).max
+_EPS = np.finfo(np.float64).eps
 _FEW, _SMALL_SHARE = 16, 0.02
 
 
@@ -17,23 +18,23 @@ class TrialSums(Bulky):
 
     total: Floats
     count: Ints
-    extremes: tuple[Floats, Floats] | None = None
-    """Kept for float64, the one dtype whose sums round: a ragged mean of 0.1s must be 0.1."""
+    sample: Floats | None = None
+    """One of the values, for float64, whose sums round: a ragged mean of 0.1s must be 0.1."""
 
     @np.errstate(invalid="ignore")
     def __add__(self, other: Self) -> "TrialSums":
-        extremes = None
-        if self.extremes and other.extremes:
-            (low, high), (other_low, other_high) = self.extremes, other.extremes
-            extremes = np.fmin(low, other_low), np.fmax(high, other_high)
-        return TrialSums(self.total + other.total, self.count + other.count, extremes)
+        sample = None
+        if self.sample is not None and other.sample is not None:
+            sample = np.fmax(self.sample, other.sample)
+        return TrialSums(self.total + other.total, self.count + other.count, sample)
 
     @np.errstate(invalid="ignore")
     def means(self) -> Floats:
         """Return (1, batch, stimulus, neuron): NaN with no repeat, inf with an infinite one."""
         mean: Floats = self.total / self.count
-        if self.extremes:
-            np.clip(mean, *self.extremes, out=mean)
+        if self.sample is not None:
+            rounding = np.abs(self.sample) * ((self.count + 1) * _EPS)
+            np.copyto(mean, self.sample, where=np.abs(mean - self.sample) < rounding)
         # Infinities of both signs must not pass for a missing value.
         mean[np.isnan(self.total)] = np.inf
         return mean[None]
@@ -47,7 +48,7 @@ def sum_trials(values: Array) -> TrialSums:
         total = values.sum(axis=0, dtype=_narrowest_accumulator(values))
         return TrialSums(total.astype(np.float64), count)
     total = values.sum(axis=0, dtype=np.float64)
-    if np.isnan(total).any():
+    if gaps := np.isnan(total).any():
         total[...] = 0
         count = np.zeros_like(total, np.int32)
         for trial in values:
@@ -56,11 +57,7 @@ def sum_trials(values: Array) -> TrialSums:
             count += observed
     if values.dtype.itemsize < 8:
         return TrialSums(total, count)
-    return TrialSums(
-        total,
-        count,
-        (np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)),
-    )
+    return TrialSums(total, count, np.fmax.reduce(values if gaps else values[:1], initial=np.nan))
 
 
 @dataclass(frozen=True)
@@ -85,7 +82,7 @@ class HalfSums(Bulky):
         # Gaps can empty one half. Such a response sets its first repeat against the rest.
         if (lopsided := (self.even.count == 0) | (self.odd.count == 0)).any():
             self._check_few_stand_apart(lopsided, whole.count)
-            rest = TrialSums(whole.total - self.first, whole.count - 1, whole.extremes).means()[0]
+            rest = TrialSums(whole.total - self.first, whole.count - 1, whole.sample).means()[0]
             np.copyto(means[0], self.first, where=lopsided)
             np.copyto(means[2], np.where(whole.count > 1, rest, np.nan), where=lopsided)
         return means

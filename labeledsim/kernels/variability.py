@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labeledsim.kernels.compiling import compiled, inner
+from labeledsim.kernels.compiling import compiled, inlined, inner
 from labeledsim.kernels.distributions.lattice import count_steps
 from labeledsim.kernels.reasons import first_reason
 from labeledsim.kernels.types import Array, Floats, Ints
@@ -65,13 +65,14 @@ def summarise(responses: Floats, moments: Moments) -> dict[str, Array]:
 
 
 @np.errstate(invalid="ignore")
-def noise_correlation(responses: Floats, covariate: Floats, *, pooled: bool) -> dict[str, Array]:
-    """Correlate two arrays about their means at each stimulus, over the trials that both have."""
-    present = (responses == responses) & (covariate == covariate)
-    sides = [np.where(present, side, np.nan) for side in (responses, covariate)]
-    a, b = map(trial_moments, sides)
-    products = (sides[0] - a.mean[..., None]) * (sides[1] - b.mean[..., None])
-    sums = np.stack([np.nansum(products, axis=-1), a.squares, b.squares, a.n, a.n > 0])
+def noise_correlation(
+    responses: Floats, covariates: Floats, which: Ints, *, pooled: bool
+) -> dict[str, Array]:
+    """Correlate each neuron with ``covariates[which[neuron]]``, about their means at each stimulus.
+
+    Only the trials that both have count.
+    """
+    sums = _paired_sums(responses, covariates, which)
     cross, own, other, n_trials, n_means = sums.sum(axis=-1, keepdims=True) if pooled else sums
     few = n_trials - n_means < 2  # Two trials about their mean always correlate by ±1.
     reasons = {
@@ -91,21 +92,48 @@ def noise_correlation(responses: Floats, covariate: Floats, *, pooled: bool) -> 
 def _row_moments(rows: Floats) -> Floats:
     moments = np.empty((3, len(rows)))
     for at, row in enumerate(rows):
-        moments[0, at], moments[1, at], moments[2, at] = _moments(row, row)
+        moments[0, at], moments[1, at], moments[2, at] = _moments(row)
     return moments
 
 
-@inner
-def _moments(values: Floats, partner: Floats) -> tuple[int, float, float]:
-    """Return the count, mean and squared deviations of the values whose partner is present too."""
+@compiled
+def _paired_sums(responses: Floats, covariates: Floats, which: Ints) -> Floats:
+    n_neurons, n_stimuli, _ = responses.shape
+    sums = np.empty((5, n_neurons, n_stimuli))
+    for s in range(n_stimuli):
+        for at in range(n_neurons):
+            count, _, own, other, cross = _comoments(responses[at, s], covariates[which[at], s])
+            sums[0, at, s], sums[1, at, s], sums[2, at, s] = cross, own, other
+            sums[3, at, s], sums[4, at, s] = count, count > 0
+    return sums
+
+
+@inlined
+def _moments(values: Floats) -> tuple[int, float, float]:
+    """Return the count, mean and squared deviations of the values that are present."""
+    return _comoments(values, values)[:3]
+
+
+@inlined
+def _comoments(a: Floats, b: Floats) -> tuple[int, float, float, float, float]:
+    """Return the count of complete pairs, the mean of a, and the sums of a², b² and ab, centred."""
     # About one of the values, a constant stays exactly constant and an offset costs no digits.
-    count, reference, total, squares = 0, math.nan, 0.0, 0.0
-    for i, value in enumerate(values):
-        if not (math.isnan(value) or math.isnan(partner[i])):
-            reference = value if count == 0 else reference
-            deviation = value - reference
-            count, total, squares = count + 1, total + deviation, squares + deviation * deviation
-    return count, reference + total / count, squares - total * total / max(count, 1)
+    count, origin_a, origin_b = 0, math.nan, math.nan
+    total_a = total_b = squares_a = squares_b = cross = 0.0
+    for i in range(len(a)):
+        if not (math.isnan(a[i]) or math.isnan(b[i])):
+            origin_a, origin_b = (a[i], b[i]) if count == 0 else (origin_a, origin_b)
+            u, v = a[i] - origin_a, b[i] - origin_b
+            count, total_a, total_b = count + 1, total_a + u, total_b + v
+            squares_a, squares_b, cross = squares_a + u * u, squares_b + v * v, cross + u * v
+    n = max(count, 1)
+    return (
+        count,
+        origin_a + total_a / count,
+        squares_a - total_a * total_a / n,
+        squares_b - total_b * total_b / n,
+        cross - total_a * total_b / n,
+    )
 
 
 @compiled
@@ -124,7 +152,7 @@ def _reliability(trials: Floats) -> float:
     total, n_pairs, n_whole = 0.0, 0, 0
     # A whole trial meets all whole trials before it at once, as the sum of their unit vectors.
     for t, trial in enumerate(trials):
-        count, mean, squares = _moments(trial, trial)
+        count, mean, squares = _moments(trial)
         whole[t] = count == n_stimuli
         if whole[t] and squares > 0:
             scale = 1 / math.sqrt(squares)
@@ -143,12 +171,7 @@ def _reliability(trials: Floats) -> float:
 
 @inner
 def _correlation(a: Floats, b: Floats) -> float:
-    _, mean_a, squares_a = _moments(a, b)
-    _, mean_b, squares_b = _moments(b, a)
+    _, _, squares_a, squares_b, cross = _comoments(a, b)
     if not (squares_a > 0 and squares_b > 0):
         return math.nan
-    cross = 0.0
-    for i in range(len(a)):
-        product = (a[i] - mean_a) * (b[i] - mean_b)
-        cross += 0.0 if math.isnan(product) else product
     return cross / math.sqrt(squares_a) / math.sqrt(squares_b)

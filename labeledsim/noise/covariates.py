@@ -151,12 +151,12 @@ def _tabulate(v: xr.Variable, repeats: Repeats) -> _Table:
 def _correlate(stimuli: Stimuli, table: _Table, at: Over, block: Neurons) -> dict[str, Array]:
     from labeledsim.kernels.variability import noise_correlation
 
-    responses = stimuli.by_neuron(block.values)
-    v = table.values[np.broadcast_to(table.columns, table.neurons).flat[block.numbers]]
+    responses, v = np.moveaxis(stimuli.by_stimulus(block.values), -1, 0), table.values
+    which = np.broadcast_to(table.columns, table.neurons).flat[block.numbers]
     if at == "preferred":
-        index, _ = stimuli.at_preferred(responses)
-        responses, v = responses[index], v[index]
-    found = noise_correlation(responses, v, pooled=at == "pooled")
+        (neurons, chosen), _ = stimuli.at_preferred(stimuli.by_neuron(block.values))
+        responses, v, which = responses[neurons, chosen], v[which[:, None], chosen], neurons[:, 0]
+    found = noise_correlation(responses, v, which, pooled=at == "pooled")
     return {name: each.T for name, each in found.items()}
 
 

@@ -89,11 +89,13 @@ class Stimuli:
         order = label_order(*labels.values()) if labels else np.zeros(1, int)
         return cls(np.argsort(order), labels)
 
+    def by_stimulus(self, values: Floats) -> Floats:
+        """View a block (row, neuron) as (stimulus, trial, neuron)."""
+        return values.reshape(len(self.ranks), -1, values.shape[1])
+
     def by_neuron(self, values: Floats) -> Floats:
         """Turn a block (row, neuron) into float64 (neuron, stimulus, trial)."""
-        return np.array(values.T, np.float64, order="C").reshape(
-            values.shape[1], len(self.ranks), -1
-        )
+        return np.array(np.moveaxis(self.by_stimulus(values), -1, 0), np.float64, order="C")
 
     def preferred(self, means: Floats) -> tuple[Ints, dict[str, Array]]:
         """Return the position and the labels of the stimulus with each neuron's highest mean."""

@@ -6,6 +6,7 @@ from typing import Unpack
 import xarray as xr
 
 from labeledsim.engine.neuronwise import Neurons, map_neurons
+from labeledsim.kernels.trials import sum_trials
 from labeledsim.kernels.types import Array
 from labeledsim.model.frames import Frame
 from labeledsim.model.options import documents
@@ -86,8 +87,7 @@ def _summary(stimuli: Stimuli, block: Neurons) -> dict[str, Array]:
 
 
 def _residuals(stimuli: Stimuli, block: Neurons) -> dict[str, Array]:
-    from labeledsim.kernels.variability import trial_moments
-
-    responses = stimuli.by_neuron(block.values)
-    responses -= trial_moments(responses).mean[..., None]
-    return {"residual": responses.transpose(1, 2, 0).astype(block.values.dtype)}
+    responses = stimuli.by_stimulus(block.values)
+    by_trial = responses.swapaxes(0, 1)
+    by_trial -= sum_trials(by_trial).means()
+    return {"residual": responses}

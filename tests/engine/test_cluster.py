@@ -169,11 +169,11 @@ def test_a_terabyte_takes_a_few_tasks_a_chunk_and_sums_them_in_pairs():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_small_workers_stream_more_than_they_hold_without_spilling():
-    x = ls.datasets.power_law(100, 10, n_trials=20, noise=1)[0].compute()
+    x = ls.datasets.power_law(100, 10, n_trials=20, noise=1, dtype=float)[0].compute()
     blocks = da.map_blocks(
         partial(np.tile, x.values, 100),
-        chunks=((100,), (20,), (1000,) * 260),
-        meta=np.empty((0, 0, 0), "f4"),
+        chunks=((100,), (20,), (1000,) * 130),
+        meta=np.empty((0, 0, 0)),
     )
     wide = xr.DataArray(blocks, x.coords, x.dims)
     assert wide.nbytes > 2e9
@@ -184,7 +184,7 @@ def test_small_workers_stream_more_than_they_hold_without_spilling():
             assert after["pid"] == before[address]["pid"]
             assert after["spilled"] == 0
             assert after["peak"] < 7e8
-    np.testing.assert_allclose(ratio, x.sim.participation_ratio(), 1e-5)
+    np.testing.assert_allclose(ratio, x.sim.participation_ratio(), 1e-10)
     np.testing.assert_allclose(snr[-10:], x.noise.summary()["snr"])
 
 
