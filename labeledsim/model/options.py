@@ -34,8 +34,8 @@ class Options(TypedDict, total=False):
         What to do about a NaN or inf that remains after averaging trials. A neuron with no value
         at all is padding, and is always left out.
     memory : int or str, optional
-        Working memory for each process, such as "4GB". By default, half of the machine's or of
-        the smallest worker's.
+        Working memory for each process, such as "4GB". By default, half of the machine's or at
+        most half of the smallest worker's.
     device : str or torch.device, optional
         Multiply with PyTorch, on "cuda", a numbered GPU such as "cuda:1", or "cpu". By default,
         with NumPy.

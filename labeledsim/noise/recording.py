@@ -34,8 +34,8 @@ class NoiseOptions(TypedDict, total=False):
         The dims of the population: ``neuron``, or else the only dim left over. Only analyses that
         relate neurons to each other need to know.
     memory : int or str, optional
-        Working memory for each process, such as "4GB". By default, half of the machine's or of
-        the smallest worker's.
+        Working memory for each process, such as "4GB". By default, half of the machine's or at
+        most half of the smallest worker's.
     """
 
     dim: Dims

@@ -50,7 +50,8 @@ def test_the_shift_is_the_best_within_its_bounds_and_aic_counts_it(make):
         mu, sigma, shift = parameters(fit, "lognormal", "mu", "sigma", "shift")
         found = loglik(fit, "lognormal")
         assert found == pytest.approx(stats.lognorm.logpdf(sample, sigma, -shift, np.exp(mu)).sum())
-        logs = np.log(sample - sample.min() + sample.std() * np.geomspace(0.04, 100, 999)[:, None])
+        least = max(0.04, np.mean(sample == sample.min()) - 1 / len(sample))
+        logs = np.log(sample - sample.min() + sample.std() * np.geomspace(least, 100, 999)[:, None])
         profile = stats.norm.logpdf(logs.T, logs.mean(axis=1), logs.std(axis=1)) - logs.T
         assert found == pytest.approx(profile.sum(axis=0).max(), abs=1e-3)
         assert fit["aic"].sel(family="lognormal") == pytest.approx(6 - 2 * found)

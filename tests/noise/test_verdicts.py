@@ -188,3 +188,12 @@ def test_rates_from_stimuli_of_different_lengths_are_counted_in_their_own_steps(
     found, expected = (each.noise.fit("all", n_draws=99) for each in (counts / seconds, counts))
     np.testing.assert_allclose(found["step"] * seconds, 1)
     np.testing.assert_array_equal(found["aic"], expected["aic"])
+
+
+@pytest.mark.parametrize("n_trials", [30, 98])
+def test_dropout_of_a_broad_response_is_not_taken_for_a_lognormal(n_trials):
+    rng = np.random.default_rng(0)
+    kept = rng.random((100, n_trials)) < 0.5
+    responses = np.maximum(rng.normal(1.5, 1, kept.shape), 0) * kept
+    result = xr.DataArray(responses, dims=("neuron", "trial")).noise.fit(n_draws=200)
+    assert result["dropout_like"].all()

@@ -85,7 +85,9 @@ def best_shifts(samples: Floats) -> Floats:
 @inner
 def _best_gap(heights: Floats) -> float:
     """Maximise the profile likelihood on ever finer grids of log₂ gap."""
-    low, high = math.log2(GAPS[0]), math.log2(GAPS[1])
+    # A narrow gap would make a spike of tied zeros, sharper than the mixture is allowed to be.
+    tied = (np.count_nonzero(heights == 0) - 1) / len(heights)
+    low, high = math.log2(max(GAPS[0], tied)), math.log2(GAPS[1])
     best, grid = low, spread(0.0)
     for _ in range(5):
         for at in range(WIDTH):
