@@ -310,9 +310,8 @@ def test_a_scheduler_that_does_not_answer(fail):
 
 def test_the_result_is_saved_though_the_reader_has_left(stores, tmp_path):
     line = ["compare", stores / "x.zarr", "--out", tmp_path / "result.nc"]
-    program = "-c", "from labeledsim.cli import main; main()"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, *program, *line], **pipes) as process:
+    with subprocess.Popen([sys.executable, "-m", "labeledsim", *line], **pipes) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait(120)) == (b"", 0)
     assert ls.open(tmp_path / "result.nc")["cka"].compute() == pytest.approx(1)
