@@ -2,8 +2,7 @@
 
 import re
 
-import dask
-
+from labeledsim.engine.resources import cluster_client
 from labeledsim.kernels.devices import locate
 
 
@@ -17,13 +16,10 @@ def find_device(device: object, *, lazy: bool) -> str | None:
             "device must be 'cuda', a numbered one such as 'cuda:1', 'cpu', or a torch.device of "
             f"those; got {device!r}."
         )
-    if not (lazy and dask.config.get("scheduler", None) == "dask.distributed"):
+    if not (client := cluster_client(lazy=lazy)):
         # PyTorch's current GPU is this thread's alone, so name it for the others.
         return locate(name)
-    # Imported here because it is slow to load.
-    from distributed import get_client
-
-    for worker, absence in get_client().run(_absence, name).items():
+    for worker, absence in client.run(_absence, name).items():
         if absence:
             raise RuntimeError(f"On the worker at {worker}: {absence}")
     return name

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from numbers import Real
+from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
@@ -27,20 +28,28 @@ class Resources:
     """The tasks that all processes together run at once."""
 
 
+def cluster_client(*, lazy: bool) -> Any:
+    """Return the client whose workers would compute a result, if there is one."""
+    if not (lazy and dask.config.get("scheduler", None) == "dask.distributed"):
+        return None
+    from distributed import get_client  # Slow to load.
+
+    return get_client()
+
+
 def find_resources(memory: int | str | None, *, lazy: bool) -> Resources:
     """Take half of the smallest worker's memory, or of the machine's, unless told otherwise."""
     # Imported here because it is slow to load. It knows the limits of containers and batch jobs.
-    import distributed.system
+    from distributed.system import MEMORY_LIMIT
 
-    limit, threads = distributed.system.MEMORY_LIMIT, dask.config.get("num_workers", 0) or CPU_COUNT
-    slots, default = threads, limit // 2
-    if lazy and dask.config.get("scheduler", None) == "dask.distributed":
-        workers = distributed.get_client().scheduler_info(n_workers=-1)["workers"].values()
-        limit = min((worker["memory_limit"] or limit for worker in workers), default=limit)
-        default = _room_on_worker(limit)
-        threads = max((worker["nthreads"] for worker in workers), default=threads)
-        slots = sum(worker["nthreads"] for worker in workers) or threads
-    return Resources(default if memory is None else _bytes(memory), threads, slots)
+    threads = slots = dask.config.get("num_workers", 0) or CPU_COUNT
+    room = MEMORY_LIMIT // 2
+    client = cluster_client(lazy=lazy)
+    if client and (workers := client.scheduler_info(n_workers=-1)["workers"].values()):
+        room = _room_on_worker(min(worker["memory_limit"] or MEMORY_LIMIT for worker in workers))
+        threads = max(worker["nthreads"] for worker in workers)
+        slots = sum(worker["nthreads"] for worker in workers)
+    return Resources(room if memory is None else _bytes(memory), threads, slots)
 
 
 def _room_on_worker(limit: int) -> int:

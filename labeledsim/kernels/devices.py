@@ -108,6 +108,9 @@ class Resident:
         values: Floats = self.tensor.numpy()
         return values
 
+    def __sizeof__(self) -> int:
+        return int(self.tensor.nbytes)
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Another process may have another device.
         return np.asarray, (self.fetch(),)

@@ -75,7 +75,7 @@ class Details(Bulky):
 
 
 @dataclass(frozen=True)
-class Probed:
+class Probed(Bulky):
     """Each probe's estimates of the plain S₁, along a leading axis."""
 
     squares: tuple[Floats, ...]

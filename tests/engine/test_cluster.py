@@ -85,17 +85,23 @@ def test_workers_follow_each_route(route, stores, client):
         oracles.assert_measures(x.sim.compare(y).compute(), expected)
 
 
-@pytest.mark.parametrize("name", ["sim.compare", "sim.cka_denoised", "noise.coupling"])
-def test_the_scheduler_is_told_how_large_partial_results_are(name):
-    x, y, _ = ls.datasets.shared_dimensions(200, 200, n_trials=4, noise=1)
-    x, told = x.assign_coords(area=("neuron", np.arange(200) % 2)).chunk(trial=2), {}
+@pytest.mark.parametrize(
+    "call",
+    [
+        *map(CALLS.get, ["sim.compare", "sim.cka_denoised", "noise.coupling"]),
+        lambda x, y: x.sim.compare(y, probes=32),
+    ],
+)
+def test_the_scheduler_is_told_how_large_partial_results_are(call):
+    x, y, _ = ls.datasets.shared_dimensions(500, 500, n_trials=4, noise=1)
+    x, told = x.assign_coords(area=("neuron", np.arange(500) % 2)).chunk(trial=2), {}
 
     def note(key, result, *_):
         if (size := len(pickle.dumps(result))) > 100_000:
             told[key] = sizeof(result) / size
 
     with Callback(posttask=note):
-        CALLS[name](x, y).compute(optimize_graph=False)
+        call(x, y).compute(optimize_graph=False)
     assert len(told) > 3
     assert min(told.values()) > 0.5
 

@@ -11,11 +11,11 @@ from labeledsim.kernels.neuron_side import column_sums
 from labeledsim.kernels.products import Mean, Scatter, product
 from labeledsim.kernels.sketch.sums import Sums, inner_products, narrowed, squares
 from labeledsim.kernels.stimulus_side import Grams
-from labeledsim.kernels.types import Floats, Ints
+from labeledsim.kernels.types import Bulky, Floats, Ints
 
 
 @dataclass(frozen=True)
-class Sketch:
+class Sketch(Bulky):
     """One population's KZ as (1, batch, row, probe), and the sums that can be had exactly."""
 
     scatter: Scatter

@@ -11,11 +11,11 @@ from labeledsim.kernels.gaps import Census
 from labeledsim.kernels.neuron_side import column_sums
 from labeledsim.kernels.products import Mean, Scatter, product
 from labeledsim.kernels.sketch.sums import Sums, inner_products, narrowed, squares
-from labeledsim.kernels.types import Floats, Segments
+from labeledsim.kernels.types import Bulky, Floats, Segments
 
 
 @dataclass(frozen=True)
-class Weights:
+class Weights(Bulky):
     """One side's W as (1, batch, neuron, probe), and each neuron's sum and gaps."""
 
     scatter: Scatter
