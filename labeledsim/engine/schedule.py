@@ -148,6 +148,8 @@ class Schedule:
         if len(lane.rows) == 1:
             return False
         if lane.by_rows:
-            drops = job.missing == "drop_neurons" and lane.grid.source.may_have_gaps
+            # Both sides or neither: a product of blocks can be recentred only with both means.
+            gaps = any(each.grid.source.may_have_gaps for each in self.lanes.values())
+            drops = job.missing == "drop_neurons" and gaps
             return bool(drops or job.wishes or job.whole)
         return job.center == "stimulus" or lane.grid.source.may_have_gaps

@@ -135,3 +135,16 @@ def test_what_is_dropped_leaves_no_trace(route, center):
     with forced(route):
         result = x.sim.compare(y, missing="drop_stimuli", center=center)
     oracles.assert_measures(result, oracles.measures(x[1:], y[1:], center), 1e-5)
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_dropping_neurons_when_only_one_side_can_have_gaps(route):
+    rng, drift = np.random.default_rng(0), np.linspace(0, 20, 40)[:, None]
+    x, y = (
+        xr.DataArray(values, dims=("stimulus", "neuron"))
+        for values in (drift + rng.normal(size=(40, 6)), rng.poisson(drift + 1, (40, 5)))
+    )
+    for pair in (x, y), (y, x):
+        with forced(route):
+            result = pair[0].sim.compare(pair[1], missing="drop_neurons")
+        oracles.assert_measures(result, oracles.measures(*pair, "stimulus"), 1e-5)
