@@ -341,6 +341,10 @@ def _block_length(job: Job, grid: Grid, by_rows: bool, n_batch: int, width: int)
     # With no chunks to hold beside it, a block can be longer.
     length = min(_BLOCK_LENGTH * (1 + grid.source.viewable), 8 * _BLOCK_VALUES // across)
     length = max(length, min(_BLOCK_LENGTH, 2 * width), _BLOCK_VALUES // across)
+    outer, inner = (grid.columns, grid.rows) if by_rows else (grid.rows, grid.columns)
+    if job.resources.slots > job.resources.threads:
+        # Between workers a block's product crosses the network, so keep it the smaller of the two.
+        length = max(length, min(2 * width, len(inner) // job.resources.slots))
     if job.probes:
         # Its sums are only as wide as the probes, so that short blocks outweigh them.
         width = job.probes.number // 2
@@ -349,7 +353,6 @@ def _block_length(job: Job, grid: Grid, by_rows: bool, n_batch: int, width: int)
         length *= min(
             grid.source.n_populations, ceil(grid.source.n_populations * 4 * width / length)
         )
-    outer, inner = (grid.columns, grid.rows) if by_rows else (grid.rows, grid.columns)
     if (thickness := int(outer.cell_sizes.max())) < across // n_batch:
         # Chunks that lie along the inner axis would otherwise each give a block only a sliver.
         length = max(length, min(int(inner.cell_sizes.max()), _SLIVER // thickness))
