@@ -35,6 +35,11 @@ def preferred(means: Floats, ranks: Ints) -> Ints:
     return chosen
 
 
+def reliabilities(responses: Floats) -> Floats:
+    """Return the mean correlation across stimuli of each neuron's pairs of trials."""
+    return _reliabilities(np.ascontiguousarray(responses.mT))
+
+
 @np.errstate(invalid="ignore", divide="ignore")
 def summarise(responses: Floats, moments: Moments) -> dict[str, Array]:
     count, mean, squares = moments
@@ -47,7 +52,7 @@ def summarise(responses: Floats, moments: Moments) -> dict[str, Array]:
     inflation = noise * trial_moments(np.where(count > 0, 1 / count, np.nan)).mean
     signal = np.where(tuning.n > 1, tuning.squares / (tuning.n - 1) - inflation, np.nan)
     fano = trial_moments(variance / mean).mean / np.where(np.isnan(step), 1, step)
-    reliability = _reliabilities(np.ascontiguousarray(responses.mT))
+    reliability = reliabilities(responses)
     reasons = {
         "no trials": tuning.n == 0,
         "no repeated stimulus": np.isnan(noise),
@@ -138,11 +143,10 @@ def _comoments(a: Floats, b: Floats) -> tuple[int, float, float, float, float]:
 
 @compiled
 def _reliabilities(trials: Floats) -> Floats:
-    """Return the mean correlation of each neuron's pairs of trials (neuron, trial, stimulus)."""
-    reliabilities = np.empty(len(trials))
+    means = np.empty(len(trials))
     for at in range(len(trials)):
-        reliabilities[at] = _reliability(trials[at])
-    return reliabilities
+        means[at] = _reliability(trials[at])
+    return means
 
 
 @inner

@@ -24,7 +24,6 @@ from labeledsim.noise.recording import (
     check_whole,
     describe,
     keep_preferred,
-    named,
     per_neuron,
 )
 
@@ -145,8 +144,8 @@ def _is_between(value: object, low: float, high: float) -> bool:
 def _fields(samples: Frame, families: tuple[Family, ...]) -> dict[str, Field]:
     if clashes := {"family", "component"} & samples.names:
         raise ValueError(f"{clashes.pop()!r} is the name of a dim of the result. Rename it in x.")
-    by_family = named("family", families) + samples
-    by_component = named("component", ("lower", "upper")) + samples
+    by_family = Frame.along("family", list(families)) + samples
+    by_component = Frame.along("component", ["lower", "upper"]) + samples
     return {
         **dict.fromkeys(("best", "best_aic"), Field(samples, TEXT)),
         **dict.fromkeys(("aic", "loglik"), Field(by_family)),

@@ -184,7 +184,3 @@ def per_neuron(
 def like(x: xr.DataArray, values: xr.DataArray) -> xr.DataArray:
     """Give values for each response the dim order, coordinates and attrs of ``x``."""
     return x.copy(deep=False, data=values.transpose(*x.dims).data).drop_encoding()
-
-
-def named(dim: str, labels: Any) -> Frame:
-    return Frame({dim: len(labels)}, xr.Dataset(coords={dim: list(labels)}))

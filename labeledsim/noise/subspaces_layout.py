@@ -15,11 +15,11 @@ from labeledsim.model.frames import Frame
 from labeledsim.model.labels import sample
 from labeledsim.model.repeats import Repeats
 from labeledsim.model.results import Field, warn
-from labeledsim.noise.recording import Stimuli, named
+from labeledsim.noise.recording import Stimuli
 
-_KINDS = named("subspace", SUBSPACES)
-_PAIRS = _KINDS + named("relation", RELATIONS)
-_CURVES = _PAIRS + named("at_most", LEVELS)
+_KINDS = Frame.along("subspace", list(SUBSPACES))
+_PAIRS = _KINDS + Frame.along("relation", list(RELATIONS))
+_CURVES = _PAIRS + Frame.along("at_most", LEVELS)
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,8 @@ class Layout:
 class Work:
     layout: Layout
     ours: Callable
-    numpy: Callable
+    numpy: Callable | None
+    """None where the analysis has a benchmark of its own, against its peers."""
     checked: Callable | None = field(default=lambda result: result)
     """Picks from our result what NumPy's side returns, unless they differ by design."""
 
@@ -139,6 +140,7 @@ WORK = {
     ),
     "ensd": Work(WIDE, lambda x, y: x.sim.ensd(y), plain.ensd),
     "ensd, as a function": Work(WIDE, lambda x, y: ls.sim.ensd(x, y), plain.ensd),
+    "plan": Work(WIDE, lambda x, y: xr.DataArray(x.sim.plan(y).passes), None, None),
     "distance": Work(
         WIDE, lambda x, y: x.sim.distance(y), plain.cka, lambda d: np.cos(d * np.pi / 2)
     ),
@@ -198,6 +200,29 @@ WORK = {
         lambda x: plain.covariate(x, _running(x)),
         lambda result: result["correlation"],
     ),
+    "fit": Work(TRIALS, lambda x: x.noise.fit(), None, None),
+    "coupling": Work(
+        Layout({"stimulus": 1000, "trial": 20, "neuron": 200}, grows="stimulus"),
+        lambda x: x.noise.coupling(20),
+        None,
+        None,
+    ),
+    "subspaces": Work(
+        TRIALS,
+        lambda x: x.assign_coords(clip=x["stimulus"] // 10).noise.subspaces(n_draws=19),
+        None,
+        None,
+    ),
+    "to_trials": Work(
+        Layout({"stimulus": 3600, "neuron": 15_000}),
+        lambda x: ls.to_trials(x.assign_coords(image=x["stimulus"] % 20), "image"),
+        lambda x: x[np.arange(len(x)).reshape(-1, 20).T],
+    ),
+    "from_layers": Work(
+        WIDE,
+        lambda x, y: ls.from_layers({"x": x, "y": y}),
+        lambda x, y: np.concatenate([x, y], axis=1),
+    ),
     "summary": _summary(TRIALS),
     **{f"summary, {name}": _summary(layout) for name, layout in WITH_TRIALS.items()},
     "summary, a time dim": _summary(
@@ -207,9 +232,9 @@ WORK = {
 
 
 def seconds(call, clock, budget=0.3):
-    """Return the value of a call, and its least time in a few runs."""
+    """Return the value of a call, and its least time in a few runs if it is quick."""
     times = []
-    while sum(times) < budget and len(times) < 20:
+    while sum(times) < budget and len(times) < 5:
         start = clock()
         value = call()
         times.append(clock() - start)
@@ -234,7 +259,8 @@ def compare(work, arrays, paths, clock):
         values = read if paths else (x.values for x in arrays)
         return work.numpy(*map(in_usual_order, arrays, values))
 
-    (found, our_time), (expected, their_time) = seconds(ours, clock), seconds(numpy, clock)
+    found, our_time = seconds(ours, clock)
+    expected, their_time = seconds(numpy, clock) if work.numpy else (None, np.nan)
     if work.checked:
         found, scale = work.checked(found), np.abs(expected).max()
         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-2 * scale + 1e-4)
@@ -243,6 +269,7 @@ def compare(work, arrays, paths, clock):
 
 def survey(name, work, sizes, clock):
     times = {}
+    work.ours(*map(work.layout.scaled("small").make, range(work.n_inputs)))  # Loads its kernels.
     for size in sizes:
         layout = work.layout.scaled(size)
         arrays = [layout.make(seed) for seed in range(work.n_inputs)]

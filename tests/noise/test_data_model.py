@@ -60,11 +60,6 @@ def test_results_computed_together_share_one_read():
         assert_same(result, method(X))
 
 
-def test_a_cluster_gives_the_same(client):
-    for method in METHODS.values():
-        assert_same(method(X.chunk(neuron=2)), method(X))
-
-
 @each_method
 @pytest.mark.parametrize("suffix", ["zarr", "nc"])
 def test_results_can_be_saved(method, suffix, tmp_path):

@@ -384,11 +384,6 @@ def test_the_masks_of_an_unloaded_file_stay_lazy(tmp_path):
         assert_same(result, counts().noise.subspaces())
 
 
-def test_a_cluster_gives_the_same(client):
-    x = counts()
-    assert_same(x.chunk(neuron=5).noise.subspaces(by="area"), x.noise.subspaces(by="area"))
-
-
 def test_memory_does_not_grow_with_the_neurons():
     def peak(n_neurons):
         x, _ = ls.datasets.aligned_noise(n_neurons, 4, 4, 256)

@@ -29,11 +29,8 @@ def assert_bias(values, truth, limit):
 
 
 def assert_covers(share, n_draws):
-    assert (
-        0.88 - 3 * (0.88 * 0.12 / n_draws) ** 0.5
-        <= share
-        <= 0.995 + 3 * (0.995 * 0.005 / n_draws) ** 0.5
-    )
+    """So few draws cannot show coverage to be too high; the accuracy benchmark does."""
+    assert share >= 0.88 - 3 * (0.88 * 0.12 / n_draws) ** 0.5
 
 
 @pytest.mark.parametrize(("n_neurons", "limit"), [(20, 0.05), (50, 0.02), (168, 0.007)])

@@ -13,7 +13,7 @@ from labeledsim.kernels.subspaces.masks import Responses, noise_subspaces, signa
 from labeledsim.kernels.subspaces.permutation import TIE, exchanges, p_value, permutation_p_values
 from labeledsim.kernels.subspaces.surrogates import excesses
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
-from labeledsim.kernels.variability import Moments, summarise
+from labeledsim.kernels.variability import reliabilities
 
 Block = tuple[Floats, Ints, Ints]
 """Values (stimulus × trial, neuron), and each neuron's number and population."""
@@ -116,8 +116,7 @@ def _reordered(array: Array, *orders: Ints) -> Array:
 def _reliable(analysis: Analysis, responses: Responses) -> Mask:
     if analysis.min_reliability is None:
         return np.ones(len(responses.values), bool)
-    moments = Moments(responses.n_trials.astype(float), responses.signal, responses.squares)
-    return summarise(responses.values, moments)["reliability"] >= analysis.min_reliability
+    return reliabilities(responses.values) >= analysis.min_reliability
 
 
 def _tally(analysis: Analysis, responses: Responses) -> Tally:
