@@ -9,11 +9,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from pandas.api.types import is_scalar
 
 from labeledsim.extras import need
 from labeledsim.io.arrays import from_array
 from labeledsim.io.nwb_series import Traces, frame_times
-from labeledsim.io.nwb_tables import Columns, area_column, cells, check_name, columns, unit_areas
+from labeledsim.io.nwb_tables import (
+    Columns,
+    area_column,
+    cells,
+    check_column,
+    check_name,
+    columns,
+    unit_areas,
+)
 from labeledsim.io.places import PathLike
 from labeledsim.io.spikes import count_spikes
 from labeledsim.io.windows import TIME, Windows, as_spans, as_times, positive
@@ -73,12 +82,19 @@ def from_nwb(
                 raise ValueError(f"{path} has no table of intervals, so {_OWN_TABLE}.")
             return _frames(source, sampling_rate, neurons, _invalid(nwb))
         labels = None if stimulus is None else _stimulus_labels(table, stimulus)
-        if window is None:
-            windows = Windows.between(table["start_time"], table.get("stop_time", []), bin_size)
-        else:
+        if window is not None:
             windows = Windows.after(table["start_time"], window, bin_size)
+        elif "stop_time" in table:
+            windows = Windows.between(table["start_time"], table["stop_time"], bin_size)
+        else:
+            raise ValueError("intervals has no column stop_time. Add one, or pass window=.")
         responses = _counts(source, windows) if spiking else _means(source, sampling_rate, windows)
         responses.swapaxes(1, 2)[windows.meet(_invalid(nwb))] = np.nan
+    if np.isnan(responses).all():
+        raise ValueError(
+            "Every trial is missing: no window lies wholly in time that was observed and valid. "
+            "Check the intervals, or pass a shorter window=."
+        )
     table.pop(stimulus or "", None)
     return windows.label(responses, labels, _coords(neurons, table))
 
@@ -127,11 +143,16 @@ def _intervals(nwb: Any, intervals: str | pd.DataFrame | None) -> Columns | None
     if isinstance(intervals, pd.DataFrame):
         if "start_time" not in intervals:
             raise ValueError(f"intervals has the columns {list(intervals)}; {_OWN_TABLE}.")
-        return {str(name): column.to_numpy() for name, column in intervals.items()}
+        plain = (name for name, column in intervals.items() if column.map(is_scalar).all())
+        return {str(name): intervals[name].to_numpy() for name in plain}
     kind = need("pynwb.epoch", "Reading NWB files").TimeIntervals
-    tables = {each.name: each for each in nwb.objects.values() if isinstance(each, kind)}
-    tables |= dict(nwb.intervals or {})
-    tables = {name: each for name, each in tables.items() if name != "invalid_times" and len(each)}
+    found = [each for each in nwb.objects.values() if isinstance(each, kind) and len(each)]
+    names = [each.name for each in found]
+    tables = {
+        name if names.count(name) == 1 or each.parent is nwb else f"{each.parent.name}/{name}": each
+        for name, each in zip(names, found, strict=True)
+        if name != "invalid_times"
+    }
     if not tables and intervals is None:
         return None
     if not tables:
@@ -140,12 +161,12 @@ def _intervals(nwb: Any, intervals: str | pd.DataFrame | None) -> Columns | None
         (intervals,) = tables
     if intervals is None and "trials" in tables:
         intervals = "trials"
-    check_name("intervals", intervals, sorted(tables), "tables")
+    check_name("intervals", intervals, sorted(tables), "the tables")
     return columns(tables[intervals])
 
 
 def _stimulus_labels(table: Columns, stimulus: str) -> Any:
-    check_name("stimulus", stimulus, list(table), "columns")
+    check_column("stimulus", stimulus, table)
     if blank := pd.isna(table[stimulus]).sum():
         raise ValueError(
             f"{blank} intervals have no {stimulus!r}. Leave out stimulus=, drop or label those "
@@ -171,7 +192,7 @@ def _roi_labels(series: Any, area: str | None) -> Columns:
     table, rows = series.rois.table, series.rois.data[:]
     own = {name: each[rows] for name, each in columns(table).items()}
     if area is not None:
-        check_name("area", area, list(own), "columns")
+        check_column("area", area, own)
     if (areas := area_column(own, area)) is None:
         areas = np.full(len(rows), table.imaging_plane.location)
     return _with_names(own, table.id.data[:][rows], areas)
@@ -197,9 +218,15 @@ def _coords(neurons: Columns, rows: Columns) -> dict[str, Any]:
 
 def _counts(units: Any, windows: Windows) -> Floats:
     trains = ((as_times("spike_times", each), None, 1) for each in cells(units, "spike_times"))
-    observed = cells(units, "obs_intervals") if "obs_intervals" in units.colnames else ()
-    spans = (as_spans("obs_intervals", each) for each in observed)
-    return count_spikes(trains, len(units), windows, spans)
+    return count_spikes(trains, len(units), windows, _observed(units))
+
+
+def _observed(units: Any) -> list[Floats]:
+    """Return each unit's intervals, or nothing if the column is absent or was left blank."""
+    stored = cells(units, "obs_intervals") if "obs_intervals" in units.colnames else ()
+    rows = (np.reshape(each, (-1, 2)) for each in stored)
+    spans = [as_spans("obs_intervals", each[~np.isnan(each).any(axis=1)]) for each in rows]
+    return spans if any(map(len, spans)) else []
 
 
 def _means(series: Any, sampling_rate: float | None, windows: Windows) -> Floats:

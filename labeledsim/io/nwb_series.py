@@ -50,7 +50,9 @@ class Traces:
                 f"The series {series.name!r} has {n_rois} ROIs{stamps}, but its data has the "
                 f"shape {data.shape}. Mend the file, or read it with h5py and ls.from_array."
             )
-        order, scale = orders[0], (float(series.conversion), float(series.offset))
+        # Some writers put NaN where they have no scale to give.
+        conversion, offset = np.nan_to_num(series.conversion, nan=1), np.nan_to_num(series.offset)
+        order, scale = orders[0], (float(conversion), float(offset))
         return cls(
             Path(data.file.filename).resolve(),
             data.name,
@@ -111,11 +113,11 @@ class Traces:
 
 def frame_times(series: Any, n_frames: int, sampling_rate: float | None) -> Floats | None:
     """Return when each frame was taken, or None if the file does not say."""
-    if series.timestamps is not None:
+    stamps = np.asarray([] if series.timestamps is None else series.timestamps[:], float)
+    if (known := np.isfinite(stamps)).any():
         if sampling_rate is not None:
             raise ValueError(f"The series {series.name!r} has timestamps; drop sampling_rate=.")
-        stamps = np.asarray(series.timestamps[:], float)
-        return np.where(np.isfinite(stamps), stamps, np.nan)
+        return np.where(known, stamps, np.nan)
     rate = float(sampling_rate or series.rate or 0)
     return float(series.starting_time or 0) + np.arange(n_frames) / rate if rate > 0 else None
 

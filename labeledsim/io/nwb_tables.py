@@ -49,7 +49,7 @@ def unit_areas(units: Any, own: Columns, electrodes: Any, area: str | None) -> A
     sites = [] if electrodes is None else _sites(units, own, electrodes)
     theirs = columns(electrodes) if sites else {}
     if area is not None:
-        check_name("area", area, list(own | theirs), "columns")
+        check_column("area", area, own | theirs)
     if (areas := area_column(own, area)) is not None:
         return areas
     if (areas := area_column(theirs, area)) is not None:
@@ -73,7 +73,11 @@ def area_column(table: Columns, chosen: str | None) -> Array | None:
 
 def check_name(argument: str, name: object, names: list[str], kind: str) -> None:
     if not isinstance(name, str) or name not in names:
-        raise ValueError(f"{argument}= must be one of the {kind} {names}; got {name!r}.")
+        raise ValueError(f"{argument}= must be one of {kind} {names}; got {name!r}.")
+
+
+def check_column(argument: str, name: object, table: Columns) -> None:
+    check_name(argument, name, list(table), "the columns with one number or text a row,")
 
 
 def _sites(units: Any, own: Columns, electrodes: Any) -> list[Array]:
@@ -83,7 +87,8 @@ def _sites(units: Any, own: Columns, electrodes: Any) -> list[Array]:
         return [np.flatnonzero(ids == peak) for peak in own["peak_channel_id"]]
     for name in ("max_electrode", "electrodes"):
         if name in units.colnames:
-            return [rows.astype(int) for rows in cells(units, name)]
+            # Some writers put -1 for no electrode, which NumPy would take for the last.
+            return [rows[rows >= 0].astype(int) for rows in cells(units, name)]
     return []
 
 

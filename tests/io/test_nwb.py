@@ -305,3 +305,64 @@ def test_files_that_cannot_be_used(path):
         add_series(nwb, np.ones((9, 4)), range(3), rate=1.0)
     with pytest.raises(ValueError, match=r"3 ROIs.*\(9, 4\)"):
         ls.from_nwb(path)
+
+
+@pytest.mark.parametrize("blank", [np.empty((0, 2)), [[nan, nan]]])
+def test_blank_obs_intervals(path, blank):
+    for first, expected in [([[0, 2.0]], [[1, nan], [0, nan], [nan, nan]]), (blank, np.eye(3, 2))]:
+        with written(path) as nwb:
+            nwb.add_unit(spike_times=[nan, 0.5], obs_intervals=first)
+            nwb.add_unit(spike_times=[1.5], obs_intervals=blank)
+        assert_array_equal(ls.from_nwb(path), expected)
+
+
+def test_a_result_with_no_trial_is_an_error(path):
+    with written(path) as nwb:
+        nwb.add_unit(spike_times=[0.5], obs_intervals=[[0, 0.9], [1, 1.9]])
+    with pytest.raises(ValueError, match=r"Every trial is missing.*shorter window="):
+        ls.from_nwb(path)
+    assert_array_equal(ls.from_nwb(path, window=(0, 0.9))[:, 0], [1, 0, nan])
+
+
+def test_units_on_no_electrode_have_no_area(path):
+    with written(path) as nwb:
+        add_electrodes(nwb, ["CA1", "DG"])
+        for electrodes in ([0], [], [0]):
+            nwb.add_unit(spike_times=[0.5], electrodes=electrodes)
+    with h5py.File(path, "r+") as file:
+        file["units/electrodes"][1] = -1
+    assert_array_equal(ls.from_nwb(path)["area"], ["CA1", "unknown", "unknown"])
+
+
+def test_tables_of_one_name_are_told_apart(path):
+    with written(path) as nwb:
+        nwb.add_unit(spike_times=[0.5])
+        for module, start in [("early", 0.0), ("late", 1.0)]:
+            table = pynwb.epoch.TimeIntervals(name="trials", description="")
+            table.add_row(start_time=start, stop_time=2.0)
+            nwb.create_processing_module(module, "").add(table)
+    assert_array_equal(ls.from_nwb(path), [[1], [0], [0]])
+    assert_array_equal(ls.from_nwb(path, intervals="early/trials"), [[1]])
+    assert_array_equal(ls.from_nwb(path, intervals="late/trials"), [[0]])
+
+
+def test_a_table_as_pynwb_exports_it(path):
+    with written(path) as nwb:
+        nwb.add_unit(spike_times=[0.5])
+        nwb.add_trial_column("licks", "", data=[[0.1, 0.2], [], [2.1, 2.2, 2.3]], index=True)
+    with pynwb.NWBHDF5IO(path) as io:
+        own = io.read().trials.to_dataframe()
+    expected = ls.from_nwb(path, stimulus="image")
+    xr.testing.assert_equal(ls.from_nwb(path, intervals=own, stimulus="image"), expected)
+    with pytest.raises(ValueError, match=r"one number or text a row.*got 'licks'"):
+        ls.from_nwb(path, stimulus="licks")
+    with pytest.raises(ValueError, match="no column stop_time"):
+        ls.from_nwb(path, intervals=own[["start_time"]])
+
+
+def test_a_series_with_nan_for_its_scale_and_timestamps(path):
+    with written(path) as nwb:
+        add_series(nwb, np.arange(6.0), [0], timestamps=np.full(6, nan), conversion=nan, offset=nan)
+    with pytest.raises(ValueError, match="sampling_rate="):
+        ls.from_nwb(path)
+    assert_array_equal(ls.from_nwb(path, sampling_rate=2)[:, 0], [0.5, 2.5, 4.5])
