@@ -16,6 +16,8 @@ from labeledsim.model.roles import NEURON
 Spikes = tuple[Floats, Ints | None, int]
 """The spike times of some units, the unit of each unless there is just one, and how many units."""
 _EXACT_IN_FLOAT32 = 2**24
+_FAR = 100
+"""A ratio of times that suggests different units: a second is 1000 ms, and more samples."""
 
 
 def from_spikes(
@@ -80,12 +82,18 @@ def from_spikes(
     if sampling_rate is None:
         _check_not_samples(trains, windows)
     rate = 1.0 if sampling_rate is None else positive("sampling_rate", sampling_rate)
-    spans = [] if observed is None else _spans_by_unit(observed, labels)
+    named = units is not None or isinstance(times, Mapping | pd.Series)
+    spans = [] if observed is None else _spans_by_unit(observed, labels, named)
+    n_onsets = len(windows.onsets)
     for name, each in coords.items():
-        if isinstance(each, Mapping) or (name == "area" and _is_keyed(each)):
+        of_onsets = name != "area" and isinstance(each, pd.Series) and len(each) == n_onsets
+        if not of_onsets and _is_keyed(each, labels, named):
             coords[name] = NEURON, _look_up(name, each, labels)
-    if units is not None or isinstance(times, Mapping | pd.Series):
+        elif isinstance(each, pd.Series):
+            coords[name] = each.to_numpy()
+    if named:
         coords.setdefault(NEURON, labels.to_numpy())
+    _check_one_clock(trains, windows, rate)
     counts = count_spikes(trains, len(labels), windows, spans, rate)
     return windows.label(counts, stimulus, from_array(counts[..., 0], **coords).coords.variables)
 
@@ -153,21 +161,48 @@ def _flat(times: Any, units: Any) -> tuple["pd.Index[Any]", list[Spikes]]:
 
 
 def _check_not_samples(trains: Sequence[Spikes], windows: Windows) -> None:
-    """Catch sample numbers, as Kilosort saves them, against onsets in seconds."""
-    ends = np.concatenate([spikes[[0, -1]] if len(spikes) else [] for spikes, *_ in trains])
-    latest, last_edge = np.nanmax(ends, initial=0), np.nanmax(np.abs(windows.edges))
-    if latest <= 100 * last_edge or not (windows.edges % 1 > 0).any():
-        return
-    if not any((spikes % 1 > 0).any() for spikes, *_ in trains):
+    """Catch sample numbers, as Kilosort saves them, against onsets or a window in seconds."""
+    ends, last_edge, longest = _ends(trains), np.nanmax(np.abs(windows.edges)), windows.longest
+    latest = ends.max(initial=0)
+    few_ticks = longest < 10 and latest - ends.min(initial=latest) > _FAR**2 * longest
+    early = latest > _FAR * last_edge and (windows.edges % 1 > 0).any()
+    if (few_ticks or early) and not any((spikes % 1 > 0).any() for spikes, *_ in trains):
         raise ValueError(
-            f"The spike times are whole numbers that reach {latest:.0f}, but the windows end at "
-            f"{last_edge:.6g}. If the times are samples, pass sampling_rate=; if they are in the "
-            "onsets' unit, pass sampling_rate=1."
+            f"The spike times are whole numbers that reach {latest:.0f}, but the windows last "
+            f"{longest:.6g} and end at {last_edge:.6g}. If the times are samples, pass "
+            "sampling_rate= and the rest in seconds; if all share a unit, pass sampling_rate=1."
         )
 
 
-def _spans_by_unit(observed: Any, labels: "pd.Index[Any]") -> list[Floats]:
-    if isinstance(observed, Mapping) or _is_keyed(observed):
+def _check_one_clock(trains: Sequence[Spikes], windows: Windows, rate: float) -> None:
+    """Catch windows that are nowhere near the spikes, and so would all count as silent."""
+    middle = np.nanmedian(windows.edges[:, 0])
+
+    def is_far(times: Floats) -> bool:
+        first, last = times.min(initial=np.inf) / rate, times.max(initial=-np.inf) / rate
+        reach = _FAR * max(last - first, windows.longest)
+        return not first - reach <= middle <= last + reach
+
+    # A few spikes say little of how long the recording was.
+    if sum(len(spikes) for spikes, *_ in trains) < 100 or not is_far(_ends(trains)):
+        return
+    times = np.concatenate([spikes[np.isfinite(spikes)] for spikes, *_ in trains])
+    if len(times) >= 100 and is_far(times):
+        raise ValueError(
+            f"The spikes run from {times.min() / rate:.6g} to {times.max() / rate:.6g}, but the "
+            f"windows lie around {middle:.6g}. Put both on one clock and in one unit; with "
+            "sampling_rate=, only the spike times are in samples."
+        )
+
+
+def _ends(trains: Sequence[Spikes]) -> Floats:
+    """Return each train's first and last spike, which show its range without a pass over it."""
+    ends = np.concatenate([spikes[[0, -1]] if len(spikes) else [] for spikes, *_ in trains])
+    return np.extract(np.isfinite(ends), ends)
+
+
+def _spans_by_unit(observed: Any, labels: "pd.Index[Any]", named: bool) -> list[Floats]:
+    if _is_keyed(observed, labels, named):
         observed = _look_up("observed", observed, labels)
     elif isinstance(observed, pd.DataFrame) or not any(np.ndim(each) > 1 for each in observed):
         return [as_spans("observed", observed)] * len(labels)
@@ -176,8 +211,12 @@ def _spans_by_unit(observed: Any, labels: "pd.Index[Any]") -> list[Floats]:
     return [as_spans("observed", each) for each in observed]
 
 
-def _is_keyed(values: Any) -> bool:
-    return isinstance(values, pd.Series) and not values.index.equals(pd.RangeIndex(len(values)))
+def _is_keyed(values: Any, labels: "pd.Index[Any]", named: bool) -> bool:
+    """Say whether to look the units up in ``values``, rather than take it in order."""
+    if not isinstance(values, pd.Series):
+        return isinstance(values, Mapping)
+    numbered = values.index.equals(pd.RangeIndex(len(values)))
+    return named and (not numbered or bool(labels.isin(values.index).all()))
 
 
 def _look_up(name: str, by_unit: Any, labels: "pd.Index[Any]") -> list[Any]:

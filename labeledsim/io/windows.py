@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from labeledsim.io.arrays import from_array, to_trials
-from labeledsim.kernels.types import Floats, Mask
+from labeledsim.kernels.types import Array, Floats, Mask
 from labeledsim.model.roles import NEURON, STIMULUS
 
 TIME = "time"
@@ -79,6 +79,10 @@ class Windows:
         return self.edges - _slack(self.edges)
 
     @property
+    def longest(self) -> float:
+        return float(np.nanmax(self.edges - self.edges[:, :1]))
+
+    @property
     def exist(self) -> Mask:
         """Window × bin."""
         return ~np.isnan(np.diff(self.edges))
@@ -109,9 +113,10 @@ class Windows:
             rows = from_array(responses, (STIMULUS, NEURON, TIME), time=starts)
         coords = {"onset": (STIMULUS, self.onsets), **coords}
         if stimulus is not None:
-            if np.ndim(stimulus) == 0 or len(stimulus) != len(self.onsets):
+            labels = as_labels(stimulus)
+            if labels.ndim == 0 or not len(labels) == labels.size == len(self.onsets):
                 raise ValueError(f"stimulus needs one label for each of {len(self.onsets)} onsets.")
-            coords[STIMULUS] = STIMULUS, np.asarray(stimulus).reshape(len(self.onsets))
+            coords[STIMULUS] = STIMULUS, labels.ravel()
         rows = rows.assign_coords(coords)
         return rows if stimulus is None else to_trials(rows)
 
@@ -139,6 +144,15 @@ def as_spans(name: str, spans: Any) -> Floats:
             f"got {np.array2string(array, threshold=8)}."
         )
     return array
+
+
+def as_labels(labels: Any) -> Array:
+    """Return labels as an array, without making text of the numbers and NaN in a list of texts."""
+    array = np.asarray(labels)
+    if array.dtype.kind != "U" or isinstance(labels, np.ndarray):
+        return array
+    objects = np.array(labels, object)
+    return array if all(isinstance(each, str) for each in objects.flat) else objects
 
 
 def positive(name: str, value: object) -> float:

@@ -110,6 +110,26 @@ def test_spikes_as_people_hold_them(session, tmp_path):
     xr.testing.assert_equal(ls.open(tmp_path / "x.zarr"), expected)
 
 
+def test_columns_of_a_sorted_table_stay_with_their_units():
+    table = pd.DataFrame({"area": ["V1", "V4", "IT"], "depth": [30, 10, 20]})
+    table["times"] = [[0.5] * depth for depth in table["depth"]]
+    by_depth, side = table.sort_values("depth"), pd.Series(["left", "right"], [1, 2])
+    for times, labels in [
+        (by_depth["times"].tolist(), by_depth),
+        (by_depth["times"], table),
+        (table["times"], by_depth),
+        (table["times"][1:].to_dict(), table),
+    ]:
+        x = ls.from_spikes(times, [0], (0, 1), area=labels["area"], depth=labels["depth"])
+        assert_array_equal(x[0], x["depth"])
+        assert_array_equal(x["area"], table.set_index("depth")["area"][x["depth"].values])
+    assert ls.from_spikes(table["times"], [0, 1], (0, 1), side=side)["side"].dims == ("stimulus",)
+
+
+def test_unsorted_spikes_are_not_taken_for_another_clock():
+    assert ls.from_spikes([[0.5, *range(1000), 0.5]], [900], (0, 1)).item() == 1
+
+
 def test_each_unit_has_its_own_observed_time():
     trains, expected = {"a": [0.5], "b": [1.5], "c": []}, [[1, nan, nan], [0, 1, nan]]
     spans = {"b": [(1, np.inf)], "c": [], "a": [(0, 2)]}
@@ -158,7 +178,14 @@ def test_a_count_beyond_float32_is_exact():
         ({"times": [0.1, 0.2], "units": [1]}, "1 entries for 2 spikes"),
         ({"times": [0.1, 0.2], "units": [1, nan]}, "no unit"),
         ({"times": [[100, 60_000]], "onsets": [0.2, 1.2]}, "sampling_rate="),
+        ({"times": [[100, 60_000]]}, "sampling_rate="),
+        ({"times": [[100, 60_000]], "onsets": [90, 50_000], "window": (0, 0.5)}, "sampling_rate="),
+        ({"times": [np.arange(200) * 99], "onsets": [0, 9e3], "sampling_rate": 3e4}, "one clock"),
+        ({"times": [np.linspace(0, 2, 200)], "onsets": [0, 1000]}, "from 0 to 2.*one clock"),
+        ({"times": [np.linspace(0, 2, 200) + 1.6e9]}, "one clock"),
         ({"stimulus": ["a"]}, "each of 2 onsets"),
+        ({"stimulus": [["a", "b"], ["c", "d"]]}, "each of 2 onsets"),
+        ({"stimulus": ["a", nan]}, "1 rows have no 'stimulus' label"),
         ({"observed": [(2, 1)]}, "a start and a later stop"),
         ({"observed": [[(0, 1)]]}, "1 of 3 units"),
         ({"area": {0: "V1"}}, "no entry for the units 1, 2"),
