@@ -1,7 +1,6 @@
 """Stream the activations of a PyTorch model to a store."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from labeledsim.io import stores
 from labeledsim.io.capture_batches import Batch, Labels, check_batches, pytorch
 from labeledsim.io.capture_layers import Recorder, choose_layers
 from labeledsim.io.capture_pooling import Pool
+from labeledsim.io.capture_state import modes, seeded
 from labeledsim.io.places import PathLike
 from labeledsim.model.options import whole_number
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
@@ -85,8 +85,8 @@ def capture(
 
     with (
         stores.staged(path, overwrite) as new,
-        _modes(model, dropout=trials is not None),
-        _seeded(torch, device, seed) as has_drawn,
+        modes(model, dropout=trials is not None),
+        seeded(device, seed) as has_drawn,
         torch.no_grad(),
     ):
         store = GrowingStore(
@@ -110,47 +110,3 @@ def capture(
         store.finish(coords, {"model": type(model).__name__, "seed": seed})
     captured: xr.DataArray = stores.open(path)
     return captured
-
-
-@contextmanager
-def _modes(model: Any, *, dropout: bool) -> Iterator[None]:
-    """Set each module's own flag: ``train()`` would reach its children, and may change weights."""
-    before = {module: module.training for module in model.modules()}
-    try:
-        for module in before:
-            module.training = dropout and _drops(module)
-        yield
-    finally:
-        for module, training in before.items():
-            module.training = training
-
-
-def _drops(module: Any) -> bool:
-    """Say whether a module is, holds or calls dropout, as attention and recurrent layers do."""
-    code = getattr(getattr(module.forward, "__func__", None), "__code__", None)
-    kinds = [kind.__name__ for each in (module, *module.children()) for kind in type(each).__mro__]
-    names = (*kinds, *vars(module), *(code.co_names if code else ()))
-    normalises = hasattr(module, "track_running_stats")
-    return not normalises and any("dropout" in name.lower() for name in names)
-
-
-@contextmanager
-def _seeded(torch: Any, device: Any, seed: int) -> Iterator[Callable[[], bool]]:
-    """Seed PyTorch for a while. Gives a test of whether it has drawn since the last test."""
-    on_cpu = device is None or device.type == "cpu"
-    backend = None if on_cpu else torch.get_device_module(device)
-    devices = [] if backend is None else range(backend.device_count())
-    last = None
-
-    def has_drawn() -> bool:
-        nonlocal last
-        states = [
-            torch.get_rng_state(),
-            *(backend.get_rng_state(each) for each in devices if backend),
-        ]
-        before, last = last, torch.cat(states)
-        return before is None or not torch.equal(before, last)
-
-    with torch.random.fork_rng(devices, device_type="cpu" if on_cpu else device.type):
-        (torch.default_generator if on_cpu else torch).manual_seed(seed)
-        yield has_drawn

@@ -2,7 +2,9 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections import UserDict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import xarray as xr
 
 from labeledsim.extras import need
 from labeledsim.io.variables import encode_variable
+from labeledsim.io.windows import as_labels
 from labeledsim.model.roles import STIMULUS
 
 _TARGETS = ("label", "labels")
@@ -58,6 +61,7 @@ class Batch:
             if required == 1 and isinstance(inputs[0], Mapping):
                 inputs = inputs[0]
             else:
+                _check_no_mask_is_lost(inputs, required, [each.name for each in named])
                 model(*inputs[:required])
                 return
         takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters)
@@ -70,18 +74,17 @@ class Batch:
         }
         model(**keywords) if keywords else model(inputs)
 
-    def real_tokens(self, layer: str) -> Any:
-        """Return stimulus × token, false at the padding, or None if the batch marks none."""
-        inputs = self.given[0] if isinstance(self.given, list | tuple) else self.given
-        if not isinstance(inputs, Mapping):
-            return None
-        decodes = "decoder" in layer.split(".") and "decoder_input_ids" in inputs
-        mask = inputs.get("decoder_attention_mask" if decodes else "attention_mask")
-        if mask is not None:
-            real = pytorch().as_tensor(mask) != 0
-        elif (mask := inputs.get("src_key_padding_mask")) is not None:
-            real = pytorch().as_tensor(mask) == 0
-        return None if mask is None or real.all() else real
+
+def _check_no_mask_is_lost(items: Sequence[Any], passed: int, parameters: list[str]) -> None:
+    """Catch ``(tokens, mask, target)``, of which a Hugging Face model requires only the first."""
+    masks = [name for name in parameters[passed:] if name.endswith("mask")]
+    tokens = tuple(getattr(items[0], "shape", ()))[:2]
+    for each in arrays_in(items[passed:]) if masks and len(tokens) == 2 else ():
+        if each.shape == tokens and set(pytorch().as_tensor(each).unique().tolist()) == {0, 1}:
+            raise ValueError(
+                "A batch seems to hold a padding mask, which the model would not get. Make the "
+                f"batches mappings that name it as one of {masks}, or pass forward=."
+            )
 
 
 class Labels:
@@ -150,11 +153,9 @@ def check_batches(batches: Any, labels: Labels) -> None:
 
 def _vector(labels: Any) -> Any:
     """Return labels as an array, and refuse now those that could not be stored at the end."""
-    vector = np.asarray(labels.cpu() if isinstance(labels, pytorch().Tensor) else labels)
+    vector = as_labels(labels.cpu() if isinstance(labels, pytorch().Tensor) else labels)
     if vector.ndim != 1:
         raise ValueError(f"There must be one label a stimulus; got the shape {vector.shape}.")
-    if vector.dtype.kind == "U" and not all(isinstance(each, str) for each in labels):
-        vector = np.array(labels, object)
     if vector.dtype == object:
         vector = np.array(
             [os.fspath(v) if isinstance(v, os.PathLike) else v for v in vector], object
@@ -170,7 +171,10 @@ def _copied(nested: Any, device: Any) -> Any:
     if isinstance(nested, np.ndarray) and nested.dtype.kind in "biufc":
         return torch.from_numpy(np.array(nested, nested.dtype.newbyteorder("="))).to(device)
     if isinstance(nested, Mapping):
-        return {name: _copied(each, device) for name, each in nested.items()}
+        # Hugging Face's batches are UserDicts, whose items are also read as attributes.
+        mapping = copy(nested) if isinstance(nested, UserDict) else {}
+        mapping.update({name: _copied(each, device) for name, each in nested.items()})
+        return mapping
     if isinstance(nested, list | tuple):
         rebuild = getattr(nested, "_make", type(nested))
         return rebuild(_copied(each, device) for each in nested)

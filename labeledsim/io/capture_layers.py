@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from labeledsim.io.capture_axes import AxisFinder
 from labeledsim.io.capture_batches import Batch, pytorch
-from labeledsim.io.capture_pooling import AxisFinder, Pool, Pooler
+from labeledsim.io.capture_padding import Padding
+from labeledsim.io.capture_pooling import Pool, Pooler
 from labeledsim.kernels.types import Array
 
 
@@ -40,6 +42,11 @@ def _names(model: Any, wanted: Any) -> list[str]:
             fits = re.fullmatch(pattern, name) is not None
         else:
             fits = isinstance(module, wanted) if isinstance(wanted, type) else module is wanted
+        if fits and isinstance(module, pytorch().jit.ScriptModule):
+            raise TypeError(
+                f"Layer {name!r} is TorchScript, which takes no hooks. Use the model as it was "
+                "before scripting or tracing, or choose a plain module that holds this one."
+            )
         if fits:
             found.setdefault(module, name)
     if not found:
@@ -74,13 +81,21 @@ class Recorder:
     def record(self, batch: Batch, device: Any, forward: Callable[[Any, Any], Any] | None) -> Array:
         outputs: dict[str, list[Array]] = {label: [] for label in self._poolers}
 
+        padding = Padding(batch)
+
         def keep(label: str, module: Any, inputs: Any, output: Any) -> None:
             calls = outputs[label]
-            calls.append(self._poolers[label].reduce(module, output, batch, len(calls)))
+            calls.append(
+                self._poolers[label].reduce(module, output, batch.size, padding, len(calls))
+            )
 
         with ExitStack() as hooks:
-            if self._pools_by_channel and not self._shapes:
-                self._axes.watch(hooks)
+            if not self._shapes:
+                self._axes.check_order(hooks, batch.size)
+            if self._pools_by_channel:
+                padding.watch(self._model, hooks)
+                if not self._shapes:
+                    self._axes.watch(hooks)
             for label, pooler in self._poolers.items():
                 module = self._model.get_submodule(pooler.name)
                 hooks.enter_context(module.register_forward_hook(partial(keep, label)))

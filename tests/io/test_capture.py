@@ -3,6 +3,7 @@ import subprocess
 import sys
 import tracemalloc
 import warnings
+from collections import UserDict
 
 import numpy as np
 import pytest
@@ -173,6 +174,100 @@ def test_padding_and_dropout_in_torchs_own_transformer(path):
     assert (noisy[:, 0] != noisy[:, 1]).all()
 
 
+class Tagger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.lstm = nn.Embedding(9, 4), nn.LSTM(4, 6)
+        self.encoder = nn.TransformerEncoder(
+            nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 1, enable_nested_tensor=False
+        )
+
+    def forward(self, tokens):
+        embedded, padding = self.embed(tokens), tokens == 0
+        self.lstm(nn.utils.rnn.pack_padded_sequence(embedded, (~padding).sum(1), True, False))
+        return self.encoder(embedded, src_key_padding_mask=padding)
+
+
+@pytest.mark.parametrize("pool", ["mean", "last"])
+def test_padding_that_the_model_finds_itself(path, pool):
+    model, tokens = Tagger().eval(), torch.tensor([[1, 2, 0], [3, 4, 5]])
+    x = ls.capture(model, [tokens], path, ["lstm", "encoder"], pool=pool)
+    for row, each in enumerate(tokens):
+        embedded = model.embed(each[each > 0])
+        alone = torch.cat([model.lstm(embedded)[0], model.encoder(embedded)], 1)
+        assert_close(x[row], alone.mean(0) if pool == "mean" else alone[-1])
+
+
+def test_a_mask_in_a_tuple_is_used_or_refused(path):
+    class Model(nn.Embedding):
+        def forward(self, tokens, attention_mask=None):
+            return super().forward(tokens)
+
+    model, tokens = Model(9, 4), torch.tensor([[1, 2, 0], [3, 4, 5]])
+    batches = [(tokens, (tokens > 0).long(), torch.tensor([0, 1]))]
+    with pytest.raises(ValueError, match=r"padding mask.*\['attention_mask'\]"):
+        ls.capture(model, batches, path, "", pool="last")
+    x = ls.capture(model, batches, path, "", pool="last", forward=lambda m, b: m(*b[:2]))
+    assert_array_equal(x, model.weight[[2, 5]])
+
+
+def test_a_decoder_has_its_own_padding(path):
+    model, (src, tgt) = nn.Transformer(4, 2, 1, 1, 8, batch_first=True), torch.randn(2, 2, 3, 4)
+    model.encoder.use_nested_tensor = False
+    padding = torch.arange(3) >= torch.tensor([[1], [3]])
+    batch = {"src": src, "tgt": tgt, "src_key_padding_mask": padding}
+    batch["tgt_key_padding_mask"] = padding.flip(0)
+    x = ls.capture(model, [batch], path, "decoder", pool="last")
+    assert_close(x, model.eval()(**batch)[[0, 1], [2, 0]])
+    with pytest.raises(ValueError, match="encoder's padding or the decoder's"):
+        ls.capture(model, [batch], path, "", pool="last", overwrite=True)
+
+
+def test_time_steps_are_not_taken_for_stimuli(path):
+    model = nn.Sequential(nn.Linear(4, 4), nn.TransformerEncoderLayer(4, 2, 8))
+    steps_first = torch.randn(5, 3, 4)
+    with pytest.raises(ValueError, match="batch_first=False"):
+        ls.capture(model, [steps_first], path, "")
+    batches = steps_first.transpose(0, 1).split(2)
+    x = ls.capture(model, batches, path, "", pool="mean", forward=lambda m, b: m(b.transpose(0, 1)))
+    assert_close(x, passed(model, [steps_first]).mean(0))
+
+
+@pytest.mark.parametrize("mixes", [False, True])
+def test_channels_that_may_have_moved_are_asked_for(path, mixes):
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.mix = nn.Conv1d(4, 4, 1), nn.Linear(4, 4)
+
+        def forward(self, x):
+            tokens = self.conv(x).mT
+            return x + self.mix(tokens).mT if mixes else tokens
+
+    model, batch = Block(), torch.randn(3, 4, 4)
+    with pytest.raises(ValueError, match="channel_axis="):
+        ls.capture(model, [batch], path, "", pool="mean")
+    assert_close(ls.capture(model, [batch], path, "conv", pool="mean"), model.conv(batch).mean(2))
+
+
+def test_a_batch_keeps_its_attributes(path):
+    class Encoding(UserDict):
+        pixels = property(lambda self: self["pixels"])
+
+    batch = Encoding(pixels=-torch.ones(2, 3))
+    x = ls.capture(nn.ReLU(inplace=True), [batch], path, "", forward=lambda m, b: m(b.pixels))
+    assert_array_equal(x, np.zeros((2, 3)))
+    assert (batch.pixels == -1).all()
+
+
+def test_torchscript_is_captured_only_from_outside(path):
+    with warnings.catch_warnings(action="ignore"):  # PyTorch has deprecated it.
+        model, batch = nn.Sequential(torch.jit.script(nn.Linear(3, 2))), torch.randn(4, 3)
+    with pytest.raises(TypeError, match="'0' is TorchScript"):
+        ls.capture(model, [batch], path, "0")
+    assert_array_equal(ls.capture(model, [batch], path, "", pool="mean"), model(batch))
+
+
 def test_loaders(net, images, path):
     dataset, expected = data.TensorDataset(images, torch.arange(11) * 10), passed(net, [images])
     shuffled = data.DataLoader(dataset, 4, shuffle=True)
@@ -245,6 +340,47 @@ def test_functional_dropout_in_place_spares_the_batch(path):
     batch = torch.ones(4, 50)
     assert_array_equal(np.unique(ls.capture(Model(), [batch], path, "", trials=5)), [0, 2])
     assert (batch == 1).all()
+
+
+def thinned(x, training):
+    return nn.functional.dropout(x, 0.5, training)
+
+
+def test_dropout_is_found_wherever_forward_calls_it(path):
+    class Base(nn.Module):
+        @torch.no_grad()
+        def forward(self, x):
+            return self.halves(x)
+
+        def halves(self, x):
+            return torch.cat([thinned(half, self.training) for half in x.chunk(2)])
+
+    class Model(Base):
+        def forward(self, x):
+            return super().forward(x)
+
+    model = nn.Sequential(Model(), nn.Dropout())
+    x = ls.capture(model, [torch.ones(4, 50)], path, "0", trials=3)
+    assert_array_equal(np.unique(x), [0, 2])
+
+
+def test_a_model_that_learns_with_dropout_on_is_refused_and_restored(path):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.drop = nn.Dropout()
+            self.register_buffer("mean", torch.zeros(3))
+
+        def forward(self, x):
+            if self.training:
+                self.mean.lerp_(x.mean(0), 0.1)
+            return self.drop(x - self.mean)
+
+    model = Model()
+    with pytest.raises(ValueError, match=r"update \['Model.mean'\]"):
+        ls.capture(model, [torch.ones(4, 3)], path, "", trials=2)
+    assert not model.mean.any()
+    assert not list(path.parent.iterdir())
 
 
 @pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
