@@ -9,9 +9,9 @@ import dask.array as da
 import numpy as np
 from dask.base import tokenize
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, List, Task, TaskRef
 
 from labeledsim.engine.chunking import CHUNK_BYTES, grow_chunk
+from labeledsim.engine.graph import Graph, Visit
 from labeledsim.engine.resources import find_resources
 from labeledsim.engine.tracks import chunk_slices
 from labeledsim.io.lazy import Box, Stored, stored_behind
@@ -32,13 +32,23 @@ class _Plan(NamedTuple):
     """Given if tasks read the pieces from the file, and do not wait for Dask's chunks."""
     slices: int = 1
     """How many tasks share the width of a chunk."""
+    again: bool = False
+    """Whether each tile makes Dask's chunks anew, so that none is held for the next."""
+
+
+class _Blocks(Graph):
+    """A graph whose tasks are the chunks of a new array."""
+
+    def array(self, source: list[Any], chunks: Any, dtype: np.dtype[Any]) -> da.Array:
+        layers = HighLevelGraph.from_collections(self.token, self._tasks, source)
+        return da.Array(layers, self.token, chunks, dtype)
 
 
 def gather(data: Any, axis: int, rows: Ints) -> Any:
     """Return the entries ``rows`` of one axis, whose dims come first, with NaN for ``PADDING``.
 
     The work is done by *strip*, a line of chunks along ``axis``. Each chunk is read once, unless a
-    file's strip is both shuffled and too large to hold.
+    strip is both shuffled and too large to hold.
     """
     dtype = np.result_type(data.dtype, np.float32) if (rows == PADDING).any() else data.dtype
     if not isinstance(data, da.Array):
@@ -49,27 +59,30 @@ def gather(data: Any, axis: int, rows: Ints) -> Any:
     plan = _plan(data, axis, rows, prod(map(max, across)) * dtype.itemsize)
     widest = max(range(len(across)), key=lambda number: max(across[number]), default=None)
     cuts = [_cuts(each, plan.slices if at == widest else 1) for at, each in enumerate(across)]
-    name = f"gather-{tokenize(data.name, axis, rows, len(plan.tiles), plan.stored is None)}"
-    tasks: dict[Any, Any] = {(file := f"source-{name}"): DataNode(file, plan.stored)}
+    choices = len(plan.tiles), plan.stored is None, plan.slices, plan.again
+    graph = _Blocks(f"gather-{tokenize(data.name, axis, rows, choices)}", 1, lazy=True)
+    file = graph.share(plan.stored) if plan.stored else None
     for number, tile in enumerate(plan.tiles):
-        cells, wanted = _cells(tile, plan.edges), (f"rows-{name}", number)
+        cells = _cells(tile, plan.edges)
         spans = [slice(*plan.edges[cell : cell + 2].tolist()) for cell in cells]
-        tasks[wanted] = DataNode(wanted, (tile, spans))
+        picks, needed = _compacted((tile, spans)) if plan.again else ([], (tile, spans))
+        wanted, visit = graph.share(needed), Visit(number) if plan.again else None
         for place in product(*(range(len(each)) for each in cuts)):
-            key = (name, number, *[0] * (rows.ndim - 1), *place)
+            key: Any = (graph.token, number, *[0] * (rows.ndim - 1), *place)
             strip = [each[at] for each, at in zip(cuts, place, strict=True)]
-            if plan.stored is None:
-                at, box = [cut.chunk for cut in strip], tuple(cut.in_chunk for cut in strip)
-                chunks = (TaskRef((data.name, *at[:axis], cell, *at[axis:])) for cell in cells)
-                tasks[key] = Task(key, _collect, List(*chunks), TaskRef(wanted), axis, box, dtype)
-            else:
+            if file is not None:
                 box = tuple(cut.in_array for cut in strip)
-                tasks[key] = Task(key, _read, TaskRef(file), TaskRef(wanted), axis, box, dtype)
-    inputs: list[Any] = [data] if plan.stored is None else []
-    graph = HighLevelGraph.from_collections(name, tasks, inputs)
+                graph.call(_read, file, wanted, axis, box, dtype, key=key)
+                continue
+            at, box = [cut.chunk for cut in strip], tuple(cut.in_chunk for cut in strip)
+            pieces = [graph.chunk(data, [*at[:axis], cell, *at[axis:]], visit) for cell in cells]
+            if plan.again:
+                pairs = zip(pieces, picks, strict=True)
+                pieces = [graph.call(np.take, piece, pick, axis) for piece, pick in pairs]
+            graph.call(_collect, pieces, wanted, axis, box, dtype, key=key)
     widths = (tuple(_length(cut.in_chunk) for cut in each) for each in cuts)
     sizes = (tuple(map(len, plan.tiles)), *zip(rows.shape[1:]), *widths)
-    return _in_small_chunks(da.Array(graph, name, sizes, dtype), rows.ndim)
+    return _in_small_chunks(graph.array([] if plan.stored else [data], sizes, dtype), rows.ndim)
 
 
 def _plan(data: da.Array, axis: int, rows: Ints, row_bytes: int) -> _Plan:
@@ -80,22 +93,24 @@ def _plan(data: da.Array, axis: int, rows: Ints, row_bytes: int) -> _Plan:
         return np.array_split(rows, min(len(rows), count(n_bytes)))
 
     size, edges = data.shape[axis], np.cumsum([0, *data.chunks[axis]])
+    slices = min(count(CHUNK_BYTES), _MOST_SLICES)
     if len(edges) == 2 or size * row_bytes <= 4 * CHUNK_BYTES:
-        return _Plan([rows], edges)
+        # One stimulus with many repeats, such as a blank, pads all others to its length.
+        return _Plan([rows], edges, slices=min(slices, max(1, rows.size // size)))
     small, stored = tiles_of(CHUNK_BYTES), stored_behind(data)
     if stored is not None and stored.random_access:
         return _Plan(small, np.array([0, size]), stored)
     visits = sum(len(_cells(tile, edges)) for tile in small)
     if len(small) > 4 and visits <= 2 * (len(edges) + len(small)):  # The rows are nearly in order.
         return _Plan(small, edges)
-    if stored is not None:
-        if stored.unit is not None and stored.unit[axis] == 1:
-            return _Plan(small, np.arange(size + 1), stored)
-        resources = find_resources(None, lazy=True)
-        if size * row_bytes > resources.memory // 2:
-            return _Plan(tiles_of(resources.memory // (4 * resources.threads)), edges, stored)
+    if stored is not None and stored.unit is not None and stored.unit[axis] == 1:
+        return _Plan(small, np.arange(size + 1), stored)
+    resources = find_resources(None, lazy=True)
+    if size * row_bytes > resources.memory // 2:
+        large = tiles_of(resources.memory // (4 * resources.threads))
+        return _Plan(large, edges, stored, again=stored is None)
     # Every task needs every chunk of the strip, so few tasks keep the graph small.
-    return _Plan([rows], edges, slices=min(count(CHUNK_BYTES), _MOST_SLICES))
+    return _Plan([rows], edges, slices=slices)
 
 
 class _Cut(NamedTuple):
@@ -121,6 +136,18 @@ def _length(span: slice) -> int:
 def _cells(tile: Ints, edges: Ints) -> list[int]:
     found: list[int] = np.unique(edges.searchsorted(tile[tile != PADDING], "right") - 1).tolist()
     return found
+
+
+def _compacted(wanted: Wanted) -> tuple[list[Ints], Wanted]:
+    """Return the rows to pick from each span, and where the tile's rows lie among the picked."""
+    rows, spans = wanted
+    needed = np.unique(rows[rows != PADDING])
+    ranks = np.where(rows == PADDING, PADDING, needed.searchsorted(rows))
+    kept = [slice(*needed.searchsorted([span.start, span.stop]).tolist()) for span in spans]
+    return [needed[each] - span.start for each, span in zip(kept, spans, strict=True)], (
+        ranks,
+        kept,
+    )
 
 
 def _in_small_chunks(array: da.Array, leading: int) -> da.Array:
@@ -157,12 +184,7 @@ def _collect(
 
 
 def _read(stored: Stored, wanted: Wanted, axis: int, box: Box, dtype: np.dtype[Any]) -> np.ndarray:
-    rows, spans = wanted
-    picks: Sequence[Any] = spans
-    if stored.random_access:
-        needed = np.unique(rows[rows != PADDING])
-        ranks = np.where(rows == PADDING, PADDING, needed.searchsorted(rows))
-        picks, wanted = [needed], (ranks, [slice(0, len(needed))])
+    picks, wanted = _compacted(wanted) if stored.random_access else (wanted[1], wanted)
     with stored.opened() as array:
         pieces = (np.asarray(array[*box[:axis], pick, *box[axis:]]) for pick in picks)
         return _collect(pieces, wanted, axis, tuple(slice(0, _length(each)) for each in box), dtype)

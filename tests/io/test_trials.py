@@ -1,4 +1,4 @@
-"""Rows of presentations become trials without being loaded, splintered or read twice."""
+"""Rows of presentations become trials without being loaded or splintered."""
 
 import tracemalloc
 from unittest.mock import patch
@@ -119,6 +119,26 @@ def test_shuffled_rows_in_a_file_are_not_held(rows, kind, tmp_path, monkeypatch)
     assert peak < rows.nbytes / 2
 
 
+def test_shuffled_rows_of_a_derived_array_are_made_again_and_not_held(rows, monkeypatch):
+    reads, narrow = Reads(), rows[:, :5000]
+    limited = Resources(narrow.nbytes // 2, 2, 2)
+    monkeypatch.setattr(gathering, "CHUNK_BYTES", 2**20)
+    monkeypatch.setattr(gathering, "find_resources", lambda *_, **__: limited)
+    trials = ls.to_trials(reads.of(narrow, {"stimulus": 100}) * 2)
+    found, peak = peak_while(trials.sim.participation_ratio().compute)
+    assert found == pytest.approx(float(ls.to_trials(narrow).sim.participation_ratio()), rel=1e-5)
+    assert peak < 0.75 * narrow.nbytes
+
+
+def test_a_blank_with_many_repeats_does_not_make_one_huge_task(monkeypatch):
+    monkeypatch.setattr(gathering, "CHUNK_BYTES", 2**18)
+    values, shown = np.random.default_rng(0).random((200, 128)), np.arange(200).clip(0, 100)
+    trials = ls.to_trials(ls.from_array(da.from_array(values, -1), stimulus=shown))
+    found, peak = peak_while(trials.sum().compute)
+    assert found == pytest.approx(values.sum(), rel=1e-10)
+    assert peak < trials.nbytes / 2
+
+
 def test_a_persisted_array_is_not_read_again(tmp_path, monkeypatch):
     np.save(tmp_path / "a.npy", np.arange(12.0).reshape(6, 2))
     monkeypatch.setattr("labeledsim.io.containers.read_chunk", lambda *_: (2, 2))
@@ -129,12 +149,15 @@ def test_a_persisted_array_is_not_read_again(tmp_path, monkeypatch):
     np.testing.assert_array_equal(ls.to_trials(held), expected)
 
 
-def test_workers_gather_from_chunks_and_from_files(tmp_path, client, monkeypatch):
+@pytest.mark.parametrize("memory", [300, 10**6])
+def test_workers_gather_from_chunks_and_from_files(memory, tmp_path, client, monkeypatch):
+    monkeypatch.setattr(gathering, "find_resources", lambda *_, **__: Resources(memory, 1, 2))
     values, shown = np.arange(24.0).reshape(12, 2), [0, 1, 2, 3, 2, 1, 0, 3, 1, 1, 4, 0]
     np.save(tmp_path / "a.npy", values)
     monkeypatch.setattr("labeledsim.io.containers.read_chunk", lambda *_: (2, 2))
     monkeypatch.setattr(gathering, "CHUNK_BYTES", 32)
-    for source in (np.load(tmp_path / "a.npy", "r"), da.from_array(values, 2).persist()):
+    derived = da.from_array(values, 3).rechunk(2) + 0
+    for source in (np.load(tmp_path / "a.npy", "r"), da.from_array(values, 2).persist(), derived):
         trials = ls.to_trials(ls.from_array(source, stimulus=shown))
         np.testing.assert_array_equal(trials.compute(), by_loop(values, shown))
 
