@@ -2,15 +2,14 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import PurePath
-from typing import Any
 
 import dask.array as da
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from labeledsim.io.arrays import reordered
-from labeledsim.model.labels import labels_of, match, native
+from labeledsim.io.arrays import matched, reordered
+from labeledsim.model.labels import labels_of, native, safe_to_pad
 from labeledsim.model.options import Join
 from labeledsim.model.roles import NEURON, TRIAL, check_responses
 
@@ -27,10 +26,10 @@ def joined(recordings: Mapping[str, xr.DataArray], join: Join) -> xr.DataArray:
                 f"Recordings are joined along {NEURON!r}, and all need the same dims. "
                 f"{first_path} has {first.dims}, and {path} has {x.dims}."
             )
-    paths, parts = list(recordings), list(recordings.values())
     for dim in first.dims:
         if dim not in (NEURON, TRIAL):
-            parts = _matched(paths, parts, dim, join)
+            recordings = matched("Recordings", recordings, dim, join)
+    parts = list(recordings.values())
     parts = [x.transpose(*first.dims) for x in (_padded(parts) if TRIAL in first.dims else parts)]
 
     # Unequal chunks would cut each other into as many slivers as there are recordings.
@@ -39,29 +38,21 @@ def joined(recordings: Mapping[str, xr.DataArray], join: Join) -> xr.DataArray:
     common = dict(enumerate(np.min([array.chunksize for array in arrays], axis=0).tolist()))
     del common[axis]
     data = da.concatenate([array.rechunk(common, method="tasks") for array in arrays], axis)
-    whole = xr.DataArray(data, _coords(parts), first.dims, attrs=_shared_attrs(parts))
+    coords = _coords(_named_by_store(list(recordings), parts))
+    whole = xr.DataArray(data, coords, first.dims, attrs=_shared_attrs(parts))
     whole.name = first.name
-    if RECORDING in whole.coords:
-        return whole
-    names = [PurePath(path).stem for path in paths]
-    labels = np.repeat(names if len(set(names)) == len(names) else paths, _widths(parts))
-    return whole.assign_coords({RECORDING: (NEURON, labels)})
+    return whole
 
 
-def _matched(
-    paths: Sequence[str], parts: Sequence[xr.DataArray], dim: Hashable, join: Join
-) -> list[xr.DataArray]:
-    shared = parts[0]
-    for path, x in zip(paths, parts, strict=True):
-        try:
-            kept = match(shared, x, dim, join)[0].positions
-        except ValueError as error:
-            raise ValueError(f"{paths[0]} (x) and {path} (other) differ. {error}") from None
-        shared = shared if kept is None else shared.isel({dim: kept})
-    matches = [match(shared, x, dim, join)[1] for x in parts]
-    if all(each.positions is None for each in matches):
-        return list(parts)
-    return [reordered(x, dim, each.listed()) for x, each in zip(parts, matches, strict=True)]
+def _named_by_store(paths: Sequence[str], parts: Sequence[xr.DataArray]) -> list[xr.DataArray]:
+    """Give a ``recording`` to each that has none: its store's name, or path if names repeat."""
+    stems = [PurePath(path).stem for path in paths]
+    return [
+        x
+        if RECORDING in x.coords
+        else x.assign_coords({RECORDING: (NEURON, np.repeat(name, x.sizes[NEURON]))})
+        for x, name in zip(parts, stems if len(set(stems)) == len(stems) else paths, strict=True)
+    ]
 
 
 def _padded(parts: Sequence[xr.DataArray]) -> list[xr.DataArray]:
@@ -89,7 +80,7 @@ def _coords(parts: Sequence[xr.DataArray]) -> xr.Coordinates:
         if everywhere and NEURON not in found[0].dims and all(map(found[0].equals, found)):
             agreed.append(name)
         elif all(each.dims in ((), (NEURON,)) for each in found) and (everywhere or name != NEURON):
-            on_neurons[name] = (NEURON, pd.concat(_by_neuron(x, name) for x in flat).to_numpy())
+            on_neurons[name] = (NEURON, _by_neuron(flat, name), found[0].attrs)
     kept = parts[0].coords.to_dataset()
     kept = kept.drop_vars(set(kept.coords) - set(agreed)).assign_coords(on_neurons)
     if _levels(parts[0]) and all(_levels(x) == _levels(parts[0]) for x in parts):
@@ -102,13 +93,16 @@ def _levels(x: xr.DataArray) -> tuple[Hashable, ...]:
     return tuple(x.indexes[NEURON].names) if stacked else ()
 
 
-def _by_neuron(x: xr.DataArray, name: Hashable) -> "pd.Series[Any]":
-    labels = native(x.coords.variables[name]).values if name in x.coords else np.array(np.nan)
-    return pd.Series(np.broadcast_to(labels, x.sizes[NEURON]))
-
-
-def _widths(parts: Sequence[xr.DataArray]) -> list[int]:
-    return [x.sizes[NEURON] for x in parts]
+def _by_neuron(parts: Sequence[xr.DataArray], name: Hashable) -> np.ndarray:
+    labels = [
+        np.broadcast_to(
+            native(x.coords.variables[name]).values if name in x.coords else np.nan, x.sizes[NEURON]
+        )
+        for x in parts
+    ]
+    if len({each.dtype.kind for each in labels}) == 1:
+        return np.concatenate(labels)
+    return np.asarray(pd.concat(pd.Series(safe_to_pad(each)) for each in labels))
 
 
 def _shared_attrs(parts: Sequence[xr.DataArray]) -> dict[Hashable, object]:

@@ -10,10 +10,11 @@ import xarray as xr
 from labeledsim.io.containers import as_array, with_shape
 from labeledsim.io.gathering import PADDING, gather
 from labeledsim.io.lazy import streamed
-from labeledsim.io.tables import axis_labels, table_values
+from labeledsim.io.tables import table_dims, table_labels, table_values
 from labeledsim.kernels.types import Ints
 from labeledsim.model.frames import Frame
-from labeledsim.model.labels import match, native
+from labeledsim.model.labels import match, native, safe_to_pad
+from labeledsim.model.options import Join
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL, Names, check_responses
 
 _USUAL_DIMS = {2: (STIMULUS, NEURON), 3: (STIMULUS, TRIAL, NEURON)}
@@ -46,17 +47,17 @@ def from_array(a: Any, dims: Sequence[Hashable] | None = None, **coords: Any) ->
             f"This {type(a).__name__} has labels, which from_array would lose. "
             "Use its rename and assign_coords instead."
         )
-    axes = a.axes if isinstance(a, pd.DataFrame | pd.Series) else []
-    a = table_values(a) if axes else with_shape(a)
-    if dims is None and len(axes) == 2 and (axes[0].name == NEURON or axes[1].name == STIMULUS):
-        dims = NEURON, STIMULUS
+    axes: list[Any] = []
+    if isinstance(a, pd.DataFrame | pd.Series):
+        axes, dims, a = a.axes, table_dims(a) if dims is None else dims, table_values(a)
+    a = with_shape(a)
     dims = checked_dims(dims, a.shape)
     sizes = dict(zip(dims, a.shape, strict=True))
     x = xr.DataArray(as_array(a, dims), dims=dims)
     x.name = None
     check_responses(x, "The array")
-    for index, dim in zip(axes, dims, strict=False):
-        x = x if dim in coords else x.assign_coords(axis_labels(index, dim))
+    indexes = {dim: index for dim, index in zip(dims, axes, strict=False) if dim not in coords}
+    x = x.assign_coords(table_labels(indexes))
     return x.assign_coords({name: _placed(name, each, sizes) for name, each in coords.items()})
 
 
@@ -106,22 +107,15 @@ def from_layers(layers: Mapping[Hashable, Any], **coords: Any) -> xr.DataArray:
     """
     if not isinstance(layers, Mapping) or not layers:
         raise ValueError("layers must map at least one name to an array, as in {'conv1': a}.")
-    flat = {name: _flattened(name, layer) for name, layer in layers.items()}
+    flat = {repr(name): _flattened(name, layer) for name, layer in layers.items()}
     first_name, first = next(iter(flat.items()))
-    for name, layer in flat.items():
-        try:
-            if layer.dims != first.dims:
-                raise ValueError("Only one of them has trials.")
-            for dim in first.dims[:-1]:
-                if (positions := match(first, layer, dim, "exact")[1].positions) is not None:
-                    flat[name] = reordered(flat[name], dim, positions)
-        except ValueError as error:
-            raise ValueError(
-                f"Layers {first_name!r} (x) and {name!r} (other) differ. {error}"
-            ) from None
+    if odd := [name for name, layer in flat.items() if layer.dims != first.dims]:
+        raise ValueError(f"Of the layers {first_name} and {odd[0]}, only one has trials.")
+    for dim in first.dims[:-1]:
+        flat = matched("Layers", flat, dim, "exact")
     data = np.concatenate([layer.data for layer in flat.values()], axis=-1)
-    plain = any(all(isinstance(name, kind) for name in flat) for kind in (str, int))
-    names = np.array(list(flat)) if plain else np.fromiter(flat, object)
+    plain = any(all(isinstance(name, kind) for name in layers) for kind in (str, int))
+    names = np.array(list(layers)) if plain else np.fromiter(layers, object)
     names = names.repeat([layer.sizes[NEURON] for layer in flat.values()])
     joined = from_array(data, first.dims, layer=names, **coords)
     return joined.assign_coords(first.coords.to_dataset().drop_vars(coords, errors="ignore").coords)
@@ -140,6 +134,32 @@ def _flattened(name: Hashable, layer: Any) -> xr.DataArray:
     return xr.DataArray(
         data.reshape(*data.shape[: len(leading)], -1), coords.coords, [*leading, NEURON]
     )
+
+
+def matched(
+    kind: str, arrays: Mapping[str, xr.DataArray], dim: Hashable, join: Join
+) -> dict[str, xr.DataArray]:
+    """Give named arrays the same entries along ``dim``, in the order of the first."""
+    first, shared = next(iter(arrays.items()))
+    for name, x in arrays.items():
+        try:
+            kept = match(shared, x, dim, join)[0].positions
+        except ValueError as error:
+            raise ValueError(f"{kind} {first} (x) and {name} (other) differ. {error}") from None
+        shared = shared if kept is None else shared.isel({dim: kept})
+        if dim not in shared.coords:  # A coordinate that the first lacks may show two orders.
+            own = {key: each for key, each in x.coords.variables.items() if each.dims == (dim,)}
+            shared = shared.assign_coords(own)
+    matches = {name: match(shared, x, dim, join)[1] for name, x in arrays.items()}
+    if all(each.positions is None for each in matches.values()):
+        return dict(arrays)
+    # A lazy array that is in order still takes on the chunks of those that are not.
+    return {
+        name: reordered(x, dim, matches[name].listed())
+        if x.chunks or matches[name].positions is not None
+        else x
+        for name, x in arrays.items()
+    }
 
 
 def reordered(x: xr.DataArray, dim: Hashable, positions: Ints) -> xr.DataArray:
@@ -175,7 +195,7 @@ def to_trials(x: xr.DataArray, by: Hashable = STIMULUS) -> xr.DataArray:
 def stacked_repeats(x: xr.DataArray, by: Hashable, repetition: Any = None) -> xr.DataArray:
     """Do the work of ``to_trials``, with each stimulus's trials sorted by ``repetition``."""
     check_responses(x, "x")
-    if by not in x.coords or x[by].ndim != 1:
+    if not isinstance(by, Hashable) or by not in x.coords or x[by].ndim != 1:
         along_one = [name for name, coord in x.coords.items() if coord.ndim == 1]
         raise ValueError(f"by={by!r} must be a coordinate along one dim; x has {along_one}.")
     (row,) = x[by].dims
@@ -191,25 +211,34 @@ def stacked_repeats(x: xr.DataArray, by: Hashable, repetition: Any = None) -> xr
     rows = np.full((codes.max() + 1, repeat.max() + 1), PADDING)
     rows[codes[order], repeat] = order
 
-    plain = x.reset_index(row) if row in x.xindexes else x
-    on_rows = {name: coord for name, coord in plain.coords.variables.items() if row in coord.dims}
-    coords = {name: _spread(coord, row, rows) for name, coord in on_rows.items()}
-    for name, coord in on_rows.items():
-        firsts = coord.isel({row: rows[:, 0]})
-        if firsts.isel({row: codes}).equals(coord):
-            coords[name] = xr.Variable(
-                [STIMULUS if d == row else d for d in coord.dims], firsts.data
-            )
-    if TRIAL in coords:
-        coords[f"{TRIAL}_label"] = coords.pop(TRIAL)
-    if STIMULUS in coords and by != STIMULUS:
-        coords[f"{STIMULUS}_label"] = coords.pop(STIMULUS)
-    coords.pop(by, None)
-    coords[STIMULUS] = xr.Variable(STIMULUS, x[by].values[rows[:, 0]])
-    others = plain.coords.to_dataset().drop_vars(on_rows).coords
     data = gather(streamed(x.variable).data, x.get_axis_num(row), rows)
     dims = (STIMULUS, TRIAL, *(dim for dim in x.dims if dim != row))
-    return _named(xr.DataArray(data, others, dims, attrs=x.attrs), x.name).assign_coords(coords)
+    coords = _trial_coords(x, by, rows, codes)
+    return _named(xr.DataArray(data, coords, dims, attrs=x.attrs), x.name)
+
+
+def _trial_coords(x: xr.DataArray, by: Hashable, rows: Ints, codes: Ints) -> xr.Coordinates:
+    """Move the labels of the rows to ``stimulus``, or to both dims if they vary among repeats."""
+    (row,) = x[by].dims
+    plain = (x.reset_index(row) if row in x.xindexes else x).coords.to_dataset()
+    moved = {}
+    for name, labels in plain.variables.items():
+        if row in labels.dims:
+            firsts = labels.isel({row: rows[:, 0]})
+            dims = [STIMULUS if dim == row else dim for dim in labels.dims]
+            moved[name] = (
+                xr.Variable(dims, firsts.data, labels.attrs)
+                if firsts.isel({row: codes}).equals(labels)
+                else _spread(labels, row, rows)
+            )
+        elif name in (STIMULUS, TRIAL):
+            moved[name] = labels
+    others = plain.drop_vars(moved)
+    moved.pop(by, None)
+    for name in {STIMULUS, TRIAL} & {*moved}:
+        moved[f"{name}_label"] = moved.pop(name)
+    moved[STIMULUS] = xr.Variable(STIMULUS, x[by].values[rows[:, 0]], x[by].attrs)
+    return others.assign_coords(moved).coords
 
 
 def _spread(labels: xr.Variable, row: Hashable, rows: Ints) -> xr.Variable:
@@ -219,7 +248,5 @@ def _spread(labels: xr.Variable, row: Hashable, rows: Ints) -> xr.Variable:
     present = xr.Variable((STIMULUS, TRIAL), rows != PADDING)
     if present.all():
         return spread
-    padded: xr.Variable = (spread.astype(np.float32) if spread.dtype == bool else spread).where(
-        present
-    )
+    padded: xr.Variable = spread.copy(data=safe_to_pad(spread.values)).where(present)
     return padded

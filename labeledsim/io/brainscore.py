@@ -44,7 +44,7 @@ def in_data_model(x: xr.DataArray) -> xr.DataArray:
 
     label = next((name for name in _STIMULUS_LABELS if _lies_on(x, name, row)), None)
     if label is not None and not x[label].variable.to_index().is_unique:
-        repetition = x[_REPETITION].values if _lies_on(x, _REPETITION, row) else None
+        repetition = _sortable(x[_REPETITION].values) if _lies_on(x, _REPETITION, row) else None
         x = stacked_repeats(x, label, repetition)
     else:
         if TRIAL in x.coords and TRIAL not in x.dims:
@@ -58,6 +58,13 @@ def in_data_model(x: xr.DataArray) -> xr.DataArray:
     elif _TIME_BIN not in x.coords and all(_lies_on(x, edge, _TIME_BIN) for edge in _BIN_EDGES):
         x = x.set_index({_TIME_BIN: _BIN_EDGES})
     return x.transpose(STIMULUS, TRIAL, NEURON, ..., missing_dims="ignore")
+
+
+def _sortable(repetition: np.ndarray) -> np.ndarray:
+    """Put "10" after "9" where the repetitions are text."""
+    return (
+        np.char.zfill(repetition.astype(str), 20) if repetition.dtype.kind in "UO" else repetition
+    )
 
 
 def _lies_on(x: xr.DataArray, name: Hashable, dim: Hashable) -> bool:

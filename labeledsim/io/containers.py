@@ -22,12 +22,14 @@ def with_shape(a: Any) -> Any:
     """Return a NumPy array, or else an array whose values ``as_array`` need not load."""
     if isinstance(a, str | os.PathLike):
         raise TypeError(f"Expected an array, not the path {str(a)!r}. Files are read by ls.open.")
+    if _is_sparse(a):  # Before the mappings, as one of its formats is a dict.
+        return a
     if isinstance(a, Mapping) or _is(a, "zarr", "Group"):
         raise TypeError(f"This {type(a).__name__} is not an array. Choose one of {list(a)}.")
     if _is(a, "torch", "Tensor"):
         return _from_tensor(a)
     in_file = _is(a, "zarr", "Array") or _is(a, "h5py", "Dataset")
-    return a if in_file or isinstance(a, da.Array) or _is_sparse(a) else np.asanyarray(a)
+    return a if in_file or isinstance(a, da.Array) else np.asanyarray(a)
 
 
 def as_array(a: Any, dims: Sequence[Hashable]) -> Any:
@@ -119,9 +121,14 @@ class _Hdf5:
 
     @contextmanager
     def opened(self) -> Iterator[Any]:
-        if self.handle or self.watched is None:
+        if self.handle:
             yield self.handle
             return
+        if self.watched is None:
+            raise OSError(
+                f"The file of the h5py dataset {self.name} was closed, and has no path by which "
+                "to open it again. Keep it open while the array is in use."
+            )
         open_file = partial(import_module("h5py").File, self.watched.file)
         with self.watched.unchanged():
             try:

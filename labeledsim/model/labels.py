@@ -1,5 +1,7 @@
 """Match the two sides by label."""
 
+import re
+import unicodedata
 from collections.abc import Hashable, Sequence
 from math import prod
 from typing import Any, NamedTuple
@@ -10,6 +12,8 @@ import xarray as xr
 
 from labeledsim.kernels.types import Ints
 from labeledsim.model.options import Join
+
+_NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]+)?")
 
 
 class Match(NamedTuple):
@@ -32,6 +36,13 @@ def native(variable: xr.Variable) -> xr.Variable:
     dtype = variable.dtype
     swapped = isinstance(dtype, np.dtype) and not dtype.isnative
     return variable.to_base_variable().astype(dtype.newbyteorder("=")) if swapped else variable
+
+
+def safe_to_pad(labels: np.ndarray) -> np.ndarray:
+    """Return labels that NaN can join: it would round long integer ids, and so merge them."""
+    if labels.dtype.kind in "iu" and np.abs(labels.astype(float)).max(initial=0) >= 2**53:
+        return labels.astype(object)
+    return labels.astype(np.float32) if labels.dtype == bool else labels
 
 
 def unique_labels(x: xr.DataArray, side: str, dim: Hashable) -> "pd.Index[Any] | None":
@@ -144,5 +155,10 @@ def _loosely(label: object) -> Hashable:
     if isinstance(label, tuple):
         return tuple(map(_loosely, label))
     text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
-    text = "".join(text.split()).casefold()
-    return text.removesuffix(".0") if isinstance(label, float) else text
+    text = "".join(unicodedata.normalize("NFC", text).split()).casefold()
+    if isinstance(label, pd.Timestamp):
+        return text.removesuffix("00:00:00")
+    if not _NUMBER.fullmatch(text):
+        return text
+    whole, _, fraction = text.partition(".")
+    return str(np.float32(text)) if fraction.strip("0") else int(whole)

@@ -130,3 +130,12 @@ def test_lists_that_cannot_be_joined(tmp_path):
     for wrong, message in (([], "empty"), (paths[:1] * 2, "more than once"), (paths, "same dims")):
         with pytest.raises(ValueError, match=message):
             ls.open(wrong)
+
+
+def test_an_archive_grows_with_its_names_and_long_ids(tmp_path):
+    x, ids = ls.from_array(np.ones((3, 2))), [2**60, 2**60 + 1]
+    *old, new = saved(tmp_path, x.assign_coords(cell=("neuron", ids)), x, x)
+    ls.save(ls.open(old), tmp_path / "old.zarr")
+    grown = ls.open([tmp_path / "old.zarr", new])
+    assert grown["recording"].values[::2].tolist() == ["day0", "day1", "day2"]
+    assert grown["cell"].values[:2].tolist() == ids

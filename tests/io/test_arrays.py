@@ -86,6 +86,11 @@ def test_to_trials_pads_unequal_repeats_lazily(dim):
         ([1, 2], ["1", "2"]),
         ([1.0, 2.0], ["1", "2"]),
         ([b"cat", b"dog"], ["cat", "dog"]),
+        ([1, 2], ["001", "002"]),
+        ([1, 2], ["1.0", "2.0"]),
+        (np.float32([0.1, 0.2]).tolist(), [0.1, 0.2]),
+        (["caf\xe9", "tea"], ["cafe\u0301", "tea"]),
+        (pd.to_datetime(["2020-01-01", "2020-01-02"]), ["2020-01-01", "2020-01-02"]),
     ],
 )
 def test_labels_that_nearly_match_get_an_error_that_says_how(ours, theirs):
@@ -123,3 +128,38 @@ def test_a_table_of_presentations_with_gaps():
 def test_the_default_numbers_of_a_table_are_not_labels():
     assert not ls.from_array(pd.DataFrame(np.eye(3))).coords
     assert ls.from_array(pd.DataFrame(np.eye(3))[1:])["stimulus"].values.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("name", ["stimulus", "trial", None])
+def test_a_column_of_numbered_labels_is_not_a_neuron(name, tmp_path):
+    pd.DataFrame(np.eye(3)).rename_axis(name).to_csv(tmp_path / "a.csv")
+    with pytest.raises(ValueError, match=r"labels, not responses.*index_col="):
+        ls.from_array(pd.read_csv(tmp_path / "a.csv"))
+
+
+def test_the_levels_of_a_table_say_which_axis_is_which():
+    index = pd.MultiIndex.from_product([["a", "b"], [1, 2]], names=["stimulus", "day"])
+    table = pd.DataFrame(np.arange(16).reshape(4, 4), index)
+    xr.testing.assert_identical(ls.from_array(table.T).T, ls.from_array(table))
+    with pytest.raises(ValueError, match="both have the name 'day'"):
+        ls.from_array(table.set_axis(index.set_names(["neuron", "day"]), axis=1))
+
+
+def test_to_trials_keeps_long_ids_and_units(tmp_path):
+    ids = [2**60, 2**60 + 1, 2**60 + 2]
+    rows = ls.from_array(np.ones((3, 2)), stimulus=[0, 90, 0], size=[5, 7, 5], frame=ids, trial=4)
+    rows["stimulus"].attrs["units"] = rows["size"].attrs["units"] = "degrees"
+    ls.save(ls.to_trials(rows), tmp_path / "a.zarr")
+    x = ls.open(tmp_path / "a.zarr")
+    assert x["frame"].values[0].tolist() == ids[::2]
+    assert x["stimulus"].units == x["size"].units == "degrees"
+    assert (x["trial_label"], "trial" in x.coords) == (4, False)
+    with pytest.raises(ValueError, match="must be a coordinate along one dim"):
+        ls.to_trials(rows, by=["stimulus", "size"])
+
+
+def test_later_layers_are_checked_against_each_other():
+    plain = ls.from_array(np.ones((3, 2)))
+    named = plain.assign_coords(image=("stimulus", list("abc")))
+    with pytest.raises(ValueError, match="'image' differs"):
+        ls.from_layers({"a": plain, "b": named, "c": named[::-1]})

@@ -1,5 +1,6 @@
 """Other libraries' arrays come in with their values, and what is in a file stays there."""
 
+import io
 import pickle
 import tracemalloc
 from pathlib import Path
@@ -172,3 +173,16 @@ def test_what_is_not_an_array_of_numbers_gets_the_way_in():
         ls.from_array("a.npy")
     with pytest.raises(TypeError, match="real numbers"):
         ls.from_array(zarr_array(VALUES * 1j))
+
+
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc", "bsr", "dia", "dok", "lil"])
+def test_every_sparse_layout_sums_its_duplicates(layout):
+    sparse = scipy.sparse.csr_array(([1.0, 2, 4, 8], [1, 0, 1, 1], [0, 3, 4]), (2, 2))
+    np.testing.assert_array_equal(ls.from_array(sparse.asformat(layout)), [[2, 5], [0, 8]])
+
+
+def test_a_closed_hdf5_file_that_has_no_path():
+    with h5py.File(io.BytesIO(), "w") as file:
+        x = ls.from_array(file.create_dataset("a", data=VALUES))
+    with pytest.raises(OSError, match="Keep it open"):
+        x.compute()
