@@ -41,6 +41,8 @@ def read_array(
         if variable in in_groups:
             group, _, variable = str(variable).rpartition("/")
         stored = netcdf_format.read(place, dims, group)
+    elif variable is None and zarr_format.is_array_of_ours(place):
+        return read_array(place.parent, place.name, dims, ".zarr")
     else:
         stored = zarr_format.read(place, dims)
 

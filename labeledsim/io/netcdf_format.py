@@ -2,7 +2,9 @@
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,9 @@ from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 from labeledsim.io.chunks import is_bulk, named, read_chunk, written_chunk
 from labeledsim.io.encoding import allowing_spaces, is_ours
 from labeledsim.io.lazy import Stored, Watched, lazily
+
+_DEFAULT_FILL = np.float32(9.969209968386869e36)
+"""What netCDF stores for a gap in floats, with no attribute that would make xarray decode it."""
 
 
 def is_store(path: Path) -> bool:
@@ -49,18 +54,19 @@ def read(path: Path, dims: Sequence[Hashable] | None = None, group: str = "") ->
     """Return the variables of one group. ``dims`` guides the chunks."""
     variables, watched = {}, Watched.of(path)
     with _opened(path, group) as dataset:
-        is_ours(dataset.attrs, path)
+        foreign = not is_ours(dataset.attrs, path)
+        _check_length(path, dataset)
         for name, variable in dataset.variables.items():
             data: Any
             if name in dataset.data_vars and is_bulk(variable):
                 others = [each for each in dataset.variables if each != name]
                 unit = variable.encoding.get("chunksizes")
-                opened = partial(_opened_variable, watched, group, name, others)
+                opened = partial(_opened_variable, watched, group, name, others, foreign)
                 stored = Stored(opened, variable.shape, variable.dtype, unit)
                 chunk = read_chunk(variable, unit, named(variable, dims))
                 data = lazily(stored, chunk, tokenize(path, watched.state, group, name, chunk))
             else:
-                data = variable.values
+                data = _without_default_fill(variable) if foreign else variable.values
             checked = {"fletcher32": variable.encoding.get("fletcher32")}
             variables[name] = xr.Variable(variable.dims, data, variable.attrs, checked)
         return xr.Dataset(variables, attrs=dataset.attrs).set_coords(dataset.coords)
@@ -80,12 +86,40 @@ def nested_variables(path: Path) -> list[str]:
         return list(below(file))
 
 
+def _check_length(path: Path, dataset: xr.Dataset) -> None:
+    """Refuse a classic file that is cut short, whose lost values netCDF would read as zeros."""
+    with path.open("rb") as stream:
+        if stream.read(3) != b"CDF":
+            return
+    layouts = (each.encoding for each in dataset.variables.values())
+    needed = sum(prod(each["original_shape"]) * each["dtype"].itemsize for each in layouts)
+    if path.stat().st_size < needed:
+        raise OSError(f"{path} is cut short. Copy or download it again.")
+
+
+def _without_default_fill(variable: xr.Variable) -> np.ndarray:
+    """Load values, with NaN for the floats that were masked or never written."""
+    values = variable.values
+    if values.dtype.kind == "f" and (unwritten := values == _DEFAULT_FILL).any():
+        return np.where(unwritten, np.nan, values)
+    return values
+
+
+@dataclass(frozen=True)
+class _Foreign:
+    variable: xr.Variable
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        return _without_default_fill(self.variable[key])
+
+
 @contextmanager
 def _opened_variable(
-    watched: Watched, group: str, name: Hashable, others: list[Any]
-) -> Iterator[xr.Variable]:
+    watched: Watched, group: str, name: Hashable, others: list[Any], foreign: bool
+) -> Iterator[xr.Variable | _Foreign]:
     with watched.unchanged(), _opened(Path(str(watched.file)), group, others) as dataset:
-        yield dataset.variables[name]
+        variable = dataset.variables[name]
+        yield _Foreign(variable) if foreign else variable
 
 
 @contextmanager

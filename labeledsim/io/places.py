@@ -5,14 +5,23 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 from typing import Any, Self
 
 from labeledsim.extras import need
 
 PathLike = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any]
-_CREDENTIALS_IN_URL = re.compile(r"://[^/]*:[^/]*@|\?")
+_CREDENTIALS_IN_URL = re.compile(
+    r"""
+    ^(?!https?:)\w+://[^/]*:.*@          # A password, which may hold a slash,
+    | ://[^/]*:(?!\d+/).*@               # unlike a web server's port.
+    | https?://[^/]*@                    # A token.
+    | \?
+    """,
+    re.VERBOSE,
+)
+_URL_MADE_A_PATH = re.compile(r"[a-z][a-z0-9]+:/(?!/)")
 _SECRET_OPTION = re.compile("key|secret|token|password|auth|credential|connection", re.IGNORECASE)
 
 
@@ -31,6 +40,10 @@ class Remote:
 
     def __truediv__(self, name: str) -> Self:
         return replace(self, url=f"{self.url}/{name}")
+
+    @property
+    def parent(self) -> Self:
+        return replace(self, url=self.url.rpartition("/")[0])
 
     @property
     def name(self) -> str:
@@ -87,18 +100,25 @@ class Remote:
 Place = Path | Remote
 
 
-def locate(path: PathLike, storage_options: StorageOptions | None = None) -> Place:
+def as_typed(path: PathLike) -> str:
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"Expected a path or a URL, not a {type(path).__name__}.")
-    text = str(path).removeprefix("file://")
+    # A path class for URLs shows its protocol only as a string.
+    return str(path) if isinstance(path, PurePath) else os.fspath(path)
+
+
+def locate(path: PathLike, storage_options: StorageOptions | None = None) -> Place:
+    text = as_typed(path).removeprefix("file://")
     if "://" not in text:
+        if _URL_MADE_A_PATH.match(text):
+            raise ValueError("A URL needs '://', which pathlib shortens. Pass it as a string.")
         if storage_options:
             raise ValueError(f"storage_options is for URLs, and {path} is a local path.")
         # Workers may have another working directory.
         return Path(text).expanduser().resolve()
     if _CREDENTIALS_IN_URL.search(text):
         raise ValueError(
-            "The URL has a password or a query, which would show in logs. "
+            "The URL has a password, a token or a query, which would show in logs. "
             "Pass credentials in storage_options instead."
         )
     if text.startswith(("s3://", "s3a://")):

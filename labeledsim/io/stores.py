@@ -16,7 +16,7 @@ from labeledsim.io.archives import joined
 from labeledsim.io.encoding import encode
 from labeledsim.io.files import FORMATS, read_array
 from labeledsim.io.lazy import streamed
-from labeledsim.io.places import PathLike, Place, Remote, StorageOptions, locate
+from labeledsim.io.places import PathLike, Place, Remote, StorageOptions, as_typed, locate
 from labeledsim.model.options import Join
 
 _CONCURRENT_REQUESTS = 16
@@ -137,23 +137,27 @@ def open(
     {'neuron': 4, 'trial': 2, 'stimulus': 3}
     """
 
-    def read(place: Place) -> Any:
+    def read(given: str, place: Place) -> Any:
+        # A link may lead to a file that is named by its hash, as in a download cache.
+        typed = PurePath(given).suffix.lower()
+        suffix = typed if typed in (*FORMATS, ".npy") else PurePath(place.name).suffix
         if isinstance(place, Path) and not place.exists() and _previous(place).exists():
-            return read_array(_previous(place), variable, dims, place.suffix)
-        return read_array(place, variable, dims, PurePath(place.name).suffix)
+            place = _previous(place)
+        return read_array(place, variable, dims, suffix)
 
     if join not in get_args(Join):
         raise ValueError(f"join must be one of {get_args(Join)}; got {join!r}.")
     if isinstance(path, str) or not isinstance(path, Iterable):
-        return read(locate(path, storage_options))
-    places = [locate(each, storage_options) for each in path]
+        return read(as_typed(path), locate(path, storage_options))
+    paths = list(map(as_typed, path))
+    urls = {each for each in paths if isinstance(locate(each), Remote)}
+    places = [locate(each, storage_options if each in urls or not urls else None) for each in paths]
     if not places:
         raise ValueError("The list of paths is empty. Check the pattern that made it.")
     if repeated := [place for place, count in Counter(places).items() if count > 1]:
         raise ValueError(f"{repeated[0]} is in the list more than once.")
-    remote = any(isinstance(place, Remote) for place in places)
-    with ThreadPoolExecutor(_CONCURRENT_REQUESTS if remote else 1) as pool:
-        return joined(dict(zip(map(str, places), pool.map(read, places), strict=True)), join)
+    with ThreadPoolExecutor(_CONCURRENT_REQUESTS if urls else 1) as pool:
+        return joined(dict(zip(paths, pool.map(read, paths, places), strict=True)), join)
 
 
 def _written_format(target: Place) -> ModuleType:

@@ -10,8 +10,7 @@ from uuid import uuid4
 
 import numpy as np
 import xarray as xr
-from xarray.backends import ZarrStore
-from xarray.backends.zarr import ZarrArrayWrapper
+from xarray.backends.zarr import FillValueCoder, ZarrArrayWrapper
 from xarray.core.indexing import LazilyIndexedArray
 
 from labeledsim.io.chunks import Shape, is_bulk, named, read_chunk, written_chunk
@@ -52,6 +51,13 @@ def claim(url: Remote) -> None:
 
 def has_metadata(path: Place) -> bool:
     return any((path / name).exists() for name in sorted(_METADATA, reverse=True))
+
+
+def is_array_of_ours(path: Place) -> bool:
+    """Say whether a path leads inside a store, past its labels and its check of completeness."""
+    if not path.parent.name.endswith(".zarr") or not (path.parent / "zarr.json").exists():
+        return False
+    return is_ours(_root_metadata(path.parent).get("attributes", {}), path.parent)
 
 
 def write(dataset: xr.Dataset, path: Place) -> None:
@@ -177,7 +183,8 @@ def _read_bare(path: Place, dims: Sequence[Hashable] | None) -> xr.Dataset:
     import zarr
 
     array = zarr.open_array(zarr_store(path, read_only=True), mode="r")
-    return xr.Dataset({NO_NAME: _lazy(_unlabelled(array, ""), array, path, dims)})
+    dataset = xr.decode_cf(xr.Dataset({NO_NAME: _as_stored(array, "")}))
+    return xr.Dataset({NO_NAME: _lazy(dataset.variables[NO_NAME], array, path, dims)})
 
 
 def _read_foreign(
@@ -189,19 +196,10 @@ def _read_foreign(
     # Consolidated metadata may be stale, but a web server has no other listing.
     consolidated = None if isinstance(path, Remote) else False
     node = zarr.open_group(store, mode="r", use_consolidated=consolidated)
-    version = node.metadata.zarr_format
-    # Format 2 has one fill value for absent chunks and for missing data.
-    reader = ZarrStore(node, mode="r", use_zarr_fill_value_as_mask=version == 2)
     arrays = {name: each for name, each in node.arrays() if name not in skipped}
     if not arrays and not skipped and (groups := sorted(node.group_keys())):
         raise ValueError(f"{path} has only the groups {groups}. Open one, as {path / groups[0]}.")
-    raw = {}
-    for name, array in sorted(arrays.items()):
-        labelled = _dimension_names(array) is not None
-        raw[name] = reader.open_store_variable(name) if labelled else _unlabelled(array, name)
-        # That fill value is 0 by default, and zeros are not missing.
-        if version == 2 and raw[name].attrs.get("_FillValue") in (0, ""):
-            del raw[name].attrs["_FillValue"]
+    raw = {name: _as_stored(array, name) for name, array in sorted(arrays.items())}
     try:
         dataset = xr.decode_cf(xr.Dataset(raw, attrs=dict(node.attrs)))
         variables = {
@@ -215,16 +213,18 @@ def _read_foreign(
     return xr.Dataset(variables, attrs=dataset.attrs).set_coords(dataset.coords)
 
 
-def _dimension_names(array: Any) -> Sequence[str] | None:
-    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
-    return names if names is not None and None not in names else None
-
-
-def _unlabelled(array: Any, name: str) -> xr.Variable:
-    """Wrap an array that xarray would refuse, because it is bare or has no names for its dims."""
-    dims = _dimension_names(array) or [f"{_UNNAMED}{name}_{axis}" for axis in range(array.ndim)]
-    attrs = {key: each for key, each in array.attrs.items() if key != "_ARRAY_DIMENSIONS"}
-    return xr.Variable(dims, LazilyIndexedArray(ZarrArrayWrapper(array)), attrs)
+def _as_stored(array: Any, name: str) -> xr.Variable:
+    """Wrap an array for decoding. xarray's own reader refuses one that is bare or has no dims."""
+    attrs, version = dict(array.attrs), array.metadata.zarr_format
+    dims = attrs.pop("_ARRAY_DIMENSIONS", getattr(array.metadata, "dimension_names", None))
+    if array.ndim and (dims is None or None in dims):
+        dims = [f"{_UNNAMED}{name}_{axis}" for axis in range(array.ndim)]
+    elif version == 2 and array.fill_value:
+        # One value stands for absent chunks and for missing data, but zeros are not missing.
+        attrs["_FillValue"] = array.fill_value
+    elif version == 3 and array.dtype.kind in "fc" and "_FillValue" in attrs:
+        attrs["_FillValue"] = FillValueCoder.decode(attrs["_FillValue"], array.dtype)
+    return xr.Variable(dims or (), LazilyIndexedArray(ZarrArrayWrapper(array)), attrs)
 
 
 def lacks_dim_names(x: xr.DataArray) -> bool:

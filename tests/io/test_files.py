@@ -1,5 +1,7 @@
 """Files as other people save them."""
 
+import os
+
 import netCDF4
 import numpy as np
 import pytest
@@ -95,6 +97,8 @@ QUIRKS = {
     "bytes": as_bytes,
     "metadata as variables": lambda x: x.to_dataset(name="data").reset_coords(),
     "numbered dims": lambda x: x.assign_coords(presentation=range(6), neuroid=range(3)),
+    "repetitions as text": lambda x: x.assign_coords(repetition=(x["repetition"] + 9).astype(str)),
+    "one trial for all": lambda x: x.assign_coords(trial=1),
     "our names taken": lambda x: x.assign_coords(
         stimulus=x["repetition"], trial=x["repetition"], neuron=x["region"]
     ),
@@ -177,6 +181,52 @@ def test_packed_values_and_gaps_are_decoded(kind, tmp_path):
     else:
         x.to_netcdf(path := tmp_path / "a.nc", encoding=encoding, format=kind)
     xr.testing.assert_identical(ls.open(path), x)
+    if kind.startswith("zarr"):
+        np.testing.assert_array_equal(ls.open(path / "rate"), x)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_gaps_in_floats_are_decoded(version, tmp_path):
+    x = ls.from_array(np.where(VALUES == 4, np.nan, VALUES), DIMS).rename("rate")
+    encoding = {"rate": {"_FillValue": -1.0}}
+    x.to_zarr(tmp_path / "a.zarr", encoding=encoding, zarr_format=version, consolidated=False)
+    xr.testing.assert_identical(ls.open(tmp_path / "a.zarr"), x)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_floats_that_netcdf_masked_or_never_got_are_missing(dtype, tmp_path):
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
+        for dim, size in zip(DIMS, VALUES.shape, strict=True):
+            file.createDimension(dim, size)
+        file.createVariable("rate", dtype, DIMS)[:3] = np.ma.masked_equal(VALUES[:3], 4)
+        expected = file["rate"][:].filled(np.nan)
+    assert np.isnan(expected).sum() == 9
+    np.testing.assert_array_equal(ls.open(tmp_path / "a.nc").values, expected, strict=True)
+
+
+def test_a_classic_netcdf_file_that_is_cut_short(tmp_path):
+    ls.from_array(np.ones((50, 50))).to_netcdf(path := tmp_path / "a.nc", format="NETCDF3_CLASSIC")
+    path.write_bytes(path.read_bytes()[:-1000])
+    with pytest.raises(OSError, match="cut short"):
+        ls.open(path)
+
+
+def test_an_array_inside_a_store_of_ours_keeps_its_labels_and_checks(tmp_path):
+    x = ls.from_array(VALUES, DIMS, stimulus=list("abcd")).rename("a")
+    ls.save(xr.Dataset({"a": x, "b": x}), tmp_path / "a.zarr")
+    xr.testing.assert_identical(ls.open(tmp_path / "a.zarr/a"), x)
+    (tmp_path / "a.zarr/a/c/0/0/0").unlink()
+    with pytest.raises(OSError, match="is missing"):
+        ls.open(tmp_path / "a.zarr/a").compute()
+
+
+def test_links_to_files_that_are_named_by_a_hash(tmp_path):
+    (links := tmp_path / "links").mkdir()
+    for day in range(2):
+        ls.from_array(VALUES + day, DIMS).to_netcdf(tmp_path / f"9f2c{day}")
+        (links / f"day{day}.nc").symlink_to(tmp_path / f"9f2c{day}")
+    x = ls.open(sorted(os.scandir(links), key=os.fspath))
+    np.testing.assert_array_equal(x[..., x["recording"] == "day1"], VALUES + 1)
 
 
 def test_a_variable_added_to_a_store_of_ours(tmp_path):

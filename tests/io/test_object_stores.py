@@ -69,6 +69,12 @@ def test_arrays_and_results_survive(url, save, open_):
     xr.testing.assert_allclose(open_(result)["cka"], X.sim.cka(by="area"))
 
 
+def test_an_archive_may_be_partly_local(url, save, open_, tmp_path):
+    save(X, url)
+    ls.save(X + 1, tmp_path / "y.zarr")
+    np.testing.assert_array_equal(open_([url, tmp_path / "y.zarr"]), np.hstack([X, X + 1]))
+
+
 def test_workers_write_and_read(url, save, open_, client):
     other = url.replace("x.zarr", "y.zarr")
     save(X.chunk(stimulus=10), url)
