@@ -1,7 +1,8 @@
 """Axes, styles and text that all figures share."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from textwrap import fill
+from math import ceil
+from textwrap import fill, wrap
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -20,7 +21,8 @@ MARKERS = ("o", "s", "^", "D", "v", "X")
 DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 
 _MOST_ENTRIES_INSIDE, _LONGEST_INSIDE, _ENTRIES_PER_COLUMN = 6, 48, 17
-_TITLE_ROWS = 3
+_TITLE_ROWS = 4
+_SMALLEST_TICKS = 0.6
 _SPELLINGS = {
     "cka": "CKA",
     "ensd": "ENSD",
@@ -80,35 +82,44 @@ def label_axes(ax: "Axes", x: object, y: object, result: xr.Dataset | xr.DataArr
         if not coord.ndim
     ]
     if selected:
-        title = _in_rows(selected, 1.8 * room_in_ems(ax)[0])
+        title = _in_rows(selected, max(30, int(1.8 * room_in_ems(ax)[0])))
         ax.set_title(title, fontsize="medium", **as_typed(title))
 
 
-def _in_rows(items: Sequence[str], width: float) -> str:
-    rows = [items[0]]
-    for item in items[1:]:
-        if len(rows[-1]) + len(item) + 2 <= width:
+def _in_rows(items: Sequence[str], width: int) -> str:
+    rows: list[str] = []
+    for item in items:
+        if rows and len(rows[-1]) + len(item) + 2 <= width:
             rows[-1] += f", {item}"
         else:
-            rows.append(item)
+            rows += wrap(item, width)
     return "\n".join(rows if len(rows) <= _TITLE_ROWS else [*rows[:_TITLE_ROWS], "…"])
 
 
 def label_ticks(ax: "Axes", axis: Literal["x", "y"], labels: Sequence[str]) -> None:
-    """Label the positions 0, 1, …, or as many evenly spaced ones as can be read."""
+    """Label the positions 0, 1, …, in smaller type if need be, or else evenly spaced ones."""
     ticks = ax.xaxis if axis == "x" else ax.yaxis
     room = room_in_ems(ax)[axis == "y"]
     upright = axis == "x" and 0.7 * (longest(labels) + 1) * len(labels) > room
-    stride = max(1, int(-(-1.3 * len(labels) // room)))
-    ticks.set_ticks(
-        range(0, len(labels), stride), labels[::stride], rotation=90 * upright, **as_typed(*labels)
-    )
+    look: dict[str, Any] = as_typed(*labels) | {"rotation": 90 * upright}
+    stride = 1
+    if (scale := room / (1.3 * len(labels))) < _SMALLEST_TICKS:
+        stride = ceil(1 / scale)
+    elif scale < 1:
+        look["fontsize"] = scale * _tick_points()
+    ticks.set_ticks(range(0, len(labels), stride), labels[::stride], **look)
 
 
 def room_in_ems(ax: "Axes") -> tuple[float, float]:
     """Return the width and height of the axes, in heights of a tick label."""
-    em = float(ax.xaxis.get_major_ticks(1)[0].label1.get_fontsize()) / 72 * ax.figure.dpi
+    em = _tick_points() / 72 * ax.figure.dpi
     return ax.bbox.width / em, ax.bbox.height / em
+
+
+def _tick_points() -> float:
+    from matplotlib import font_manager, rcParams
+
+    return font_manager.FontProperties(size=rcParams["xtick.labelsize"]).get_size_in_points()
 
 
 def longest(labels: Iterable[str]) -> int:

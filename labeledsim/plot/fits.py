@@ -29,7 +29,7 @@ def fit(result: xr.Dataset, x: xr.DataArray, *, ax: "Axes | None" = None) -> "Ax
     """Draw one neuron's histogram, with the families that ``noise.fit`` fitted to it.
 
     The best family is bold, and a best mixture also shows its two components. The legend gives
-    each family's AIC, less the lowest.
+    each family's AIC, less the lowest, and the p-value of a mixture that failed its test.
 
     Parameters
     ----------
@@ -72,10 +72,11 @@ def fit(result: xr.Dataset, x: xr.DataArray, *, ax: "Axes | None" = None) -> "Ax
         curve = np.exp(densities.log_density(result, str(family), at))
         (line,) = ax.plot(at, curve, **canvas.style(FAMILIES.index(family)))
         line.set(linewidth=2.5 if family == best else 1.2, markersize=3 * (len(at) <= _MOST_BINS))
-        entries[line] = f"{family}, ΔAIC {excess:.1f}" + " (best)" * (family == best)
+        entries[line] = f"{family}, ΔAIC {excess:.1f}" + _verdict(result, family, excess)
     if best == "mixture":
-        for part in densities.log_components(result, at):
-            ax.plot(at, np.exp(part), ":", color="black", linewidth=1)
+        parts = np.exp(densities.log_components(result, at)).T
+        lower, _ = ax.plot(at, parts, ":", color="black", linewidth=1)
+        entries[lower] = "the mixture's components"
     # A narrow peak of a fitted density must not flatten the histogram.
     ax.set_ylim(0, 1.5 * min(ax.dataLim.ymax, 2 * heights.max()))
     canvas.add_legend(ax, entries)
@@ -136,6 +137,14 @@ def best_family(
     canvas.label_ticks(ax, "y", labels)
     canvas.add_legend(ax, entries, outside=True)
     return ax
+
+
+def _verdict(result: xr.Dataset, family: Hashable, excess: float) -> str:
+    if family == result["best"].item():
+        return " (best)"
+    if family == "mixture" and not excess:
+        return f" (fails its test, p = {result['p_mixture'].item():.2g})"
+    return ""
 
 
 def _tally(fits: xr.Dataset, by: Hashable | None, variable: str) -> tuple[list[str], np.ndarray]:

@@ -21,6 +21,8 @@ _MAIN_VARIABLE = {
     "rrr": "n_dims",
     "subspaces": "effect",
 }
+_P_VALUES = "p_", "ks_p_"
+"""How the names begin of values that must not be rounded to 0."""
 _LUMINANCE = 0.2126, 0.7152, 0.0722
 
 
@@ -66,7 +68,8 @@ def overlap(
 ) -> "Axes":
     """Draw W, from ``sim.overlap``, and frame each entry whose ``p_value`` is at most ``alpha``.
 
-    A result without a null has no frames. The other arguments are those of ``heatmap``.
+    That p-value allows for testing every entry. A result without a null has no frames. The other
+    arguments are those of ``heatmap``.
 
     Examples
     --------
@@ -77,9 +80,14 @@ def overlap(
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie between 0 and 1; got {alpha!r}.")
     drawn = variables(result, "sim.overlap", ["overlap"], ["p_value"])
+    tested, n_draws = "p_value" in drawn, drawn.attrs.get("n_draws", np.inf)
+    if tested and (least := 1 / (n_draws + 1)) > alpha:
+        raise ValueError(
+            f"With n_draws={n_draws}, no p-value is below {least:.2g}, so none could reach "
+            f"alpha={alpha:g}. Pass more draws to sim.overlap."
+        )
     drawn = over(drawn, COMPONENT, of_other(COMPONENT)).compute()
-    tested = "p_value" in drawn
-    name = "squared cosine" + f"\nframed: p ≤ {alpha:g}" * tested
+    name = "squared cosine" + f"\nframed: corrected p ≤ {alpha:g}" * tested
     limits = {} if "norm" in style else {"vmin": 0}
     ax = _draw(drawn["overlap"].rename(name), ax, annotate, limits | style)
     if tested:
@@ -137,15 +145,23 @@ def _draw(
     if not np.isfinite(values).all():  # Such cells are transparent.
         ax.patch.set(hatch="////", facecolor="white", edgecolor=canvas.GREY)
     name = "" if table.name is None else canvas.spelled(table.name)
-    ax.figure.colorbar(image, ax=ax).set_label(name, **canvas.as_typed(name))
+    bar = ax.figure.colorbar(image, ax=ax, extend=_beyond(values, *image.get_clim()))
+    bar.set_label(name, **canvas.as_typed(name))
     canvas.label_axes(ax, table.dims[-1], table.dims[0] if table.ndim == 2 else "", table)
     canvas.label_ticks(ax, "x", columns)
     canvas.label_ticks(ax, "y", rows)
 
     width, height = canvas.room_in_ems(ax)
     if annotate or (annotate is None and width > 2.6 * len(columns) and height > 1.3 * len(rows)):
-        _annotate(ax, values, image.to_rgba(np.ma.masked_invalid(values)))
+        _annotate(ax, values, image.to_rgba(np.ma.masked_invalid(values)), _form(values, name))
     return ax
+
+
+def _beyond(values: np.ndarray, low: float, high: float) -> str:
+    """Return the ends of the colour bar that values pass by more than rounding."""
+    finite, slack = values[np.isfinite(values)], 1e-4 * (high - low)
+    below, above = (finite < low - slack).any(), (finite > high + slack).any()
+    return ("neither", "min", "max", "both")[below + 2 * above]
 
 
 def _size(rows: list[str], columns: list[str]) -> tuple[float, float]:
@@ -155,14 +171,17 @@ def _size(rows: list[str], columns: list[str]) -> tuple[float, float]:
     return width + beside + 1.6, height + below + 0.8
 
 
-def _annotate(ax: "Axes", values: np.ndarray, colours: np.ndarray) -> None:
-    largest = np.abs(values[np.isfinite(values)].astype(float)).max(initial=0)
-    if values.dtype.kind != "f" or 100 <= largest < 1e5:
-        form = ".0f"
-    elif largest == 0 or 0.1 <= largest < 100:
-        form = ".2f" if largest < 10 else ".1f"
-    else:
-        form = ".2g"
+def _form(values: np.ndarray, name: str) -> str:
+    finite = values[np.isfinite(values)].astype(float)
+    largest = np.abs(finite).max(initial=0)
+    if values.dtype.kind != "f" or 100 <= largest < 1e5 or (largest < 100 and not any(finite % 1)):
+        return ".0f"
+    if 0.1 <= largest < 100 and not name.startswith(_P_VALUES):
+        return ".2f" if largest < 10 else ".1f"
+    return ".2g"
+
+
+def _annotate(ax: "Axes", values: np.ndarray, colours: np.ndarray, form: str) -> None:
     dark = (colours[..., :3] @ _LUMINANCE < 0.5) & (colours[..., 3] > 0)
     for (row, column), value in np.ndenumerate(values):
         ax.text(

@@ -57,7 +57,12 @@ def having(result: Result, *dims: Hashable) -> Result:
 
 def first_of(result: xr.Dataset | xr.DataArray, dims: Iterable[Hashable]) -> str:
     """Return the call that selects the first label of each dim."""
-    firsts = {dim: result[dim].values[:1].tolist()[0] for dim in dims}
+    firsts = {}
+    for dim in dims:
+        first = result[dim][:1]
+        # As Python objects, times in nanoseconds would be integers, which select nothing.
+        is_time = first.dtype.kind in "mM"
+        firsts[dim] = str(first.to_index()[0]) if is_time else first.values.tolist()[0]
     if all(isinstance(dim, str) and dim.isidentifier() for dim in firsts):
         return f"sel({', '.join(f'{dim}={label!r}' for dim, label in firsts.items())})"
     return f"sel({firsts})"

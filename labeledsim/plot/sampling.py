@@ -41,6 +41,7 @@ def cka_curve(
     level = xr.Dataset()
     if estimate is not None:
         level = over(variables(estimate, "sim.cka_denoised", ["cka", "low", "high"]))
+        _check_same_pair(curve, level)
     curve, level = compute(curve.sortby("n_neurons"), level)
 
     ax, sizes = canvas.axes(ax), curve["n_neurons"].values
@@ -52,14 +53,14 @@ def cka_curve(
     low, high = denoised - denoised_sd, denoised + denoised_sd
     ax.fill_between(sizes, low, high, color=COLOURS[0], alpha=0.2, linewidth=2)
     entries: dict[Artist, str] = {
-        line: _or_nan("denoised ± SD", denoised),
-        dots: _or_nan("plain ± SD", plain),
+        line: _or_nan("denoised ± SD of draws", denoised),
+        dots: _or_nan("plain ± SD of draws", plain),
         theory: _or_nan("plain, predicted", predicted),
     }
     if estimate is not None:
         whole = ax.axhline(level["cka"].item(), color="black", linestyle=":")
         ax.axhspan(level["low"].item(), level["high"].item(), color="black", alpha=0.08, lw=0)
-        entries[whole] = _or_nan("all neurons, 95% interval", level["cka"].values)
+        entries[whole] = _or_nan("denoised, all neurons, 95% interval", level["cka"].values)
     if np.isnan(predicted).all():
         canvas.note(ax, why_nan(curve))
     canvas.add_legend(ax, entries)
@@ -102,6 +103,16 @@ def null_test(
         ax, {bars: f"null, {draws.size} draws{undefined}", line: f"observed, p = {p_value:.2g}"}
     )
     return ax
+
+
+def _check_same_pair(curve: xr.Dataset, level: xr.Dataset) -> None:
+    for name, label in level.coords.items():
+        if name in curve.coords and not label.variable.equals(curve[name].variable):
+            ours, theirs = (canvas.text(each[name].values[()]) for each in (curve, level))
+            raise ValueError(
+                f"The curve is of {name} {ours}, and the estimate of {name} {theirs}. "
+                "Select the same from both."
+            )
 
 
 def _or_nan(name: str, values: np.ndarray) -> str:

@@ -1,13 +1,13 @@
 """The figure of how near noise is to a clip's subspaces."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import xarray as xr
 
 from labeledsim.model.options import check_choice
 from labeledsim.plot import canvas
-from labeledsim.plot.canvas import COLOURS
+from labeledsim.plot.canvas import COLOURS, DASHES
 from labeledsim.plot.results import choose, over, variables, why_nan
 
 if TYPE_CHECKING:
@@ -27,9 +27,9 @@ def subspaces(
 ) -> "Axes":
     """Draw the cumulative distances of ``noise.subspaces``, in and out of a trial's own clip.
 
-    The area between the two curves is ``effect``. The result has the surrogate's effect but not
-    its distribution, so the surrogate is drawn as the out curve, shifted by that effect: noise is
-    aligned beyond what the means explain if the in curve lies to its left. Select one population.
+    Upright lines mark the means, and the gap between them is ``effect``. The surrogate has a mean
+    but no distribution: noise is aligned beyond what the neurons' mean responses explain if the
+    in line lies to the left of its dotted one. Select one population.
 
     Parameters
     ----------
@@ -42,12 +42,12 @@ def subspaces(
     --------
     >>> x, _ = ls.datasets.aligned_noise(200, n_trials=20)
     >>> ls.plot.subspaces(x.noise.subspaces()).lines[-1].get_label()
-    'surrogate: effect 0.015, p_excess = 0.005'
+    'surrogate mean: effect 0.015, p_excess = 0.005'
     """
     check_choice("measure", measure, tuple(_AXES))
     cdf = f"{measure}_cdf"
     tests = ["effect", "p_value", "surrogate_effect", "p_excess"] * (measure == "hamming")
-    drawn = variables(result, "noise.subspaces", [cdf], [*tests, "status"])
+    drawn = variables(result, "noise.subspaces", [cdf, measure], [*tests, "status"])
     drawn = over(choose(drawn, "subspace", subspace), "relation", "at_most").compute()
     ax, levels = canvas.axes(ax), drawn["at_most"].values
     canvas.label_axes(ax, _AXES[measure], "cumulative share of pairs", drawn)
@@ -57,13 +57,18 @@ def subspaces(
         return ax
 
     found = {name: drawn[name].values.flat[0] for name in tests if name in drawn}
-    (near,) = ax.step(levels, inside, where="post", color=COLOURS[0])
-    (far,) = ax.step(levels, outside, "--", where="post", color=COLOURS[1])
-    entries: dict[Artist, str] = {near: "in" + _test(found, "effect", "p_value"), far: "out"}
+    means = drawn[measure].sel(relation=["in", "out"]).values
+    entries: dict[Artist, str] = {}
+    names = "in, with mean" + _test(found, "effect", "p_value"), "out, with mean"
+    for at, shares in enumerate([inside, outside]):
+        look: dict[str, Any] = {"color": COLOURS[at], "linestyle": DASHES[at]}
+        (curve,) = ax.step(levels, shares, where="post", **look)
+        ax.vlines(means[at], 0, 1, linewidth=0.8, **look)
+        entries[curve] = names[at]
     if "surrogate_effect" in found:
-        shifted = levels - found["surrogate_effect"]
-        (surrogate,) = ax.step(shifted, outside, ":", where="post", color="black")
-        entries[surrogate] = "surrogate" + _test(found, "surrogate_effect", "p_excess")
+        mean = means[1] - found["surrogate_effect"]
+        (surrogate,) = ax.plot([mean, mean], [0, 1], ":", color="black")
+        entries[surrogate] = "surrogate mean" + _test(found, "surrogate_effect", "p_excess")
     low = levels[np.argmax(np.fmax(inside, outside) > _TAIL)]
     high = levels[np.argmax(np.fmin(inside, outside) > 1 - _TAIL)]
     ax.set(xlim=(low - 0.02, high + 0.02), ylim=(-0.02, 1.28), yticks=np.linspace(0, 1, 6))

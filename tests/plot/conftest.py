@@ -11,7 +11,17 @@ def pyplot():
     yield pyplot
     try:
         for number in pyplot.get_fignums()[-1:]:
-            pyplot.figure(number).draw_without_rendering()
+            figure = pyplot.figure(number)
+            figure.set_layout_engine("none")  # It is slow, and the tests of labels cover it.
+            figure.draw_without_rendering()
     finally:
         pyplot.close("all")
     assert dict(pyplot.rcParams) == settings
+
+
+@pytest.fixture
+def bare():
+    """Make axes that pyplot does not know, and that are therefore not rendered, which is slow."""
+    from matplotlib.figure import Figure
+
+    return lambda: Figure().add_subplot()

@@ -62,7 +62,11 @@ def test_the_cka_curve_with_its_intervals():
     estimate = X.sim.cka_denoised(Y)
     ax = ls.plot.cka_curve(result, estimate)
     curve = result.squeeze("n_stimuli").sel(n_neurons=[10, 20, 500])
-    names = {"predicted": "plain, predicted", "observed": "plain ± SD", "denoised": "denoised ± SD"}
+    names = {
+        "predicted": "plain, predicted",
+        "observed": "plain ± SD of draws",
+        "denoised": "denoised ± SD of draws",
+    }
     for variable, name in names.items():
         assert_array_equal(lines(ax)[name].get_data(), [[10, 20, 500], curve[variable]])
 
@@ -75,8 +79,17 @@ def test_the_cka_curve_with_its_intervals():
         }.items():
             mean, sd = point[variable], point[f"{variable}_std"]
             assert_allclose([found.min(), found.max()], [mean - sd, mean + sd])
-    assert_array_equal(lines(ax)["all neurons, 95% interval"].get_ydata(), estimate["cka"].item())
+    level = lines(ax)["denoised, all neurons, 95% interval"]
+    assert_array_equal(level.get_ydata(), estimate["cka"].item())
     assert_allclose(ax.patches[0].get_bbox().intervaly, [estimate["low"], estimate["high"]])
+
+
+def test_the_estimate_of_another_pair_is_refused():
+    curve = X.sim.cka_curve(Y, n_neurons=[3], n_draws=2).assign_coords(area="V1", layer="fc")
+    estimate = X.sim.cka_denoised(Y).expand_dims(area=["V1", "IT"])
+    ls.plot.cka_curve(curve, estimate.sel(area="V1"))
+    with pytest.raises(ValueError, match="of area V1, and the estimate of area IT"):
+        ls.plot.cka_curve(curve, estimate.sel(area=["IT"]))
 
 
 def test_the_null_histogram_counts_every_draw():
@@ -106,7 +119,7 @@ def subspaces():
     return ls.datasets.aligned_noise(100, 4, 5, 10)[0].noise.subspaces(n_draws=19).compute()
 
 
-def test_areas_between_cumulative_distances_are_the_effects(subspaces):
+def test_only_measured_distances_are_curves_and_gaps_between_means_are_the_effects(subspaces):
     ax = ls.plot.subspaces(subspaces, "clip_coding")
     one = subspaces.sel(subspace="clip_coding")
     for line, relation in zip(ax.lines, ["in", "out"], strict=False):
@@ -114,11 +127,11 @@ def test_areas_between_cumulative_distances_are_the_effects(subspaces):
         assert_array_equal(
             line.get_data(), [one["at_most"], one["hamming_cdf"].sel(relation=relation)]
         )
-    near, far, surrogate = (
-        line.get_xdata() @ np.diff(line.get_ydata(), prepend=0) for line in ax.lines
-    )
-    assert far - near == pytest.approx(one["effect"].item(), abs=1e-3)  # The grid's step.
-    assert far - surrogate == pytest.approx(one["surrogate_effect"].item())
+    near, far = (upright.get_segments()[0][0, 0] for upright in ax.collections)
+    of_curves = [line.get_xdata() @ np.diff(line.get_ydata(), prepend=0) for line in ax.lines[:2]]
+    assert_allclose([near, far], of_curves, atol=1e-3)  # The grid's step.
+    assert far - near == pytest.approx(one["effect"].item())
+    assert_allclose(far - ax.lines[2].get_xdata(), [one["surrogate_effect"].item()] * 2)
     assert ax.get_title() == "subspace = clip_coding"
 
 
@@ -127,6 +140,6 @@ def test_no_surrogate_for_projections_or_without_draws(subspaces):
     assert_array_equal([line.get_ydata() for line in ax.lines], subspaces["projection_cdf"][0])
     untested = subspaces.drop_vars(["p_value", "surrogate_effect", "p_excess"])
     assert legend(ls.plot.subspaces(untested)) == [
-        f"in: effect {subspaces['effect'][0]:.3f}",
-        "out",
+        f"in, with mean: effect {subspaces['effect'][0]:.3f}",
+        "out, with mean",
     ]

@@ -59,10 +59,8 @@ def test_all_figures_are_covered():
 
 
 @each_figure
-def test_it_draws_on_the_given_axes_without_pyplot(name, pyplot):
-    from matplotlib.figure import Figure
-
-    ax, result = Figure().add_subplot(), result_of(name)
+def test_it_draws_on_the_given_axes_without_pyplot(name, pyplot, bare):
+    ax, result = bare(), result_of(name)
     before = result.copy(deep=True)
     assert draw(name, result, ax=ax) is ax
     assert ax.has_data()
@@ -71,20 +69,20 @@ def test_it_draws_on_the_given_axes_without_pyplot(name, pyplot):
 
 
 @each_figure
-def test_lazy_results_are_computed_once(name):
+def test_lazy_results_are_computed_once(name, bare):
     reads = Reads()
     x = reads.of(X, {"neuron": 16})
-    found = drawn(draw(name, result_of(name, x), x))
+    found = drawn(draw(name, result_of(name, x), x, ax=bare()))
     assert reads.most == 1
-    np.testing.assert_allclose(found, drawn(draw(name, result_of(name))), atol=1e-4)
+    np.testing.assert_allclose(found, drawn(draw(name, result_of(name), ax=bare())), atol=1e-4)
 
 
 @each_figure
-def test_stored_results_look_the_same(name, tmp_path):
-    expected = draw(name, result_of(name))
+def test_stored_results_look_the_same(name, tmp_path, bare):
+    expected = draw(name, result_of(name), ax=bare())
     for path in tmp_path / "result.zarr", tmp_path / "result.nc":
         ls.save(whole_result(name), path)
-        found = draw(name, ls.open(path).sel(FIGURES[name][1]))
+        found = draw(name, ls.open(path).sel(FIGURES[name][1]), ax=bare())
         np.testing.assert_array_equal(drawn(found), drawn(expected))
         assert texts(found) == texts(expected)
 
@@ -94,6 +92,7 @@ def test_labels_are_drawn_as_typed(name, pyplot):
     ax, picture = draw(name, result_of(name)), BytesIO()
     with pyplot.rc_context({"svg.fonttype": "none"}):
         ax.figure.savefig(picture, format="svg")
+    pyplot.close(ax.figure)
     for label in AWKWARD[: 1 if FIGURES[name][1] else None]:
         # The renderer writes a comment for mathematics, and plain text in a <text> element.
         assert any(

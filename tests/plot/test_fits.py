@@ -49,6 +49,13 @@ def test_a_best_mixture_shows_its_components():
     assert "mixture, ΔAIC 0.0 (best)" in legend(ax)
     lower, upper = (line.get_ydata() for line in ax.lines[-2:])
     assert_allclose(lower + upper, curves(ax)["mixture"].get_ydata())
+    assert legend(ax)[-1] == "the mixture's components"
+
+
+def test_a_mixture_with_the_lowest_aic_that_is_not_best_says_why():
+    x = xr.DataArray(SAMPLES["dropout"], dims="trial")
+    result = x.noise.fit(n_draws=19).assign(best="gaussian", p_mixture=0.25)
+    assert "mixture, ΔAIC 0.0 (fails its test, p = 0.25)" in legend(ls.plot.fit(result, x))
 
 
 @pytest.mark.parametrize("family", ["gaussian", "lognormal", "poisson"])

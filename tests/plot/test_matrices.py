@@ -1,4 +1,5 @@
 import itertools
+import re
 
 import numpy as np
 import pandas as pd
@@ -45,10 +46,56 @@ def test_nan_is_hatched_and_named():
 
 @pytest.mark.parametrize(
     ("values", "written"),
-    [([1e-12, 2.5e-12], ["1e-12", "2.5e-12"]), ([3, 1200], ["3", "1200"]), ([True], ["1"])],
+    [
+        ([1e-12, 2.5e-12], ["1e-12", "2.5e-12"]),
+        ([3, 1200], ["3", "1200"]),
+        ([True], ["1"]),
+        ([9.0, 0], ["9", "0"]),
+    ],
 )
 def test_notes_suit_the_size_of_the_values(values, written):
     assert notes(ls.plot.heatmap(xr.DataArray(values))) == written
+
+
+def test_a_small_p_value_is_not_written_as_zero():
+    assert notes(ls.plot.heatmap(xr.DataArray([0.002, 0.5], name="p_value"))) == ["0.002", "0.5"]
+
+
+@pytest.mark.parametrize(
+    ("values", "arrows"),
+    [([0, 1 + 1e-7, np.nan], "neither"), ([-0.1, 1], "min"), ([0, 2], "max"), ([-1, 2], "both")],
+)
+def test_the_colour_bar_shows_that_values_pass_its_limits(bare, values, arrows):
+    ax = ls.plot.heatmap(xr.DataArray(values), ax=bare(), vmin=0, vmax=1)
+    assert ax.images[0].colorbar.extend == arrows
+
+
+def test_a_long_title_stays_in_the_figure():
+    name = "encoder.stages.0." * 6
+    ax = ls.plot.heatmap(xr.DataArray(np.eye(8), {"layer": name}, ("a", "b")))
+    ax.figure.draw_without_rendering()
+    assert name in ax.get_title().replace("\n", "")
+    assert ax.title.get_window_extent().width < ax.figure.bbox.width
+
+
+def test_a_few_labels_too_many_are_made_smaller_and_all_kept(pyplot):
+    names = [f"area {number}" for number in range(18)]
+    table = xr.DataArray(np.eye(18), {"a": names, "b": names})
+    ax = ls.plot.heatmap(table, ax=pyplot.subplots(figsize=(3.5, 3), layout="constrained")[1])
+    ax.figure.draw_without_rendering()
+    for axis in (ax.xaxis, ax.yaxis):
+        assert ticks(axis) == names
+        boxes = [label.get_window_extent() for label in axis.get_ticklabels()]
+        assert not any(a.overlaps(b) for a, b in itertools.pairwise(boxes))
+
+
+@pytest.mark.parametrize("times", [pd.date_range("2020", periods=2), pd.to_timedelta([1, 2], "s")])
+def test_the_call_in_the_message_selects_a_time(table, times):
+    several = table.expand_dims(time=times.as_unit("ns"))
+    with pytest.raises(ValueError, match="as in") as error:
+        ls.plot.heatmap(several)
+    label = re.search(r"sel\(time='(.*)'\)", str(error.value))[1]
+    xr.testing.assert_identical(several.sel(time=label), several.isel(time=0))
 
 
 def test_one_dim_is_a_row_and_the_selection_is_the_title(table):
@@ -127,4 +174,6 @@ def test_overlap_frames_the_significant_entries():
             [p.get_center() for p in ax.patches], [[1, 0], [0, 2]], atol=1e-9
         )
     assert len(ls.plot.overlap(w, alpha=0.01).patches) == 1
+    with pytest.raises(ValueError, match=r"n_draws=99, no p-value is below 0\.01"):
+        ls.plot.overlap(w, alpha=0.005)
     assert not ls.plot.overlap(x.sim.overlap(y)).patches
