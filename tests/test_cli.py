@@ -1,7 +1,9 @@
 import io
+import os
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 from importlib.metadata import version
 
 import dask
@@ -72,7 +74,12 @@ def table(text, skip=0):
     return pd.read_csv(io.StringIO(text), sep=r"\s+", skiprows=skip)
 
 
-def test_demo_prints_measured_values_beside_true_ones(run):
+def test_demo_prints_measured_values_beside_true_ones(run, monkeypatch):
+    def smaller(_, areas, layers, **options):
+        return whole(100, dict.fromkeys(areas, 400), dict.fromkeys(layers, 100), **options)
+
+    whole = ls.datasets.areas_and_layers
+    monkeypatch.setattr(ls.datasets, "areas_and_layers", smaller)
     rows = [line.split() for line in run("demo").out.splitlines()[-4:]]
     assert [row[0] for row in rows] == ["V1", "V2", "V4", "IT"]
     values = np.array([row[1:] for row in rows], float)
@@ -155,6 +162,23 @@ def test_padding_is_not_counted(run, analysis):
     assert table(printed, skip=1).iloc[:, -1].tolist() == [15, 8]
 
 
+def test_medians_say_what_they_pool_and_how_much_is_nan(run):
+    some_silent = X.where(X["neuron"] >= 4, 0)
+    ls.save(xr.concat([X, some_silent], "time"), "timed.nc")
+    printed = run("noise timed.nc --by area").out
+    assert printed.startswith("Medians over time × neuron, leaving out NaN")
+    rows = table(printed, skip=1)
+    assert (rows["reliability_nan"].tolist(), rows["n_values"].tolist()) == ([3, 1], [32, 16])
+
+
+@pytest.mark.parametrize(
+    ("line", "skip"), [("compare timed.nc", 0), ("noise timed.nc --by time", 1)]
+)
+def test_labels_are_not_rounded(run, line, skip):
+    ls.save(X.expand_dims(time=[1000.125, 1000.1251]), "timed.nc")
+    assert table(run(line).out, skip)["time"].tolist() == [1000.125, 1000.1251]
+
+
 def test_noise_fit_gives_the_share_of_each_family(run):
     printed = run("noise @x.zarr --analysis fit --at all --families gaussian,poisson").out
     row, fits = (
@@ -224,7 +248,10 @@ def test_convert_counts_the_spikes_of_an_nwb_file(run, fail):
         ("compare @x.zarr --variable-other a", "needs a second file"),
         ("compare @x.zarr --seed 1", "only with --probes"),
         ("compare session.nwb", "`labeledsim convert`"),
+        ("compare @x.zarr --correct all,noise", "Each of --correct must be"),
+        ("convert @rows.nc --to-trials image --out x.nc", "--to-trials image must be"),
         ("noise @model.zarr", "trial"),
+        ("noise @x.zarr --analysis fit --n-draws 3", "--n-draws must be"),
         ("noise @x.zarr --by region", "--by must be one of"),
         ("noise @x.zarr --at all", "--at is not used by --analysis summary"),
         ("info @x.zarr --window 0 1", "--window is for NWB"),
@@ -275,6 +302,15 @@ def test_the_output_is_checked_before_anything_is_computed(run, fail, tmp_path, 
     assert {path.name for path in tmp_path.iterdir()} == {"taken.zarr", "notes.zarr"}
 
 
+@pytest.mark.parametrize("command", ["compare", "compare @x.zarr", "noise", "convert"])
+def test_an_input_is_never_overwritten(fail, tmp_path, command):
+    ls.save(X, "x.zarr")
+    (tmp_path / "link.zarr").symlink_to("x.zarr")
+    for out in "x.zarr", "./x.zarr/", "link.zarr", "x.zarr/result.nc":
+        assert "would alter the input" in fail(f"{command} x.zarr --out {out} --overwrite")
+    xr.testing.assert_identical(ls.open("x.zarr"), X)
+
+
 @pytest.mark.parametrize("terminal", [False, True])
 @pytest.mark.parametrize("on_cluster", [False, True])
 def test_progress_is_shown_on_a_terminal_only(run, request, monkeypatch, terminal, on_cluster):
@@ -306,6 +342,15 @@ def test_a_scheduler_that_does_not_answer(fail):
         unheard.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{unheard.getsockname()[1]}"
         assert f"--scheduler {address}" in fail(f"compare @x.zarr --scheduler {address}")
+
+
+def test_buffered_output_meets_a_closed_pipe_before_python_exits(run, monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with suppress(BrokenPipeError), os.fdopen(writer, "w") as pipe, monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", pipe)
+        errors, left_to_flush = run("info @x.zarr").err, sys.stdout
+    assert (errors, left_to_flush) == ("", None)
 
 
 def test_the_result_is_saved_though_the_reader_has_left(stores, tmp_path):

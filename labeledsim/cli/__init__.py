@@ -23,6 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say("warning", message)
             command(**{name: value for name, value in options.items() if value is not None})
+        print(end="", flush=True)  # A closed pipe must be met here, and not as Python exits.
     except BrokenPipeError:  # The reader, such as `head`, has all that it wants.
         sys.stdout = None
     except _MISTAKES as error:

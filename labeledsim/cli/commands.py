@@ -1,5 +1,7 @@
 """The commands. Each gets only the flags that were given, so the defaults are the library's."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from labeledsim import noise as noise_analyses
@@ -36,7 +38,7 @@ def convert(
 ) -> None:
     """Stream a file into a Zarr store or a netCDF file, in the data model."""
     if not files.is_url(out):  # Saving checks too, but only after an NWB file has been read.
-        files.check_out(out, overwrite)
+        files.check_out(out, overwrite, *x)
     with running(scheduler):
         responses = files.read(x, storage_options, **options)
         if to_trials is not None:
@@ -57,7 +59,7 @@ def compare(
     **options: Any,
 ) -> None:
     """Compare two populations, or the groups of one: ENSD, CKA and distance."""
-    files.check_out(out, overwrite)
+    files.check_out(out, overwrite, x, other)
     if options.get("center") == "none":
         options["center"] = None
     if options.get("correct") == ["all"]:
@@ -70,7 +72,7 @@ def compare(
         files.refuse(set(options) & {"seed"}, "is used only with --probes")
     with running(scheduler):
         result = (sim.cka_denoised if denoised else sim.compare)(*sides, **options).compute()
-    _deliver(result, tables.comparison(result), out, overwrite)
+    _deliver(result, tables.comparison, out, overwrite)
 
 
 def noise(
@@ -83,7 +85,7 @@ def noise(
     **options: Any,
 ) -> None:
     """Describe trial-to-trial variability: reliability, distributions, coupling or subspaces."""
-    files.check_out(out, overwrite)
+    files.check_out(out, overwrite, x)
     responses, by = files.read_side(x, storage_options, options), options.get("by")
     if "by" not in ANALYSES[analysis]:  # Then it only groups the rows of the table.
         options.pop("by", None)
@@ -95,13 +97,13 @@ def noise(
         result = getattr(noise_analyses, analysis)(responses, **options)
         tables.check_groups(result, by)
         result = result.compute()
-    _deliver(result, tables.of_noise(result, by), out, overwrite)
+    _deliver(result, partial(tables.of_noise, by=by), out, overwrite)
 
 
-def _deliver(result: Any, table: str, out: str | None, overwrite: bool) -> None:
+def _deliver(result: Any, table: Callable[[Any], str], out: str | None, overwrite: bool) -> None:
     """Print and save, so that neither is lost if the other fails."""
     try:
-        print(table, flush=True)
+        print(table(result), flush=True)
     finally:
         if out is not None:
             stores.save(result, out, overwrite)

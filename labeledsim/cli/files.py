@@ -3,11 +3,13 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from labeledsim.cli.messages import flag
 from labeledsim.io import stores
 from labeledsim.io.nwb import from_nwb
+from labeledsim.io.places import locate
 
 _OPENING = {"variable", "dims", "join"}
 
@@ -63,8 +65,17 @@ class _Free(Exception):
     """Leaves the staging of a store before anything is moved into place."""
 
 
-def check_out(out: str | None, overwrite: bool) -> None:
+def check_out(out: str | None, overwrite: bool, *sources: str | None) -> None:
     """Raise now whatever would stop a result from being saved after a long computation."""
-    if out is not None:
-        with suppress(_Free), stores.staged(out, overwrite):
-            raise _Free
+    if out is None:
+        return
+    target = locate(out)
+    for source in map(locate, filter(None, sources)):
+        if isinstance(source, Path) and isinstance(target, Path) and _nested(source, target):
+            raise ValueError(f"--out would alter the input {source}. Choose another path.")
+    with suppress(_Free), stores.staged(out, overwrite):
+        raise _Free
+
+
+def _nested(one: Path, other: Path) -> bool:
+    return one.is_relative_to(other) or other.is_relative_to(one)

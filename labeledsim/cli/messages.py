@@ -9,6 +9,7 @@ _REMEDIES = {
     r"; got None\.$": ".",
     r"ls\.to_trials\(\w+, by='([^']*)'\)": r"`labeledsim convert --to-trials \1`",
     r"ls\.to_trials": "`labeledsim convert --to-trials`",
+    r"^by(='[^']*' must be a coordinate along one dim)": r"to_trials\1",
     r"with ls\.save": "with `labeledsim convert`",
     r"^x (is a Dataset; choose one of its variables)": r"x \1 with --variable",
     r"^other (is a Dataset; choose one of its variables)": r"other \1 with --variable-other",
@@ -23,7 +24,7 @@ def for_shell(message: str, options: Collection[str]) -> str:
     if names := "|".join(options):
         # After a space and outside a call, so that paths, labels and Python stay as they are.
         message = re.sub(rf"(?<!\S)({names})=(?![^()]*\))({_VALUE})?", _as_typed, message)
-        subject = rf"^(?!x |other )({names})(?= must | takes | is )"
+        subject = rf"(?:^|(?<=^Each of )|(?<=, ))(?!x |other )({names})(?= must | takes | is )"
         message = re.sub(subject, lambda match: flag(match[1]), message)
     return message
 

@@ -4,14 +4,16 @@ import pandas as pd
 import xarray as xr
 
 from labeledsim.kernels.reasons import OK
+from labeledsim.model.roles import NEURON
 
 _MOST_ROWS, _MOST_GROUPS = 1000, 30
 _COMPARED = (
-    *("ensd", "ensd_stderr", "cka", "cka_stderr", "low", "high", "naive", "chance", "distance"),
+    *("ensd", "ensd_stderr", "cka", "cka_stderr", "low", "high", "chance", "naive", "distance"),
     *("pr", "pr_other", "n_stimuli", "n_neurons", "n_neurons_other", "status"),
 )
 _OF_SUBSPACES = "effect", "p_value", "surrogate_effect", "p_excess", "n_neurons", "status"
 _MEDIANS = "reliability", "fano", "snr", "r2"
+_SHARES = "Share of fits that each family wins; dropout_like is part of mixture"
 _PADDING = "no trials"
 
 
@@ -53,20 +55,24 @@ def of_noise(result: xr.Dataset, by: str | None) -> str:
     def flat(values: xr.DataArray) -> pd.Series:
         return pd.Series(values.variable.to_base_variable().set_dims(status.sizes).values.ravel())
 
+    pooled = [str(dim) for dim in status.dims if dim != by and status.sizes[dim] > 1]
     if "best" in result:
         columns = {family: flat(result["best"] == family) for family in result["family"].values}
-        columns |= {"dropout_like": flat(result["dropout_like"]), "no_fit": flat(status != OK)}
+        columns |= {"no_fit": flat(status != OK), "dropout_like": flat(result["dropout_like"])}
         kept = flat(result["n_trials"] > 0)
-        title, statistic, counted = "Share of fits that each family wins", "mean", "n_fits"
+        title, statistic, counted = _SHARES, "mean", "n_fits"
     else:
         columns = {name: flat(result[name]) for name in _MEDIANS if name in result}
         kept = flat(status != _PADDING)
-        title, statistic, counted = "Medians over neurons", "median", "n_neurons"
+        title = f"Medians over {' × '.join(pooled) or 'one value'}, leaving out NaN"
+        statistic, counted = "median", "n_neurons" if pooled == [NEURON] else "n_values"
     groups = flat(xr.DataArray("all") if by is None else result[by]).rename(by or "neurons")
-    values = pd.DataFrame(columns, dtype=float).where(kept, axis=0).assign(**{counted: kept})
-    grouped = values.groupby(groups, sort=False, dropna=False)
-    table = grouped.agg(dict.fromkeys(columns, statistic) | {counted: "sum"})
-    return f"{title}\n{_text(table.reset_index(allow_duplicates=True), '{:z.3f}')}"
+    values = pd.DataFrame(columns, dtype=float).where(kept, axis=0)
+    undefined = values.isna().mul(kept, axis=0).add_suffix("_nan")
+    counts = undefined.loc[:, undefined.any()].assign(**{counted: kept})
+    grouped = values.join(counts).groupby(groups, sort=False, dropna=False)
+    table = grouped.agg(dict.fromkeys(columns, statistic) | dict.fromkeys(counts, "sum"))
+    return f"{title}\n{_text(_labels_first(table), '{:z.3f}')}"
 
 
 def _rows(result: xr.Dataset, columns: tuple[str, ...]) -> pd.DataFrame:
@@ -76,7 +82,13 @@ def _rows(result: xr.Dataset, columns: tuple[str, ...]) -> pd.DataFrame:
         shown = shown.drop_vars("status")
     if not result["status"].ndim:
         return shown.expand_dims("row").to_dataframe()
-    return shown.to_dataframe(result["status"].dims)[list(shown)].reset_index()
+    return shown.to_dataframe(result["status"].dims)[list(shown)].pipe(_labels_first)
+
+
+def _labels_first(table: pd.DataFrame) -> pd.DataFrame:
+    """Turn the index into columns of text, so that labels are not rounded as values are."""
+    labels = table.index.to_frame(index=False).astype(str)
+    return pd.concat([labels, table.reset_index(drop=True)], axis=1)
 
 
 def _text(table: pd.DataFrame, form: str = "{:z#.4g}") -> str:
