@@ -167,9 +167,18 @@ def main():
 
     plt.style.use("tableau-colorblind10")
     options.out.mkdir(parents=True, exist_ok=True)
-    figure_2(n_runs=3 if options.quick else 50).savefig(options.out / "ensd-2.png")
-    figure_3(network, areas, options.samples_per_trial).savefig(options.out / "ensd-3.png")
-    figure_4(*flies, n_draws=39 if options.quick else 300).savefig(options.out / "ensd-4.png")
+    figures = {
+        2: figure_2(n_runs=3 if options.quick else 50),
+        3: figure_3(network, areas, options.samples_per_trial),
+        4: figure_4(*flies, n_draws=39 if options.quick else 300),
+    }
+    figures[2].suptitle("Synthetic data")
+    if synthetic := [name for name in ("network", "areas") if not getattr(options, name)]:
+        figures[3].suptitle(f"Synthetic {' and '.join(synthetic)}")
+    if not options.connectomes:
+        figures[4].suptitle("Synthetic connectomes")
+    for number, figure in figures.items():
+        figure.savefig(options.out / f"ensd-{number}.png")
 
 
 if __name__ == "__main__":

@@ -115,9 +115,13 @@ def main():
     sizes = [size for size in (10, 20, 50, 100, 200, 500) if size < total]
 
     options.out.mkdir(parents=True, exist_ok=True)
-    figure_1(population, model, sizes, n_draws).savefig(options.out / "limited-neurons-1.png")
+    figures = {1: figure_1(population, model, sizes, n_draws)}
     compare_estimators(population, model, sizes[1:4], n_draws)
-    figure_2(population, sizes[1::2], n_draws).savefig(options.out / "limited-neurons-2.png")
+    figures[2] = figure_2(population, sizes[1::2], n_draws)
+    for number, figure in figures.items():
+        if not options.recording:
+            figure.suptitle("Synthetic data")
+        figure.savefig(options.out / f"limited-neurons-{number}.png")
 
 
 if __name__ == "__main__":

@@ -24,11 +24,11 @@ def figure_1(x, fits, n_draws):
     units = dropout_network()
     unit_fits = units.noise.fit(n_draws=n_draws)
     for ax, responses, fitted in (axes["B"], x, fits), (axes["C"], units, unit_fits):
-        # The example is the clearest case of two components.
+        # The example is the clearest case of two components that both hold many trials.
         aic = fitted["aic"]
         others = aic.drop_sel(family="mixture").min("family")
         lead = others - aic.sel(family="mixture", drop=True)
-        example = lead.argmax(...)
+        example = (lead * fitted["mixture_weight"].min("component")).argmax(...)
         ls.plot.fit(fitted.isel(example), responses.isel(example), ax=ax)
     axes["C"].set_title("a unit of a random network with dropout")
 
@@ -143,12 +143,18 @@ def main():
 
     plt.style.use("tableau-colorblind10")
     options.out.mkdir(parents=True, exist_ok=True)
-    figure_1(chosen, fits, n_draws).savefig(options.out / "noise-1.png")
+    figures = {1: figure_1(chosen, fits, n_draws)}
     if "eye_x" in x.coords:
-        figure_2(chosen, fits, "eye_x").savefig(options.out / "noise-2.png")
-    figure_3(x, reliable, n_draws).savefig(options.out / "noise-3.png")
-    if "clip" in x.coords:
-        figure_4(x).savefig(options.out / "noise-4.png")
+        figures[2] = figure_2(chosen, fits, "eye_x")
+    figures[3] = figure_3(x, reliable, n_draws)
+    if "clip" in x.coords and chosen["area"].to_series().value_counts().max() >= MIN_NEURONS:
+        figures[4] = figure_4(x)
+    else:
+        print(f"Figure 4 needs a coordinate clip, and an area with {MIN_NEURONS} reliable neurons.")
+    for number, figure in figures.items():
+        if not options.recording:
+            figure.suptitle("Synthetic data")
+        figure.savefig(options.out / f"noise-{number}.png")
 
 
 if __name__ == "__main__":
