@@ -1,7 +1,9 @@
 """Compare labelled neural populations. Importing this package registers the accessors."""
 
 from labeledsim import accessors, datasets, noise, plot, sim
-from labeledsim.io.arrays import from_array, from_layers, to_trials
+from labeledsim.io.arrays import from_array
+from labeledsim.io.arrays.layers import from_layers
+from labeledsim.io.arrays.trials import to_trials
 from labeledsim.io.capture import capture
 from labeledsim.io.nwb import from_nwb
 from labeledsim.io.spikes import from_spikes

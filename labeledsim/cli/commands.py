@@ -8,7 +8,8 @@ from labeledsim import noise as noise_analyses
 from labeledsim import sim
 from labeledsim.cli import files, tables
 from labeledsim.cli.running import running
-from labeledsim.io import arrays, stores
+from labeledsim.io import stores
+from labeledsim.io.arrays import trials
 from labeledsim.model.roles import check_responses
 
 ANALYSES = {
@@ -43,7 +44,7 @@ def convert(
         responses = files.read(x, storage_options, **options)
         if to_trials is not None:
             check_responses(responses, "x")
-            responses = arrays.to_trials(responses, to_trials)
+            responses = trials.to_trials(responses, to_trials)
         stores.save(responses, out, overwrite, **files.for_url(out, storage_options))
     print(f"Wrote {out}: {tables.shape(responses)}")
 

@@ -161,6 +161,11 @@ class Graph:
             widths = [sum(widths[at]) for at in groups]
         return self._lazily(parts, [(width,) for width in widths], outputs)
 
+    def as_array(self, chunks: Any, dtype: DTypeLike) -> da.Array:
+        """Return the array whose chunks are the tasks with the keys (token, *coordinates)."""
+        layers = HighLevelGraph.from_collections(self.token, self._tasks, [*self._inputs.values()])
+        return da.Array(layers, self.token, chunks, dtype)
+
     def _run(self, refs: Sequence[Ref]) -> Any:
         if self.immediate:
             return refs

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from labeledsim.io.arrays import from_array, to_trials
+from labeledsim.io.arrays import from_array
+from labeledsim.io.arrays.trials import to_trials
 from labeledsim.kernels.types import Array, Floats, Mask
 from labeledsim.model.roles import NEURON, STIMULUS
 

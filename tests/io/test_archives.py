@@ -8,8 +8,8 @@ import pytest
 import xarray as xr
 
 import labeledsim as ls
-from labeledsim.io import archives
 from labeledsim.io.chunks import streaming_chunk
+from labeledsim.io.stores import archives
 from tests.harness import Reads
 
 DIMS = ("stimulus", "trial", "neuron")

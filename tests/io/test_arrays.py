@@ -163,3 +163,9 @@ def test_later_layers_are_checked_against_each_other():
     named = plain.assign_coords(image=("stimulus", list("abc")))
     with pytest.raises(ValueError, match="'image' differs"):
         ls.from_layers({"a": plain, "b": named, "c": named[::-1]})
+
+
+@pytest.mark.parametrize("kind", [pd.Series, pd.Index, pd.array])
+def test_labels_in_pandas_arrays_of_text_can_be_selected(kind):
+    x = ls.from_array(np.ones((2, 3)), area=kind(["V1", "V2", "IT"]))
+    assert x[0, 1]["area"].item() == "V2"

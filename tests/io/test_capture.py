@@ -30,7 +30,7 @@ def path(tmp_path):
 
 @pytest.fixture
 def small_buffer(monkeypatch):
-    return lambda size: monkeypatch.setattr("labeledsim.io.capture_store._BUFFER_BYTES", size)
+    return lambda size: monkeypatch.setattr("labeledsim.io.capture.store._BUFFER_BYTES", size)
 
 
 @pytest.fixture
@@ -407,7 +407,7 @@ def test_a_failure_leaves_model_and_store_as_they_were(net, images, path, small_
 def test_a_killed_capture_leaves_no_store(path):
     script = """
 import sys, torch, labeledsim as ls
-from labeledsim.io import capture_store
+from labeledsim.io.capture import store as capture_store
 capture_store._BUFFER_BYTES = 100
 def batches():
     yield from torch.ones(20, 8).split(4)

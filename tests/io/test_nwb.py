@@ -11,7 +11,7 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
 import labeledsim as ls
-from labeledsim.io.nwb_series import Traces
+from labeledsim.io.nwb.series import Traces
 
 pynwb = pytest.importorskip("pynwb")
 h5py = pytest.importorskip("h5py")
@@ -207,7 +207,7 @@ def test_columns_of_every_kind_and_clashing_names(path):
 @pytest.mark.parametrize("transposed", [False, True])
 @pytest.mark.parametrize("stamped", [False, True])
 def test_series_in_any_layout(path, monkeypatch, transposed, stamped):
-    monkeypatch.setattr("labeledsim.io.nwb_series.grow_chunk", lambda unit, *_: unit)
+    monkeypatch.setattr("labeledsim.io.nwb.series.grow_chunk", lambda unit, *_: unit)
     raw = np.random.default_rng(0).integers(30_000, 32_000, (40, 3), np.int16)
     trials = [(0.6, 1.2, "a"), (0.9, 3.3, "b"), (0.3, 4.3, "c"), (4, 5, "d"), (-1, 1, "e")]
     with written(path, trials) as nwb:

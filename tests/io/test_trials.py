@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import labeledsim as ls
 from labeledsim.engine.resources import Resources
-from labeledsim.io import gathering
+from labeledsim.io.arrays import gathering
 from tests.harness import Reads, chunkings
 
 
@@ -43,7 +43,7 @@ def test_any_layout_gives_the_trials_of_a_loop(shown, in_order, kind, chunk_byte
         x = x.chunk(data.draw(chunkings(x)))
     elif kind != "numpy":
         unit = [1 if kind == "zarr by row" and dim == "row" else 3 for dim in x.dims]
-        with patch("labeledsim.io.containers.read_chunk", return_value=(3, 3, 3)):
+        with patch("labeledsim.io.arrays.containers.read_chunk", return_value=(3, 3, 3)):
             x = ls.from_array(zarr.create_array({}, data=x.values, chunks=unit), x.dims)
     with patch.multiple(
         gathering,
@@ -109,7 +109,7 @@ def test_shuffled_rows_in_a_file_are_not_held(rows, kind, tmp_path, monkeypatch)
         file = pytest.importorskip("h5py").File(tmp_path / "a.h5", "w")
         unit = (1 if kind == "a row a chunk" else 75, 20_000)
         source = file.create_dataset("a", data=rows.values, chunks=unit)
-    monkeypatch.setattr("labeledsim.io.containers.read_chunk", lambda *_: (75, 20_000))
+    monkeypatch.setattr("labeledsim.io.arrays.containers.read_chunk", lambda *_: (75, 20_000))
     if kind == "too large to hold":
         limited = Resources(rows.nbytes, 2, 2)
         monkeypatch.setattr(gathering, "find_resources", lambda *_, **__: limited)
@@ -141,7 +141,7 @@ def test_a_blank_with_many_repeats_does_not_make_one_huge_task(monkeypatch):
 
 def test_a_persisted_array_is_not_read_again(tmp_path, monkeypatch):
     np.save(tmp_path / "a.npy", np.arange(12.0).reshape(6, 2))
-    monkeypatch.setattr("labeledsim.io.containers.read_chunk", lambda *_: (2, 2))
+    monkeypatch.setattr("labeledsim.io.arrays.containers.read_chunk", lambda *_: (2, 2))
     monkeypatch.setattr(gathering, "CHUNK_BYTES", 16)
     opened = ls.open(tmp_path / "a.npy").assign_coords(stimulus=[0, 1, 2, 2, 1, 0])
     held, expected = opened.persist(), ls.to_trials(opened).values
@@ -154,7 +154,7 @@ def test_workers_gather_from_chunks_and_from_files(memory, tmp_path, client, mon
     monkeypatch.setattr(gathering, "find_resources", lambda *_, **__: Resources(memory, 1, 2))
     values, shown = np.arange(24.0).reshape(12, 2), [0, 1, 2, 3, 2, 1, 0, 3, 1, 1, 4, 0]
     np.save(tmp_path / "a.npy", values)
-    monkeypatch.setattr("labeledsim.io.containers.read_chunk", lambda *_: (2, 2))
+    monkeypatch.setattr("labeledsim.io.arrays.containers.read_chunk", lambda *_: (2, 2))
     monkeypatch.setattr(gathering, "CHUNK_BYTES", 32)
     derived = da.from_array(values, 3).rechunk(2) + 0
     for source in (np.load(tmp_path / "a.npy", "r"), da.from_array(values, 2).persist(), derived):

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
-from labeledsim.io.capture_axes import AxisFinder, first_tensor
-from labeledsim.io.capture_batches import pytorch
-from labeledsim.io.capture_padding import Padding
+from labeledsim.io.capture.axes import AxisFinder, first_tensor
+from labeledsim.io.capture.batches import pytorch
+from labeledsim.io.capture.padding import Padding
 from labeledsim.kernels.types import Array
 from labeledsim.model.options import check_choice
 

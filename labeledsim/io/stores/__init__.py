@@ -11,12 +11,12 @@ from typing import Any, get_args
 
 import xarray as xr
 
-from labeledsim.io import zarr_format
-from labeledsim.io.archives import joined
-from labeledsim.io.encoding import encode
-from labeledsim.io.files import FORMATS, read_array
 from labeledsim.io.lazy import streamed
 from labeledsim.io.places import PathLike, Place, Remote, StorageOptions, as_typed, locate
+from labeledsim.io.stores import zarr_format
+from labeledsim.io.stores.archives import joined
+from labeledsim.io.stores.encoding import encode
+from labeledsim.io.stores.files import FORMATS, read_array
 from labeledsim.model.options import Join
 
 _CONCURRENT_REQUESTS = 16

@@ -13,9 +13,11 @@ import xarray as xr
 from xarray.backends.zarr import FillValueCoder, ZarrArrayWrapper
 from xarray.core.indexing import LazilyIndexedArray
 
+from labeledsim.io.arrays.containers import zarr_metadata_name
 from labeledsim.io.chunks import Shape, is_bulk, named, read_chunk, written_chunk
-from labeledsim.io.containers import zarr_metadata_name
-from labeledsim.io.encoding import (
+from labeledsim.io.lazy import Stored, Watched, lazily, while_unchanged
+from labeledsim.io.places import Place, Remote, zarr_store
+from labeledsim.io.stores.encoding import (
     FORMAT_VERSION,
     MANIFEST,
     NO_NAME,
@@ -24,9 +26,7 @@ from labeledsim.io.encoding import (
     allowing_spaces,
     is_ours,
 )
-from labeledsim.io.lazy import Stored, Watched, lazily, while_unchanged
-from labeledsim.io.places import Place, Remote, zarr_store
-from labeledsim.io.zarr_chunks import DAMAGED, read_variable
+from labeledsim.io.stores.zarr_chunks import DAMAGED, read_variable
 
 _METADATA = {"zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata"}
 _WHOLE = "labeledsim.txt"

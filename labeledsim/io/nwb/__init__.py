@@ -13,8 +13,8 @@ from pandas.api.types import is_scalar
 
 from labeledsim.extras import need
 from labeledsim.io.arrays import from_array
-from labeledsim.io.nwb_series import Traces, frame_times
-from labeledsim.io.nwb_tables import (
+from labeledsim.io.nwb.series import Traces, frame_times
+from labeledsim.io.nwb.tables import (
     Columns,
     area_column,
     cells,

@@ -14,8 +14,8 @@ from dask.base import tokenize
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from labeledsim.io.chunks import is_bulk, named, read_chunk, written_chunk
-from labeledsim.io.encoding import allowing_spaces, is_ours
 from labeledsim.io.lazy import Stored, Watched, lazily
+from labeledsim.io.stores.encoding import allowing_spaces, is_ours
 
 _DEFAULT_FILL = np.float32(9.969209968386869e36)
 """What netCDF stores for a gap in floats, with no attribute that would make xarray decode it."""

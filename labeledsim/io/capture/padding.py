@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from typing import Any
 
-from labeledsim.io.capture_batches import Batch, pytorch
+from labeledsim.io.capture.batches import Batch, pytorch
 
 _DECODER_INPUTS = ("decoder_input_ids", "decoder_inputs_embeds", "tgt")
 

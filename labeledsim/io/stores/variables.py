@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from labeledsim.io import attributes
+from labeledsim.io.stores import attributes
 
 Notes = dict[str, Any]
 

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from labeledsim.io.capture_batches import arrays_in, pytorch
+from labeledsim.io.capture.batches import arrays_in, pytorch
 
 
 def first_tensor(module: Any, output: Any) -> tuple[Any, Any]:

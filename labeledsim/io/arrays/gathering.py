@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
-from dask.highlevelgraph import HighLevelGraph
 
 from labeledsim.engine.chunking import CHUNK_BYTES, grow_chunk
 from labeledsim.engine.graph import Graph, Visit
@@ -36,14 +35,6 @@ class _Plan(NamedTuple):
     """Whether each tile makes Dask's chunks anew, so that none is held for the next."""
 
 
-class _Blocks(Graph):
-    """A graph whose tasks are the chunks of a new array."""
-
-    def array(self, source: list[Any], chunks: Any, dtype: np.dtype[Any]) -> da.Array:
-        layers = HighLevelGraph.from_collections(self.token, self._tasks, source)
-        return da.Array(layers, self.token, chunks, dtype)
-
-
 def gather(data: Any, axis: int, rows: Ints) -> Any:
     """Return the entries ``rows`` of one axis, whose dims come first, with NaN for ``PADDING``.
 
@@ -60,7 +51,7 @@ def gather(data: Any, axis: int, rows: Ints) -> Any:
     widest = max(range(len(across)), key=lambda number: max(across[number]), default=None)
     cuts = [_cuts(each, plan.slices if at == widest else 1) for at, each in enumerate(across)]
     choices = len(plan.tiles), plan.stored is None, plan.slices, plan.again
-    graph = _Blocks(f"gather-{tokenize(data.name, axis, rows, choices)}", 1, lazy=True)
+    graph = Graph(f"gather-{tokenize(data.name, axis, rows, choices)}", 1, lazy=True)
     file = graph.share(plan.stored) if plan.stored else None
     for number, tile in enumerate(plan.tiles):
         cells = _cells(tile, plan.edges)
@@ -82,7 +73,7 @@ def gather(data: Any, axis: int, rows: Ints) -> Any:
             graph.call(_collect, pieces, wanted, axis, box, dtype, key=key)
     widths = (tuple(_length(cut.in_chunk) for cut in each) for each in cuts)
     sizes = (tuple(map(len, plan.tiles)), *zip(rows.shape[1:]), *widths)
-    return _in_small_chunks(graph.array([] if plan.stored else [data], sizes, dtype), rows.ndim)
+    return _in_small_chunks(graph.as_array(sizes, dtype), rows.ndim)
 
 
 def _plan(data: da.Array, axis: int, rows: Ints, row_bytes: int) -> _Plan:

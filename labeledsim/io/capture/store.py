@@ -9,9 +9,9 @@ import numpy as np
 import xarray as xr
 import zarr
 
-from labeledsim.io import zarr_format
 from labeledsim.io.chunks import streaming_chunk
-from labeledsim.io.encoding import encode
+from labeledsim.io.stores import zarr_format
+from labeledsim.io.stores.encoding import encode
 from labeledsim.kernels.types import Array
 
 _BUFFER_BYTES = 2**27

@@ -7,7 +7,7 @@ from functools import lru_cache
 from types import CodeType, FunctionType
 from typing import Any
 
-from labeledsim.io.capture_batches import pytorch
+from labeledsim.io.capture.batches import pytorch
 
 
 @contextmanager

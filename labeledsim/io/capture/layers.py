@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from labeledsim.io.capture_axes import AxisFinder
-from labeledsim.io.capture_batches import Batch, pytorch
-from labeledsim.io.capture_padding import Padding
-from labeledsim.io.capture_pooling import Pool, Pooler
+from labeledsim.io.capture.axes import AxisFinder
+from labeledsim.io.capture.batches import Batch, pytorch
+from labeledsim.io.capture.padding import Padding
+from labeledsim.io.capture.pooling import Pool, Pooler
 from labeledsim.kernels.types import Array
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from labeledsim.io import attributes
 from labeledsim.io.places import Place
-from labeledsim.io.variables import Notes, decode_variable, encode_variable
+from labeledsim.io.stores import attributes
+from labeledsim.io.stores.variables import Notes, decode_variable, encode_variable
 
 FORMAT_VERSION = 1
 VERSION, MANIFEST, WRITE_ID = (

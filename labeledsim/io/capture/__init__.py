@@ -8,10 +8,10 @@ import numpy as np
 import xarray as xr
 
 from labeledsim.io import stores
-from labeledsim.io.capture_batches import Batch, Labels, check_batches, pytorch
-from labeledsim.io.capture_layers import Recorder, choose_layers
-from labeledsim.io.capture_pooling import Pool
-from labeledsim.io.capture_state import modes, seeded
+from labeledsim.io.capture.batches import Batch, Labels, check_batches, pytorch
+from labeledsim.io.capture.layers import Recorder, choose_layers
+from labeledsim.io.capture.pooling import Pool
+from labeledsim.io.capture.state import modes, seeded
 from labeledsim.io.places import PathLike
 from labeledsim.model.options import whole_number
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
@@ -69,7 +69,7 @@ def capture(
     >>> dict(x.sizes)
     {'stimulus': 10, 'neuron': 12}
     """
-    from labeledsim.io.capture_store import GrowingStore
+    from labeledsim.io.capture.store import GrowingStore
 
     torch = pytorch()
     if not isinstance(model, torch.nn.Module):

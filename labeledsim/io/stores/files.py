@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from labeledsim.io import brainscore, netcdf_format, zarr_format
 from labeledsim.io.arrays import checked_dims, from_array
-from labeledsim.io.encoding import NO_NAME, decode, is_ours
 from labeledsim.io.places import Place
+from labeledsim.io.stores import brainscore, netcdf_format, zarr_format
+from labeledsim.io.stores.encoding import NO_NAME, decode, is_ours
 
 FORMATS = {".zarr": zarr_format, ".nc": netcdf_format, ".nc4": netcdf_format}
 _THROUGH_H5PY = "ls.from_array(h5py.File(path)[name], dims=...)"

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from labeledsim.extras import need
-from labeledsim.io.variables import encode_variable
+from labeledsim.io.stores.variables import encode_variable
 from labeledsim.io.windows import as_labels
 from labeledsim.model.roles import STIMULUS
 

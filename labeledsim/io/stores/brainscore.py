@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
-from labeledsim.io.arrays import stacked_repeats
+from labeledsim.io.arrays.trials import stacked_repeats
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
 
 _NEUROID, _TIME_BIN, _REPETITION = "neuroid", "time_bin", "repetition"
