@@ -20,10 +20,12 @@ from labeledsim.engine.schedule import Lane, Schedule
 ROUTES = ["stimulus", "neuron", "mixed", "stimulus tiles", "neuron tiles"]
 
 
+@contextmanager
 def local_cluster(n_workers=2, memory_limit="2GB"):
-    """Start worker processes of one thread each, on the loopback interface."""
-    with patch.dict(os.environ):  # Starting them limits BLAS for every later subprocess.
-        return LocalCluster(
+    """Run worker processes of one thread each, on the loopback interface."""
+    # Starting a worker, or starting it again, limits BLAS and malloc for every later subprocess.
+    with patch.dict(os.environ):
+        cluster = LocalCluster(
             n_workers=n_workers,
             threads_per_worker=1,
             host="127.0.0.1",
@@ -31,6 +33,8 @@ def local_cluster(n_workers=2, memory_limit="2GB"):
             memory_limit=memory_limit,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
         )
+    with patch.dict(os.environ), cluster:
+        yield cluster
 
 
 def worker_report(dask_worker):

@@ -346,6 +346,7 @@ def test_tables_of_one_name_are_told_apart(path):
     assert_array_equal(ls.from_nwb(path, intervals="late/trials"), [[0]])
 
 
+@pytest.mark.filterwarnings("ignore:Override function:DeprecationWarning")  # Within pynwb 4.0.
 def test_a_table_as_pynwb_exports_it(path):
     with written(path) as nwb:
         nwb.add_unit(spike_times=[0.5])
