@@ -39,12 +39,15 @@ class Curve:
         if x.n_neurons < 2:
             raise UndefinedError("x has fewer than 2 neurons")
         draws = np.full((3, len(self.n_stimuli), len(self.n_neurons), self.n_draws), np.nan)
+        whole = x.halves[:, None].astype(np.float64, copy=False)
         for at, size in enumerate(self.n_stimuli):
             for which, rows in self._stimulus_draws(len(x.rows), size):
                 every = np.ones((1, len(rows)), bool)
-                values = x.halves[:, None, rows].astype(np.float64, copy=False)
+                values = whole
                 matrix = y.grams[:, None, rows[:, None], rows].astype(np.float64)
-                centre_columns(values, every)
+                if len(rows) < len(x.rows):
+                    values = values[:, :, rows]
+                    centre_columns(values, every)
                 recentre_gram(matrix, every)
                 wide = {0: Gram(Scatter(matrix), np.array([y.n_neurons]))}
                 draws[:, at, :, which.start : which.stop] = self._neuron_draws(

@@ -187,6 +187,8 @@ def cka_curve(
         raise ValueError(
             "cka_curve samples the neurons of x against another array that is complete."
         )
+    if chosen["center"] != "stimulus":
+        raise ValueError("cka_curve centres each neuron of each sample. Leave out center=.")
     comparison, corrections = describe_corrected(x, other, chosen, "pairs")
     job = comparison.job
     if 0 in job.stored:

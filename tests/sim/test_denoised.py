@@ -194,6 +194,8 @@ def test_a_curve_ends_at_the_recording_and_predicts_beyond_it():
     assert not x.sim.cka_curve(y, seed=1, **options).equals(curve)
     with pytest.raises(ValueError, match="n_stimuli takes whole numbers, from 4 to 40"):
         x.sim.cka_curve(y, n_neurons=5, n_stimuli=41)
+    with pytest.raises(ValueError, match="Leave out center="):
+        x.sim.cka_curve(y, n_neurons=5, correct=False, center=None)
 
 
 def test_resolvable_says_nothing_of_components_lost_in_rounding():

@@ -127,8 +127,9 @@ def _find_step(values: Floats, origin: float, most: int, chance: float) -> float
 
 @inner
 def _is_lattice(values: Floats, origin: float, step: float) -> bool:
+    scale = 1 / step
     for value in values:
-        count = (value - origin) / step
+        count = (value - origin) * scale
         if abs(count - np.rint(count)) * step > _ROUNDING * max(abs(origin), abs(value)):
             return False
     return True
@@ -143,4 +144,6 @@ def _n_between(values: Floats, origin: float, span: float, top: int) -> int:
             count = int((value - origin) / span * top + 0.5)
             found += 0 < count < top and not seen[count]
             seen[count] = True
+            if found == top - 1:
+                break
     return found
