@@ -57,6 +57,15 @@ def client(_cluster):
         yield client
 
 
+@pytest.fixture(scope="session")
+def s3_endpoint():
+    """The address of an S3 server of our own."""
+    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    server.stop()
+
+
 @pytest.fixture(autouse=True, scope="session")
 def _two_threads():
     """Plans depend on the number of threads, so make it the same on every machine."""

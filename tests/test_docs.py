@@ -4,8 +4,11 @@ import os
 import re
 import subprocess
 import sysconfig
+from datetime import UTC, datetime
 from pathlib import Path
 
+import h5py
+import numpy as np
 import pytest
 
 from labeledsim.extras import EXTRAS
@@ -39,6 +42,45 @@ def run(command):
     print(done.stdout, end="")
 
 
+@pytest.fixture
+def matlab_file():
+    with h5py.File("day1.mat", "w") as file:
+        file["session/counts"] = np.ones((4, 2, 3))
+
+
+@pytest.fixture
+def nwb_file():
+    pynwb = pytest.importorskip("pynwb")
+    nwb = pynwb.NWBFile("An example", "example", datetime(2020, 1, 1, tzinfo=UTC))
+    nwb.add_unit(spike_times=[0.5, 2.5])
+    table = nwb.create_time_intervals("encoding_table")
+    table.add_column("stimCategory", "What was shown")
+    for start in (0.0, 2.0):
+        table.add_row(start_time=start, stop_time=start + 1, stimCategory=1)
+    with pynwb.NWBHDF5IO("session.nwb", "w") as file:
+        file.write(nwb)
+
+
+@pytest.fixture
+def s3_profile(s3_endpoint, monkeypatch):
+    Path("config").write_text(
+        f"[profile lab]\nendpoint_url = {s3_endpoint}\nregion = us-east-1\n"
+        "aws_access_key_id = dummy\naws_secret_access_key = dummy\n"
+    )
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(Path("config").resolve()))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_endpoint)
+    pytest.importorskip("s3fs").S3FileSystem(profile="lab").mkdir("archive")
+
+
+SUPPOSED = {
+    "data-in.md": "matlab_file",
+    "spikes-and-models.md": "nwb_file",
+    "stores.md": "s3_profile",
+}
+"""What a page takes its reader to have."""
 PAGES = [
     page
     for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
@@ -47,8 +89,10 @@ PAGES = [
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run_and_give_output(page, tmp_path, monkeypatch, capsys):
+def test_examples_run_and_give_output(page, tmp_path, monkeypatch, capsys, request):
     monkeypatch.chdir(tmp_path)
+    if page.name in SUPPOSED:
+        request.getfixturevalue(SUPPOSED[page.name])
     exec(compile("\n".join(blocks(page, "python")), str(page), "exec"), {})
     for command in commands(page):
         run(command)

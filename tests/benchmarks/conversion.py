@@ -1,5 +1,6 @@
 """Convert 4 GB of netCDF to Zarr, and read archives: ``python -m tests.benchmarks.conversion``."""
 
+import os
 import shutil
 from functools import partial
 
@@ -22,6 +23,7 @@ def write_netcdf(shape, layout, folder):
         variable = file.createVariable("response", "f4", dims, fill_value=False, **layout)
         for start in range(0, n_rows, len(block)):
             variable[start : start + len(block)] = block[: n_rows - start]
+    os.sync()  # The first contender would otherwise share the disk with this file.
 
 
 def converting(convert):

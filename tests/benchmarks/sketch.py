@@ -46,7 +46,8 @@ def square(size, *others):
     shape = (size,) * 3
     known = {
         "exact": Contender("the exact route", partial(ours, shape)),
-        "torch": Contender("pytorch-cka", partial(pytorch_cka, shape), peer=True),
+        # At 20,000 stimuli it gives 0.877, where the exact value is 0.998.
+        "torch": Contender("pytorch-cka", partial(pytorch_cka, shape), peer=True, same_value=False),
         "blas": Contender(
             "`x @ (x.T @ z)` alone, for both", partial(bare_products, shape), same_value=False
         ),
@@ -59,7 +60,8 @@ def square(size, *others):
 _WIDE, _SQUARE = (10_000, 100_000, 100_000), (20_000,) * 3
 CASES = {
     "quick": square(8000, "exact", "blas"),
-    "square": square(20_000, "exact", "torch"),
+    "square": square(20_000, "exact"),
+    "peer": square(20_000, "torch"),
     "products": square(20_000, "blas"),
     "lazy": Case(
         f"Lazy, two of 50,000 × 50,000, {PROBES} probes",

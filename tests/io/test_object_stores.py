@@ -21,23 +21,19 @@ from labeledsim.io.places import Remote
 from tests.oracles import population
 
 s3fs = pytest.importorskip("s3fs")
-moto_server = pytest.importorskip("moto.server")
 
 KEY, SECRET = "dummy-key-id", "dummy-secret-value"
 X = population(area=["a", "b"] * 10)
 
 
 @pytest.fixture(scope="module")
-def options():
-    server = moto_server.ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    yield {
+def options(s3_endpoint):
+    return {
         "key": KEY,
         "secret": SECRET,
-        "endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+        "endpoint_url": s3_endpoint,
         "client_kwargs": {"region_name": "eu-west-1"},
     }
-    server.stop()
 
 
 @pytest.fixture(scope="module")
