@@ -36,7 +36,7 @@ def on_workers(title, call, n_workers, flag=None):
         start, lazy = time.perf_counter(), call()
         if flag:
             chunks = sum(str(key).startswith("('open") for key in lazy.__dask_graph__())
-            client.register_plugin(KillOnce(flag, chunks))  # About half of its share of tasks.
+            client.register_plugin(KillOnce(flag, chunks))
         result = lazy.compute()
         seconds = time.perf_counter() - start
         reports = client.run(worker_report).values()

@@ -80,7 +80,7 @@ def test_constant_neurons_change_nothing_and_a_constant_area_is_nan_alone():
         result = xr.concat([x, constant], "neuron").sim.compare(y, by="area")
     assert_measures(result.sel(area="a"), measures(x, y) | {"n_neurons": 25})
     assert result["status"].values.tolist() == ["ok", "x has no variance"]
-    assert result[["ensd", "cka", "distance", "chance"]].sel(area="flat").to_array().isnull().all()
+    assert all(result[name][1].isnull() for name in ("ensd", "cka", "distance", "chance"))
 
 
 @on_each_route

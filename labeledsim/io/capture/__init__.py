@@ -62,7 +62,7 @@ def capture(
 
     Examples
     --------
-    >>> torch = ls.extras.need("torch", "This example")
+    >>> import torch
     >>> model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 3), torch.nn.Conv2d(4, 8, 3))
     >>> batches = torch.rand(10, 3, 9, 9).split(4)
     >>> x = ls.capture(model, batches, folder / "model.zarr", layers=["0", "1"], pool="mean")
