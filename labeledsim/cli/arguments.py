@@ -55,6 +55,7 @@ def _convert(parser: ArgumentParser) -> None:
     add("--out", required=True, metavar="PATH", help="the store to write: .zarr or .nc")
     add("--join", choices=get_args(Join), help="inner: keep the stimuli that all sources have")
     add("--to-trials", metavar="COORD", help="group the rows into trials by this coordinate")
+    add("--trial", metavar="COORD", help="with --to-trials: which run or repeat each row is")
 
 
 def _compare(parser: ArgumentParser) -> None:

@@ -33,18 +33,21 @@ def convert(
     out: str,
     overwrite: bool,
     to_trials: str | None = None,
+    trial: str | None = None,
     scheduler: str | None = None,
     storage_options: Storage = None,
     **options: Any,
 ) -> None:
     """Stream a file into a Zarr store or a netCDF file, in the data model."""
+    if trial is not None and to_trials is None:
+        files.refuse({"trial"}, "is used only with --to-trials")
     if not files.is_url(out):  # Saving checks too, but only after an NWB file has been read.
         files.check_out(out, overwrite, *x)
     with running(scheduler):
         responses = files.read(x, storage_options, **options)
         if to_trials is not None:
             check_responses(responses, "x")
-            responses = trials.to_trials(responses, to_trials)
+            responses = trials.to_trials(responses, to_trials, trial)
         stores.save(responses, out, overwrite, **files.for_url(out, storage_options))
     print(f"Wrote {out}: {tables.shape(responses)}")
 
@@ -63,14 +66,10 @@ def compare(
     files.check_out(out, overwrite, x, other)
     if options.get("center") == "none":
         options["center"] = None
-    if options.get("correct") == ["all"]:
-        options["correct"] = True
     sides = [files.read_side(x, storage_options, options)]
     if other is not None:
         sides.append(files.read_side(other, storage_options, options, "_other"))
     files.refuse(set(options) & {"variable_other", "dims_other"}, "needs a second file")
-    if "probes" not in options:
-        files.refuse(set(options) & {"seed"}, "is used only with --probes")
     with running(scheduler):
         result = (sim.cka_denoised if denoised else sim.compare)(*sides, **options).compute()
     _deliver(result, tables.comparison, out, overwrite)

@@ -8,6 +8,7 @@ _WORDS = {"True": "", "None": "none"}
 _REMEDIES = {
     r"; got None\.$": ".",
     r"ls\.to_trials\(\w+, by='([^']*)'\)": r"`labeledsim convert --to-trials \1`",
+    r"ls\.to_trials\(rows, trial='?([^')]*)'?\)": r"`labeledsim convert --trial \1`",
     r"ls\.to_trials": "`labeledsim convert --to-trials`",
     r"^by(='[^']*' must be a coordinate along one dim)": r"to_trials\1",
     r"with ls\.save": "with `labeledsim convert`",

@@ -6,6 +6,7 @@ from operator import getitem
 import numpy as np
 
 from labeledsim.engine import stored
+from labeledsim.engine.details import diagonals_of
 from labeledsim.engine.graph import Ref
 from labeledsim.engine.preparing import Recipe, check_gaps
 from labeledsim.engine.schedule import Panel, Schedule
@@ -24,7 +25,8 @@ def sketch_terms(sweeps: Sweeps) -> Ref:
     job, shape = sweeps.job, (len(sweeps.batch), sweeps.job.n_rows)
     signs = sweeps.graph.call(_draw, _as_visited(sweeps.schedule), shape, sweeps.keep)
     sums = (_by_rows if sweeps.schedule.basis == "neuron" else _by_columns)(sweeps, signs)
-    return sweeps.graph.call(estimates.sketch_terms, sums, tuple(job.n_populations))
+    terms = sweeps.graph.call(estimates.sketch_terms, sums, tuple(job.n_populations))
+    return sweeps.detailed(terms)
 
 
 def _as_visited(schedule: Schedule) -> Probes:
@@ -51,10 +53,13 @@ def _by_columns(sweeps: Sweeps, signs: Ref) -> Ref:
         return sweeps.on_blocks(_multiply, sites, tuple(site.side for site in sites), z)
 
     for side, gram in job.stored.items():
-        grams = stored.grams(graph, gram, sweeps.batch, sweeps.keep, job.center)
+        grams = stored.grams(graph, job, gram, sweeps.batch, sweeps.keep)
+        if job.wishes:
+            sweeps.parts.append(graph.call(diagonals_of, side, grams, range(job.n_rows)))
         found[side] = sweeps.multiply(job.on_device(by_columns.of_grams), grams, z)
     for company in sweeps.schedule.companies:
         total = sweeps.fold([Panel(side, 0) for side in company], leaf)
+        sweeps.note_margins(total)
         for side in company:
             sketches, dtype = graph.nested(getitem, total, side), job.sources[side].product_dtype
             found[side] = graph.call(by_columns.finished, sketches, dtype)
@@ -78,6 +83,7 @@ def _by_rows(sweeps: Sweeps, signs: Ref) -> Ref:
 
     for company in sweeps.schedule.companies:
         total = sweeps.fold([Panel(side, 0) for side in company], weigh)
+        sweeps.note_margins(total)
         for side in company:
             recipe = sweeps.recipe(side, 0, 0)
             weights.append(graph.call(_checked, total, side, recipe, sweeps.complaint(side)))

@@ -5,7 +5,7 @@ from itertools import combinations_with_replacement
 from operator import getitem
 
 from labeledsim.engine import stored
-from labeledsim.engine.details import Parts, as_parts, influence_of
+from labeledsim.engine.details import Parts, as_parts, diagonals_of, influence_of
 from labeledsim.engine.graph import Ref
 from labeledsim.engine.preparing import Recipe
 from labeledsim.engine.schedule import Panel
@@ -26,7 +26,7 @@ def grams(sweeps: Sweeps, tile: tuple[int, int] = (0, 0)) -> dict[int, Ref]:
         return sweeps.on_blocks(_multiply, sites, tuple(site.side for site in sites))
 
     found = {
-        side: stored.grams(graph, gram, sweeps.batch, sweeps.keep, job.center)
+        side: stored.grams(graph, job, gram, sweeps.batch, sweeps.keep)
         for side, gram in job.stored.items()
     }
     for company in sweeps.schedule.companies:
@@ -36,7 +36,7 @@ def grams(sweeps: Sweeps, tile: tuple[int, int] = (0, 0)) -> dict[int, Ref]:
             found |= {side: graph.call(getitem, total, side) for side in company}
     if job.wishes and len(numbers) == 1:
         rows = sweeps.schedule.row_spans[tile[0]]
-        sweeps.parts += [graph.call(_diagonals, side, each, rows) for side, each in found.items()]
+        sweeps.parts += [graph.call(diagonals_of, side, each, rows) for side, each in found.items()]
     return dict(sorted(found.items()))
 
 
@@ -90,11 +90,6 @@ def _hold(blocks: Sequence[Block]) -> dict[str, Block]:
 def _mixed(block: Block, wide: Grams, own: Own, narrow: int) -> Terms:
     terms = mixed.mixed_terms(block, wide, own)
     return terms if narrow == 0 else Terms(terms.sides[::-1], terms.cross.mT)
-
-
-def _diagonals(side: int, tile: Grams, rows: range) -> Parts:
-    # Taken from the matrix itself, its rounding cancels when a correction subtracts it.
-    return as_parts(side, {"diagonal": stimulus_side.diagonals(tile)}, slice(rows.start, rows.stop))
 
 
 def _spectrum(sides: Sequence[Grams], rank: int) -> Parts:

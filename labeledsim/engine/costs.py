@@ -12,6 +12,7 @@ from labeledsim.kernels import devices
 from labeledsim.kernels.influence import NARROWEST_SLICE, SLICE_VALUES
 from labeledsim.kernels.sketch import sums as sketch_sums
 from labeledsim.kernels.sketch.estimates import FOLDS
+from labeledsim.kernels.splits import MOST_CANDIDATES
 
 # Times, in float32 multiply-adds on the same core. They only rank schedules.
 _PER_BYTE_READ = 30
@@ -46,6 +47,12 @@ def estimate(schedule: Schedule) -> Cost:
     if job.probes and schedule.rounds > 1:
         time = int(time / _busy_share(schedule))
     return Cost(max(passes.values(), default=1), 2 * work, _peak_memory(schedule), tasks, time)
+
+
+def all_passes(schedule: Schedule) -> int:
+    """Count the pass that finds the halves too, which is the same for every schedule."""
+    sources = schedule.job.sources
+    return max((_passes(schedule, at) + sources[at].hides_trials for at in sources), default=1)
 
 
 def _busy_share(schedule: Schedule) -> float:
@@ -166,7 +173,7 @@ def _entries(schedule: Schedule, side: int) -> _Entries:
     batch, width = _longest(schedule.batches), _longest(lane.outer)
     if job.kernel:
         return _Entries(job.kernel.fixed_bytes // 4, job.kernel.fixed_bytes // 4)
-    halves = lane.grid.source.halves
+    halves = 1 if lane.grid.source.crossvalidated else lane.grid.source.halves
     if job.whole and job.whole.folds:
         joint = sum(len(each.grid.columns) for each in schedule.lanes.values())
         entries = job.whole.folds * joint**2 // len(schedule.lanes)
@@ -207,6 +214,8 @@ def _peak_memory(schedule: Schedule) -> int:
     if job.whole:
         lasting += job.whole.workspace * min(threads, len(schedule.batches))
         lasting += job.n_batch * job.whole.result
+    if any(source.trial_numbers is not None for source in job.sources.values()):
+        lasting += _split_bytes(job)
     if job.wishes:
         lasting += _detail_bytes(schedule, job.wishes)
     passing = [_passing_bytes(schedule, company) for company in schedule.companies]
@@ -217,6 +226,13 @@ def _peak_memory(schedule: Schedule) -> int:
         lasting += _staging_bytes(schedule)
     in_use = lasting + max(passing, default=0)
     return int(in_use + min(in_use * 3 // 4, threads * _SLACK))
+
+
+def _split_bytes(job: Job) -> int:
+    """Count the halves of each stimulus, and the partial records of the splits ruled out for it."""
+    n_trials = sum(source.n_trials for source in job.sources.values())
+    records = job.resources.threads + job.resources.slots.bit_length()
+    return job.n_rows * (n_trials + records * max(8, min(2**n_trials, MOST_CANDIDATES) // 8))
 
 
 def _batches_at_once(schedule: Schedule) -> int:
@@ -333,13 +349,16 @@ def _sweep_bytes(schedule: Schedule, side: int, summing: bool) -> tuple[int, int
     second_copy = exact if source.interleaved else itemsize * (exact != itemsize)
     if schedule.job.kernel:
         second_copy = schedule.job.kernel.bytes_per_value
+    if source.crossvalidated:
+        second_copy += 2 * exact + 3  # Deviations, a copy of them to multiply, and masks.
     block = across * _longest(lane.inner) * (exact + second_copy) * source.halves
     block += _BYTES_PER_LINE * batch * (_longest(lane.outer) + _longest(lane.inner))
 
     partial = _entries(schedule, side).partial * summing
     sums = min(len(lane.inner) - 1, 1 + schedule.job.resources.slots).bit_length()
     waiting = 8 * partial * (sums + (len(lane.inner) > 4))
-    fresh = (8 if schedule.job.device else itemsize) * partial * (len(lane.inner) > 1)
+    products = (len(lane.inner) > 1) + 4 * source.crossvalidated
+    fresh = (8 if schedule.job.device else itemsize) * partial * products
     return held, waiting, threads * (block + fresh)
 
 
@@ -350,7 +369,7 @@ def _reading_bytes(schedule: Schedule, lane: Lane) -> int:
     trials, *cell = source.axes.sizes([max(sizes) for sizes in chunks])
     copies = 1 if isinstance(source.array, np.ndarray) else _COPIES_IN_READING
     one_read = copies * trials * prod(cell) * source.array.dtype.itemsize
-    for axis in source.axes.trials:
+    for axis in () if source.crossvalidated else source.axes.trials:
         sums = min(len(chunks[axis]), 3) * (12 + 2 * source.product_dtype.itemsize) * source.halves
         one_read += prod(cell) * sums
     return int(one_read * min(schedule.job.resources.threads, lane.grid.n_chunks))

@@ -12,6 +12,8 @@ from labeledsim.engine.tracks import Index
 from labeledsim.kernels import margins
 from labeledsim.kernels.blocks import Block
 from labeledsim.kernels.influence import Context, Operator, influence
+from labeledsim.kernels.pooled import weighted
+from labeledsim.kernels.stimulus_side import Grams, diagonals
 from labeledsim.kernels.terms import Details, Terms
 from labeledsim.kernels.types import Bulky, Floats
 
@@ -51,10 +53,15 @@ def margins_of(
     """Return a block's norms, and its part of the diagonal unless ``n_populations`` is zero."""
     fields = {"diagonal": margins.diagonal(block, n_populations)} if n_populations else {}
     if neurons:
-        fields["norms"] = margins.norms(block.values)
+        fields["norms"] = margins.norms(block)
         if recipe.visits.start == 0:
             fields["membership"] = margins.membership(block)
     return as_parts(side, fields, recipe.visits, recipe.sorted_columns)
+
+
+def diagonals_of(side: int, tile: Grams, rows: range) -> Parts:
+    # Taken from the matrix itself, its rounding cancels when a correction subtracts it.
+    return as_parts(side, {"diagonal": diagonals(tile)}, slice(rows.start, rows.stop))
 
 
 def influence_of(
@@ -67,8 +74,8 @@ def influence_of(
 ) -> Parts:
     ours, theirs = terms.details[side], terms.details[-1 - side]
     rows, columns = recipe.visits, recipe.sorted_columns
-    diagonals = ours.diagonal[..., rows], theirs.diagonal[..., rows]
-    context = Context(own, others, *diagonals, ours.norms[0][:, columns])
+    weights = [weighted(each.diagonal[..., rows], block.counts) for each in (ours, theirs)]
+    context = Context(own, others, weights[0], weights[1], ours.norms[0][:, columns])
     return as_parts(side, influence(block, context), rows, columns)
 
 

@@ -72,6 +72,8 @@ class Job:
     """Given if Gram matrices are to be sketched."""
     device: str | None = None
     """The PyTorch device that forms the products; None for NumPy."""
+    pooled_trials: int = 0
+    """If not zero, the rows are pooled residuals, in runs of this many for each stimulus."""
 
     def in_float64(self) -> "Job":
         """Return the same job, with every product in float64."""
@@ -79,6 +81,10 @@ class Job:
         return replace(
             self, sides=tuple(sources.get(at, side) for at, side in enumerate(self.sides))
         )
+
+    def snapshot(self) -> "Job":
+        """Return the same job on copies of whatever is in memory, for a result that is lazy."""
+        return replace(self, sides=tuple(side.snapshot() for side in self.sides))
 
     def on_device(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """Return a function that forms its products on this job's device."""

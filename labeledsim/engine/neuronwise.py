@@ -14,6 +14,7 @@ from labeledsim.engine.schedule import Panel
 from labeledsim.engine.source import Complaint
 from labeledsim.engine.sweeps import Site, Sweeps
 from labeledsim.engine.tracks import listed
+from labeledsim.kernels.magnitudes import check_neurons
 from labeledsim.kernels.types import Array, Floats, Ints
 
 
@@ -111,6 +112,8 @@ def _apply(
     if (infinite := np.isinf(values)).any():
         row, column = np.argwhere(infinite)[0]
         raise complain(0, listed(recipe.rows)[row], numbers[column])
+    if values.dtype == np.float64:
+        check_neurons(values)
     return kernel(Neurons(values, numbers, recipe.sorting.populations))
 
 

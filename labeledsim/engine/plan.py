@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from math import ceil, inf, prod
 from typing import NamedTuple, Self
 
-import numpy as np
 from dask.utils import format_bytes
 
 from labeledsim.engine.chunking import CHUNK_BYTES
-from labeledsim.engine.costs import Cost, estimate, multiply_adds
+from labeledsim.engine.costs import Cost, all_passes, estimate, multiply_adds
 from labeledsim.engine.job import Job, Sides
 from labeledsim.engine.schedule import Basis, Lane, Route, Schedule
 from labeledsim.engine.source import Grid
@@ -65,7 +64,7 @@ class Plan:
 def describe_plan(job: Job) -> Plan:
     schedule = choose(job)
     cost = estimate(schedule)
-    return Plan(schedule.route, cost.passes, cost.flops, cost.peak_memory)
+    return Plan(schedule.route, all_passes(schedule), cost.flops, cost.peak_memory)
 
 
 def sketch_is_cheaper(job: Job) -> bool:
@@ -196,7 +195,7 @@ def _refusal(job: Job, needed: int) -> str:
         remedy = f"use fewer stimuli or neurons than {sizes}: this analysis needs whole matrices"
     elif job.kernel and job.kernel.fixed_bytes > needed / 100:
         remedy = "use fewer stimuli or groups"
-    elif job.goal == "gram" or job.stored:
+    elif _needs_whole_rows(job) and not job.kernel:
         remedy = f"use fewer stimuli or groups: each Gram matrix is {job.n_rows} × {job.n_rows}"
     return (
         f"This needs at least {format_bytes(needed)} of working memory, and memory is "
@@ -213,12 +212,13 @@ def _routes(job: Job) -> Iterator[tuple[int, Basis, Sides]]:
         options.append(("neuron", ()))
     if len(job.sides) == 2 and not (job.twins or _needs_one_tile(job)):
         narrow = [at for at, side in job.sources.items() if side.shape[2] < job.n_rows]
-        options += [("mixed", (at,)) for at in narrow]
+        options += [("mixed", (at,)) for at in narrow if not job.sources[at].crossvalidated]
     return ((multiply_adds(job, *option), *option) for option in options)
 
 
 def _needs_whole_rows(job: Job) -> bool:
-    return job.goal in ("gram", "neurons") or bool(job.stored)
+    crossvalidated = any(source.crossvalidated for source in job.sources.values())
+    return job.goal in ("gram", "neurons") or bool(job.stored) or crossvalidated
 
 
 def _needs_one_tile(job: Job) -> bool:
@@ -229,6 +229,8 @@ def _grids(job: Job, *, by_rows: bool) -> dict[int, Grid]:
     """Lay out each source. Rows that stream do so in the order of the larger side."""
     size = min(CHUNK_BYTES, max(2**14, job.resources.memory // (64 * job.resources.threads)))
     grids = {side: Grid.over(source, size, by_rows=by_rows) for side, source in job.sources.items()}
+    if job.pooled_trials:
+        grids = {side: grid.in_runs_of(job.pooled_trials) for side, grid in grids.items()}
     return _in_stored_order(grids) if by_rows else grids
 
 
@@ -236,10 +238,9 @@ def _in_stored_order(grids: dict[int, Grid]) -> dict[int, Grid]:
     def weight(grid: Grid) -> int:
         return 0 if grid.source.viewable else prod(grid.source.array.shape)
 
-    positions = max(grids.values(), key=weight).rows.positions
-    if positions is None:
+    order = max(grids.values(), key=weight).rows.stored_order()
+    if order is None:
         return grids
-    order = np.argsort(positions)
     return {side: grid.with_rows(order) for side, grid in grids.items()}
 
 
@@ -338,6 +339,8 @@ def _block_length(job: Job, grid: Grid, by_rows: bool, n_batch: int, width: int)
     across = n_batch * width
     if job.kernel:
         return max(1, job.kernel.block_values // across)
+    if grid.source.crossvalidated:  # Each trial of each neuron is a column of the product.
+        return ceil(max(_BLOCK_VALUES / across, min(_BLOCK_LENGTH, 2 * width)) / grid.source.halves)
     # With no chunks to hold beside it, a block can be longer.
     length = min(_BLOCK_LENGTH * (1 + grid.source.viewable), 8 * _BLOCK_VALUES // across)
     length = max(length, min(_BLOCK_LENGTH, 2 * width), _BLOCK_VALUES // across)

@@ -10,9 +10,12 @@ import numpy as np
 from labeledsim.engine.job import Missing
 from labeledsim.engine.source import Complaint
 from labeledsim.engine.tracks import Index, Region, listed, runs
-from labeledsim.kernels.blocks import Block, safe_in_float32
+from labeledsim.kernels.blocks import Block
 from labeledsim.kernels.centring import centre_columns, cover_rows, subtract_means
+from labeledsim.kernels.crossvalidation import repeated_means
 from labeledsim.kernels.gaps import Census, peaks, take_census
+from labeledsim.kernels.magnitudes import bring_into_range, safe_in_float32
+from labeledsim.kernels.pooled import centre_runs, count_trials
 from labeledsim.kernels.products import Mean
 from labeledsim.kernels.types import Bulky, Center, Floats, Ints, Mask, Segments
 
@@ -66,6 +69,8 @@ class Recipe:
     center: Center
     missing: Missing
     dtype: np.dtype[Any]
+    crossvalidated: bool
+    pooled_trials: int
 
     @property
     def sorted_columns(self) -> Index:
@@ -91,7 +96,8 @@ def prepare(
     raw: Floats, recipe: Recipe, complain: Complaint, keep: Mask | None, survey: Survey | None
 ) -> Block:
     """Screen and centre a block: on its own means, unless a ``survey`` has those of all rows."""
-    values = _sorted(raw, recipe.sorting.order)
+    raw = _sorted(raw, recipe.sorting.order)
+    values = trial_means(raw, recipe.crossvalidated)
     keep = np.ones(values.shape[1:3], bool) if keep is None else keep[:, recipe.visits]
     cover_rows(values, keep)
     peak = peaks(values)
@@ -104,10 +110,17 @@ def prepare(
     usable = census.usable
     values.mT[:, ~usable] = 0
 
-    dtype = recipe.dtype if safe_in_float32(peak[usable]) else np.dtype(np.float64)
+    dtype = recipe.dtype
+    if not safe_in_float32(peak[usable]):
+        dtype = np.dtype(np.float64)
+        values = values.astype(dtype, copy=False)
+        bring_into_range(values, np.where(usable, peak, 0).astype(dtype))
     values = values.astype(np.promote_types(values.dtype, dtype), copy=False)
-    neuron_means, stimulus_means = None, {}
-    if survey and survey.means:
+    neuron_means, stimulus_means, counts = None, {}, None
+    if recipe.pooled_trials:
+        centre_runs(values, keep, recipe.pooled_trials)
+        counts = count_trials(keep, recipe.pooled_trials)
+    elif survey and survey.means:
         subtract_means(values, np.where(usable, survey.means.value, 0))
     elif recipe.center == "stimulus":
         neuron_means = centre_columns(values, keep)
@@ -118,7 +131,16 @@ def prepare(
             for population, columns in recipe.sorting.segments.items()
         }
     values = values.astype(dtype, copy=False)
-    return Block(values, recipe.sorting.segments, census, neuron_means, stimulus_means)
+    means, trials = (neuron_means, stimulus_means), None
+    if recipe.crossvalidated:
+        trials = raw
+        trials[:, ~keep] = trials.mT[:, ~usable] = np.nan
+    return Block(values, recipe.sorting.segments, census, *means, trials, counts)
+
+
+def trial_means(raw: Floats, crossvalidated: bool) -> Floats:
+    """Return the values that are screened. Other sides were averaged as they were read."""
+    return repeated_means(raw) if crossvalidated else raw
 
 
 def _sorted(values: Floats, order: Ints | None) -> Floats:

@@ -10,12 +10,12 @@ import numpy as np
 from dask.base import tokenize
 
 from labeledsim.engine.graph import Graph, Ref, Visit
-from labeledsim.engine.source import Axes, Grid
-from labeledsim.engine.tracks import Cut, Index, Track
+from labeledsim.engine.source import Axes, Cells, Grid
+from labeledsim.engine.splitting import second_half
+from labeledsim.engine.tracks import Cut, Index
 from labeledsim.kernels.trials import HalfSums, TrialSums, sum_halves, sum_trials
-from labeledsim.kernels.types import Array, Floats, Ints
+from labeledsim.kernels.types import Array, Floats, Mask
 
-Cells = tuple[int, ...]
 _SHORT_SIDE = 48
 
 
@@ -32,12 +32,15 @@ class Reading:
     """One visit to the chunks under a window, from which any number of blocks are cut.
 
     A *piece* is a chunk as (half, batch, row, column), averaged over trials and cropped to the
-    window. Pieces that are ``kept`` are left whole and serve every sweep.
+    window. Pieces that are ``kept`` are left whole and serve every sweep. A crossvalidated side
+    keeps its single trials, along the first axis.
     """
 
     graph: Graph
     grid: Grid
     window: Window
+    halves: Ref = None
+    """Which trials are in the second half, if they are split."""
     kept: bool = False
     _pieces: dict[Cells, Ref] = field(default_factory=dict)
     _known_cuts: dict[tuple[int, range], list[Cut]] = field(default_factory=dict)
@@ -57,78 +60,66 @@ class Reading:
     def _cuts(self, axis: int, span: range) -> list[Cut]:
         """Say what each piece gives to a span, with the same arrays for every block on it."""
         if (axis, span) not in self._known_cuts:
-            cuts = self._tracks[axis].cuts(span)
+            cuts = self.grid.tracks[axis].cuts(span)
             if not self.kept:
                 cuts = [cut.after(self._crops[axis][cut.cell]) for cut in cuts]
             self._known_cuts[axis, span] = cuts
         return self._known_cuts[axis, span]
 
-    @property
-    def _tracks(self) -> tuple[Track, Track, Track]:
-        return self.grid.batch, self.grid.rows, self.grid.columns
-
     @cached_property
     def _crops(self) -> list[dict[int, Cut]]:
-        spans = zip(self._tracks, self.window, strict=True)
+        spans = zip(self.grid.tracks, self.window, strict=True)
         return [{cut.cell: cut for cut in track.cuts(span)} for track, span in spans]
-
-    @cached_property
-    def _piece_name(self) -> str:
-        return f"piece-{tokenize(self.grid.source.axes, self.grid.source.trial_ranks)}"
 
     def _piece(self, cells: Cells, visit: Visit) -> Ref:
         if cells not in self._pieces:
-            piece = self._averaged(cells, visit)
-            if not self.kept:
-                picks = tuple(
-                    crops[cell].pick for crops, cell in zip(self._crops, cells, strict=True)
-                )
-                sizes = (
-                    track.cell_sizes[cell] for track, cell in zip(self._tracks, cells, strict=True)
-                )
-                if not all(map(_takes_all, picks, sizes)):
-                    piece = self.graph.call(_crop, piece, picks)
-            self._pieces[cells] = piece
+            graph, source = self.graph, self.grid.source
+            parts = [self._read(cells, *chunk, visit) for chunk in self.grid.chunks_of(cells)]
+            if source.axes.trials and not source.crossvalidated:
+                parts = [graph.call(_means, graph.running_total(parts, graph.threads))]
+            parts = [self._cropped(part, cells) for part in parts]
+            self._pieces[cells] = graph.call(np.concatenate, parts) if parts[1:] else parts[0]
         return self._pieces[cells]
 
-    def _averaged(self, cells: Cells, visit: Visit) -> Ref:
-        trials, *roles = self.grid.source.axes
-        at: dict[int, int] = {}
-        for role, track, cell in zip(roles, self._tracks, cells, strict=True):
-            at.update(zip(role, track.coordinates(cell), strict=True))
-        if not trials:
-            return self._read(at, visit)
-        numbers = [number for number, size in enumerate(self.grid.chunks[trials[0]]) if size]
-        sums = [self._read(at | {trials[0]: number}, visit) for number in numbers]
-        return self.graph.call(_means, self.graph.running_total(sums, self.graph.threads))
+    def _cropped(self, piece: Ref, cells: Cells) -> Ref:
+        if self.kept:
+            return piece
+        picks = tuple(crops[cell].pick for crops, cell in zip(self._crops, cells, strict=True))
+        sizes = (track.cell_sizes[at] for track, at in zip(self.grid.tracks, cells, strict=True))
+        return piece if all(map(_takes_all, picks, sizes)) else self.graph.call(_crop, piece, picks)
 
-    def _read(self, at: dict[int, int], visit: Visit) -> Ref:
-        source = self.grid.source
-        coordinates = tuple(at[axis] for axis in range(len(at)))
-        ranks = source.trial_ranks
-        if ranks is not None:
-            (axis,) = source.axes.trials
-            ranks = ranks[self.grid.slices[axis][at[axis]]]
-        if source.lazy:
-            chunk = self.graph.chunk(source.array, coordinates, None if self.kept else visit)
-            name, *numbers = chunk.key
-            # Named after the chunk, not the job, so that different results share it.
-            key = (f"{self._piece_name}-{name}", *numbers)
-            return self.graph.call(_piece, chunk, source.axes, ranks, key=key)
-        return self.graph.call(_piece, self.grid.view(coordinates), source.axes, ranks, visit.gate)
+    def _read(self, cells: Cells, at: tuple[int, ...], trials: slice, visit: Visit) -> Ref:
+        graph, source = self.graph, self.grid.source
+        if source.trial_numbers is not None:
+            # Even a chunk that is kept must wait for the halves, or Dask would hold it unaveraged.
+            chunk = self.grid.chunk(graph, at, visit)
+            rows, numbers = self.grid.places(1, cells[1]), source.trial_numbers[trials]
+            second = graph.nested(second_half, self.halves, rows, numbers)
+            return graph.call(_split_piece, chunk, source.axes, second, visit.gate)
+        chunk = self.grid.chunk(graph, at, None if self.kept else visit)
+        if not source.lazy:
+            return graph.call(_piece, chunk, source.axes, source.crossvalidated, visit.gate)
+        name, *place = chunk.key
+        # Named after the chunk, not the job, so that different results share it.
+        key = (f"{self._piece_name}-{name}", *place)
+        return graph.call(_piece, chunk, source.axes, source.crossvalidated, key=key)
+
+    @cached_property
+    def _piece_name(self) -> str:
+        return f"piece-{tokenize(self.grid.source.axes, self.grid.source.crossvalidated)}"
 
 
 def _takes_all(pick: Index, size: int) -> bool:
     return isinstance(pick, slice) and pick.stop - pick.start == size
 
 
-def _piece(
-    chunk: Any, axes: Axes, ranks: Ints | None, gate: None = None
-) -> Array | TrialSums | HalfSums:
+def _piece(chunk: Any, axes: Axes, single_trials: bool, gate: None = None) -> Array | TrialSums:
     values = axes.flatten(np.asarray(chunk))
-    if ranks is not None:
-        return sum_halves(values, ranks)
-    return sum_trials(values) if axes.trials else values
+    return sum_trials(values) if axes.trials and not single_trials else values
+
+
+def _split_piece(chunk: Any, axes: Axes, second: Mask, gate: None) -> HalfSums:
+    return sum_halves(axes.flatten(np.asarray(chunk)), second)
 
 
 def _means(sums: TrialSums | HalfSums) -> Floats:

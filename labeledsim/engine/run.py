@@ -1,16 +1,19 @@
 """Carry out a job."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from dask.base import tokenize
 
 from labeledsim.engine import by_neuron, by_sketch, by_stimulus
 from labeledsim.engine.graph import Graph, Outputs, Ref
 from labeledsim.engine.job import Job
+from labeledsim.engine.keys import fingerprint
 from labeledsim.engine.plan import choose, is_small
 from labeledsim.engine.sweeps import Shared, Sweeps
+from labeledsim.kernels.magnitudes import check_range
+from labeledsim.kernels.pooled import count_trials
 from labeledsim.kernels.stimulus_side import Grams
 from labeledsim.kernels.terms import Terms
 from labeledsim.kernels.types import Array, Ints, Mask
@@ -32,7 +35,8 @@ def measure(job: Job, formulas: Measure, outputs: Outputs) -> dict[str, Any]:
         terms = (by_sketch.sketch_terms if job.probes else _ROUTES[sweeps.schedule.basis])(sweeps)
         # Named apart, so that different measures of one job share the terms.
         key = sweeps.graph.key_after("measure", terms, formulas)
-        return sweeps.graph.call(_evaluate, formulas, terms, sweeps.keep, job.n_rows, key=key)
+        rows = sweeps.keep, job.n_rows, job.pooled_trials
+        return sweeps.graph.call(_evaluate, formulas, terms, *rows, key=key)
 
     return over_batches(job, evaluate, outputs)
 
@@ -48,7 +52,8 @@ def gram_matrices(job: Job, outputs: Outputs) -> dict[str, Any]:
 
 def begin(job: Job, *details: object) -> Shared:
     """Plan a job and start its graph, whose keys depend on the job and the ``details``."""
-    token = tokenize(job, details) if job.lazy else "eager"
+    job = job.snapshot() if job.lazy else job
+    token = fingerprint(job, details) if job.lazy else "eager"
     graph = Graph(token, job.resources.threads, lazy=job.lazy, immediate=is_small(job))
     return Shared(graph, choose(job))
 
@@ -66,15 +71,18 @@ def over_batches(
 
 
 def _evaluate(
-    formulas: Measure, terms: Terms, keep: Mask | None, n_rows: int
+    formulas: Measure, terms: Terms, keep: Mask | None, n_rows: int, pooled_trials: int
 ) -> Mapping[str, Array]:
-    n_batch = terms.cross.shape[1]
-    return formulas(terms, np.full(n_batch, n_rows) if keep is None else keep.sum(axis=1))
+    keep = np.ones((terms.cross.shape[1], n_rows), bool) if keep is None else keep
+    if pooled_trials:
+        terms = replace(terms, counts=count_trials(keep, pooled_trials))
+    return formulas(terms, keep.sum(axis=1))
 
 
 def _stack(grams: Grams, keep: Mask | None) -> dict[str, Array]:
     ordered = [grams[population] for population in range(len(grams))]
     gram = np.stack([each.scatter.matrix[0] for each in ordered], axis=1, dtype=np.float64)
+    check_range(np.linalg.trace(gram))
     if keep is not None:
         batch, row = np.nonzero(~keep)
         gram[batch, :, row] = gram[batch, :, :, row] = np.nan

@@ -126,6 +126,9 @@ class Schedule:
     def row_spans(self) -> list[range]:
         return next((lane.rows for lane in self.lanes.values()), [range(self.job.n_rows)])
 
+    def forms_grams(self, side: int) -> bool:
+        return self.basis != "neuron" and side not in self.narrow and not self.job.probes
+
     def extra_passes(self, side: int) -> int:
         return self.surveys_rows(side) + self.surveys_columns(side) + self.looks_again(side)
 
@@ -151,5 +154,7 @@ class Schedule:
             # Both sides or neither: a product of blocks can be recentred only with both means.
             gaps = any(each.grid.source.may_have_gaps for each in self.lanes.values())
             drops = job.missing == "drop_neurons" and gaps
-            return bool(drops or job.wishes or job.whole)
+            # Pooled residuals are centred by stimulus, which a block can do alone.
+            wishes = job.wishes and (job.wishes.neurons or not job.pooled_trials)
+            return bool(drops or wishes or job.whole)
         return job.center == "stimulus" or lane.grid.source.may_have_gaps

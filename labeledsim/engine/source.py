@@ -1,6 +1,6 @@
 """An array, described as batches of stimulus × neuron matrices."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from math import prod
@@ -10,14 +10,17 @@ from uuid import uuid4
 
 import dask.array as da
 import numpy as np
-from dask.base import tokenize
 
 from labeledsim.engine.chunking import grow_chunk
+from labeledsim.engine.graph import Graph, Ref, Visit
+from labeledsim.engine.keys import fingerprint, snapshot
 from labeledsim.engine.tracks import Chunks, Lifetimes, Track, chunk_slices, runs
 from labeledsim.kernels.types import Array, Ints
 
 Complaint = Callable[[int, int, int], Exception]
 """Makes the error for a gap at a (batch, row, column) index."""
+Cells = tuple[int, ...]
+"""A cell on each of a grid's tracks."""
 
 
 class Axes(NamedTuple):
@@ -53,8 +56,10 @@ class Source:
     complain: Complaint
     stored_chunk: tuple[int, ...] | None = None
     """The shape that a file reads as one, if it has chunks and Dask does not cut it."""
-    trial_ranks: Ints | None = None
-    """Given if trials are to be split: even ranks form one half and odd ranks the other."""
+    trial_numbers: Ints | None = None
+    """Given if trials are to be split into halves. One that both sides recorded has one number."""
+    crossvalidated: bool = False
+    """Whether to take the noise out of its Gram matrices, by the scatter of the single trials."""
     precise: bool = False
     """Whether to multiply in float64 whatever the dtype."""
 
@@ -65,7 +70,14 @@ class Source:
     @property
     def halves(self) -> int:
         """The length of a block's first axis."""
-        return 1 if self.trial_ranks is None else 3
+        if self.crossvalidated:
+            return self.n_trials
+        return 1 if self.trial_numbers is None else 3
+
+    @property
+    def hides_trials(self) -> bool:
+        """Whether NaN may rule out a split that the labels allow. Two trials have only one."""
+        return self.trial_numbers is not None and self.may_have_gaps and self.n_trials > 2
 
     @property
     def lazy(self) -> bool:
@@ -114,6 +126,9 @@ class Source:
     def interleaved(self) -> bool:
         return self.populations is not None and bool(np.any(np.diff(self.populations) < 0))
 
+    def snapshot(self) -> Self:
+        return replace(self, array=snapshot(self.array))
+
     def __dask_tokenize__(self) -> object:
         return _token(self)
 
@@ -141,6 +156,9 @@ class StoredGram:
     def n_populations(self) -> int:
         return int(self.array.shape[1])
 
+    def snapshot(self) -> Self:
+        return replace(self, array=snapshot(self.array), n_neurons=snapshot(self.n_neurons))
+
     def __dask_tokenize__(self) -> object:
         return _token(self)
 
@@ -149,7 +167,7 @@ def _token(side: Source | StoredGram) -> str:
     parts = {each.name: getattr(side, each.name) for each in fields(side)}
     if not isinstance(side.array, np.ndarray | da.Array):
         parts["array"] = uuid4().hex  # Hashing would read the whole file.
-    return tokenize(parts)
+    return fingerprint(parts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,6 +180,7 @@ class Grid:
     rows: Track
     columns: Track
     _views: dict[tuple[int, ...], Any] = field(default_factory=dict, init=False)
+    _places: dict[tuple[int, int], Ints] = field(default_factory=dict, init=False)
 
     @classmethod
     def over(cls, source: Source, chunk_bytes: int, *, by_rows: bool) -> Self:
@@ -181,12 +200,47 @@ class Grid:
     def slices(self) -> list[list[slice]]:
         return list(map(chunk_slices, self.chunks))
 
-    def view(self, coordinates: tuple[int, ...]) -> Any:
-        """Return a chunk of an array that is not Dask's: one object, so a graph carries it once."""
+    @property
+    def tracks(self) -> tuple[Track, Track, Track]:
+        return self.batch, self.rows, self.columns
+
+    def chunks_of(self, cells: Cells) -> Iterator[tuple[tuple[int, ...], slice]]:
+        """Yield the coordinates of the chunks that lie in some cells, and the trials of each."""
+        trials, *roles = self.source.axes
+        at: dict[int, int] = {}
+        for role, track, cell in zip(roles, self.tracks, cells, strict=True):
+            at.update(zip(role, track.coordinates(cell), strict=True))
+        for number, span in enumerate(self.slices[trials[0]] if trials else [slice(0, 1)]):
+            if span.stop > span.start:
+                yield tuple(at.get(axis, number) for axis in range(len(self.chunks))), span
+
+    def chunk(self, graph: Graph, coordinates: tuple[int, ...], visit: Visit | None) -> Ref:
+        """Refer to a Dask array's chunk, or view another's: as one object, which travels once."""
+        if self.source.lazy:
+            return graph.chunk(self.source.array, coordinates, visit)
         if coordinates not in self._views:
             box = tuple(map(getitem, self.slices, coordinates))
             self._views[coordinates] = self.source.array[box]
         return self._views[coordinates]
+
+    def places(self, track: int, cell: int) -> Ints:
+        """Return the job's number for each batch (track 0) or row (1) of a cell, or else -1."""
+        if (track, cell) not in self._places:
+            self._places[track, cell] = self._numbers[track][self.tracks[track].members(cell)]
+        return self._places[track, cell]
+
+    @cached_property
+    def _numbers(self) -> list[Ints]:
+        _, n_batch, n_rows, _ = self.source.axes.sizes(self.source.array.shape)
+        found: list[Ints] = []
+        for size, used in ((n_batch, self.source.batch), (n_rows, self.source.rows)):
+            in_use = np.arange(size) if used is None else used
+            found.append(np.full(size, -1, np.int32))
+            found[-1][in_use] = np.arange(len(in_use))
+        return found
+
+    def in_runs_of(self, n_rows: int) -> Self:
+        return replace(self, rows=replace(self.rows, unit=n_rows))
 
     def with_rows(self, order: Ints) -> Self:
         return replace(self, rows=self.rows.permuted(order))

@@ -6,8 +6,10 @@ import dask.array as da
 import numpy as np
 
 from labeledsim.engine.graph import Graph, Ref
+from labeledsim.engine.job import Job
 from labeledsim.engine.source import Complaint, StoredGram
 from labeledsim.kernels.centring import cover_rows, recentre_gram
+from labeledsim.kernels.pooled import recentre_runs
 from labeledsim.kernels.products import Scatter
 from labeledsim.kernels.stimulus_side import Gram, Grams
 from labeledsim.kernels.types import Center, Floats, Ints, Mask
@@ -18,9 +20,10 @@ def rows_present(graph: Graph, side: StoredGram, batch: range) -> Ref:
     return graph.call(_rows_present, _whole(graph, side.array), *_selection(side, batch))
 
 
-def grams(graph: Graph, side: StoredGram, batch: range, keep: Ref, center: Center) -> Ref:
+def grams(graph: Graph, job: Job, side: StoredGram, batch: range, keep: Ref) -> Ref:
     arrays = _whole(graph, side.array), _whole(graph, side.n_neurons)
-    return graph.call(_restrict, *arrays, *_selection(side, batch), keep, center, side.complain)
+    centring = job.center, job.pooled_trials
+    return graph.call(_restrict, *arrays, *_selection(side, batch), keep, *centring, side.complain)
 
 
 def _whole(graph: Graph, array: Any) -> Ref:
@@ -45,6 +48,7 @@ def _restrict(
     columns: Ints,
     keep: Mask | None,
     center: Center,
+    pooled_trials: int,
     complain: Complaint,
 ) -> Grams:
     keep = np.ones((len(batch), len(rows)), bool) if keep is None else keep
@@ -57,7 +61,9 @@ def _restrict(
             gaps = (~np.isfinite(gram[0])).sum(axis=-1)
             at, row = np.unravel_index(gaps.argmax(), gaps.shape)
             raise complain(int(batch[at]), int(rows[row]), population)
-        if center == "stimulus":
+        if pooled_trials:
+            recentre_runs(gram, keep, pooled_trials)
+        elif center == "stimulus":
             recentre_gram(gram, keep)
         gram[:, ~keep] = gram.mT[:, ~keep] = 0
         restricted[population] = Gram(Scatter(gram), n_neurons[batch, population])

@@ -19,10 +19,12 @@ from labeledsim.engine.preparing import (
     check_gaps,
     prepare,
     rows_to_keep,
+    trial_means,
 )
 from labeledsim.engine.reading import Reading, Window
 from labeledsim.engine.schedule import Panel, Schedule
 from labeledsim.engine.source import Complaint
+from labeledsim.engine.splitting import split_trials
 from labeledsim.kernels.blocks import Block
 from labeledsim.kernels.gaps import count_values
 from labeledsim.kernels.types import Floats, Mask
@@ -52,8 +54,14 @@ class Shared:
             side: [Sorting.of(lane.grid.populations(span)) for span in lane.columns]
             for side, lane in schedule.lanes.items()
         }
+        self.halves = split_trials(graph, schedule)
+        surveyed = any(source.hides_trials for source in schedule.job.sources.values())
+        self.gate = graph.gate(self.halves) if surveyed else None
+        """Holds back every other read until the pass that finds the halves has ended."""
         self.kept = {
-            side: Reading(graph, lane.grid, Window(*map(range, lane.grid.source.shape)), kept=True)
+            side: Reading(
+                graph, lane.grid, Window(*map(range, lane.grid.source.shape)), self.halves, True
+            )
             for side, lane in schedule.lanes.items()
             if lane.kept
         }
@@ -78,7 +86,7 @@ class Sweeps:
     def __init__(self, shared: Shared, batch: range) -> None:
         self._shared, self.batch = shared, batch
         self.graph, self.schedule, self.job = shared.graph, shared.schedule, shared.schedule.job
-        self._gate: Ref = None
+        self._gate: Ref = shared.gate
         self._surveys: dict[tuple[int, int], Ref] = {}
         self.keep: Ref = None
         """Which (batch, row) are in use; None for all."""
@@ -116,7 +124,7 @@ class Sweeps:
         for at, (side, row, column, _) in enumerate(sites):
             if wishes and (side, row, column) not in self._measured:
                 self._measured.add((side, row, column))
-                has_gram = self.schedule.basis != "neuron" and side not in self.schedule.narrow
+                has_gram = self.schedule.forms_grams(side)
                 margins[at] = partial(
                     details.margins_of,
                     recipe=self.recipe(side, row, column),
@@ -176,6 +184,8 @@ class Sweeps:
             self.job.center,
             self.job.missing,
             grid.source.product_dtype,
+            grid.source.crossvalidated,
+            self.job.pooled_trials,
         )
 
     def _window(self, panel: Panel, inner: range) -> Window:
@@ -187,7 +197,7 @@ class Sweeps:
         if panel.side in self._shared.kept:
             return self._shared.kept[panel.side]
         grid = self.schedule.lanes[panel.side].grid
-        return Reading(self.graph, grid, self._window(panel, inner))
+        return Reading(self.graph, grid, self._window(panel, inner), self._shared.halves)
 
     def _site(self, number: int, visit: Visit, panel: Panel, reading: Reading) -> Site:
         lane = self.schedule.lanes[panel.side]
@@ -203,10 +213,12 @@ class Sweeps:
         if not self.job.drops_rows:
             return
 
+        def tally(site: Site) -> Ref:
+            crossvalidated = self.job.sources[site.side].crossvalidated
+            return self.graph.call(_tally, site.read(), crossvalidated, *site[:3])
+
         def leaf(sites: list[Site]) -> Ref:
-            return self.graph.total(
-                [self.graph.call(_tally, site.read(), *site[:3]) for site in sites]
-            )
+            return self.graph.total(list(map(tally, sites)))
 
         masks = [
             stored.rows_present(self.graph, side, self.batch) for side in self.job.stored.values()
@@ -244,9 +256,9 @@ def _multiply(
     return function(blocks, *args) | {_MARGINS: parts}
 
 
-def _tally(values: Floats, side: int, row: int, column: int) -> dict[int, Any]:
+def _tally(raw: Floats, crossvalidated: bool, side: int, row: int, column: int) -> dict[int, Any]:
     names = ("finite", row), ("rows present", row), ("columns present", column)
-    return {side: dict(zip(names, count_values(values), strict=True))}
+    return {side: dict(zip(names, count_values(trial_means(raw, crossvalidated)), strict=True))}
 
 
 def _decide_rows(tallies: dict[int, Any], missing: Missing) -> Mask:

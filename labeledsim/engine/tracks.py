@@ -58,6 +58,8 @@ class Track:
     chunks: Chunks
     positions: Ints | None = None
     """Where each visit goes; None for every position in turn."""
+    unit: int = 1
+    """Visits come in runs of this length, which no span may cut."""
     # Blocks with a span in common refer to the same arrays, which a graph then carries once.
     _indices: dict[range, Index] = field(default_factory=dict, init=False)
     _cuts: dict[range, list[Cut]] = field(default_factory=dict, init=False)
@@ -70,6 +72,13 @@ class Track:
             return cls(chunks, indices)
         positions = np.argsort(order)
         return cls(chunks, positions if indices is None else positions[indices])
+
+    def stored_order(self) -> Ints | None:
+        """Return the order of visits that follows the chunks, if it is not the present one."""
+        if self.positions is None:
+            return None
+        starts = self.unit * np.argsort(self.positions[:: self.unit])
+        return np.add.outer(starts, np.arange(self.unit)).ravel()
 
     def permuted(self, order: Ints) -> Self:
         return replace(self, positions=order if self.positions is None else self.positions[order])
@@ -109,6 +118,11 @@ class Track:
             return (0,) * len(self.chunks)
         return tuple(map(int, np.unravel_index(cell, [len(sizes) for sizes in self.chunks])))
 
+    def members(self, cell: int) -> Index:
+        """Return the indices of a cell's entries, whether they are visited or not."""
+        at = slice(*self._edges[cell : cell + 2].tolist())
+        return at if self._index_by_position is None else self._index_by_position[at]
+
     def indices(self, span: range) -> Index:
         """Return the indices that a span visits."""
         if span not in self._indices:
@@ -137,7 +151,8 @@ class Track:
         edges, _ = self._runs
         above = np.searchsorted(edges, even).clip(1)
         nearest = edges[above - (even - edges[above - 1] < edges[above] - even)]
-        ends = np.where(abs(nearest - even) <= size / count / 2, nearest, even.round())
+        ends = np.where(abs(nearest - even) <= size / count / 2, nearest, even)
+        ends = (ends / self.unit).round() * self.unit
         return [range(*pair) for pair in pairwise(np.unique(ends).astype(int).tolist())]
 
     def cuts(self, span: range) -> list[Cut]:

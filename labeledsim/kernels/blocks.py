@@ -6,7 +6,7 @@ import numpy as np
 
 from labeledsim.kernels.gaps import Census
 from labeledsim.kernels.products import Mean
-from labeledsim.kernels.types import Bulky, Floats, Segments
+from labeledsim.kernels.types import Bulky, Floats, Ints, Segments
 
 
 @dataclass(frozen=True)
@@ -20,11 +20,10 @@ class Block(Bulky):
     """What was removed from each neuron, if that was its mean within this block."""
     stimulus_means: dict[int, Mean] = field(default_factory=dict)
     """The same for each stimulus, by population."""
-
-
-def safe_in_float32(peak: Floats) -> bool:
-    """Say whether products of columns this large neither overflow nor underflow in float32."""
-    return bool(np.all((peak == 0) | ((peak > 2.0**-48) & (peak < 2.0**45))))
+    trials: Floats | None = None
+    """For a crossvalidated side, the single trials, with NaN for whatever is left out."""
+    counts: Ints | None = None
+    """For pooled residuals, the trials in use of each (batch, stimulus)."""
 
 
 def sum_by_population(values: Floats, segments: Segments, axis: int = -1) -> Floats:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from labeledsim.kernels import pooled
 from labeledsim.kernels.terms import Details, Own, Terms
 from labeledsim.kernels.types import Array, Floats, Ints
 
@@ -46,13 +47,13 @@ class Sums:
         return Sums(self.total[at], self.same[at], self.fraction[at])
 
     @np.errstate(divide="ignore", invalid="ignore")
-    def estimate(self, n_stimuli: Ints | None) -> Estimate:
-        """Undo the sampling of neurons and, given their number, of stimuli.
+    def estimate(self, weights: Floats | None) -> Estimate:
+        """Undo the sampling of neurons and, given ``stimulus_weights``, of stimuli.
 
         In a sample, too many pairs of neurons are a neuron with itself. So all but the recorded
         ``fraction`` of those are given the ratio S₁/S₃ that distinct neurons have.
         """
-        total, same = _unbiased(self.total, n_stimuli), _unbiased(self.same, n_stimuli)
+        total, same = _unbiased(self.total, weights), _unbiased(self.same, weights)
         if not self.same.any():
             return total
         distinct = (total.product - same.product) / (total.traces - same.traces)
@@ -63,12 +64,24 @@ class Sums:
         return Estimate(np.where(exact, total.product, blended), total.traces)
 
 
-def _unbiased(sums: Floats, n_stimuli: Ints | None) -> Estimate:
-    """Leave out every term in which a stimulus meets itself, which centring has mixed in."""
-    if n_stimuli is None:
-        return Estimate(sums[0], sums[2])
-    p = n_stimuli.astype(float).reshape(-1, *[1] * (sums.ndim - 2))
-    excess = (sums[:3].sum(axis=0) - p * (p - 1) * sums[3]) / (p * (p - 3))
+@np.errstate(divide="ignore", invalid="ignore")
+def stimulus_weights(terms: Terms, n_stimuli: Ints, corrections: Corrections) -> Floats | None:
+    """Return how much of each sum the stimulus correction adds to S₁ and S₃, as (4, batch).
+
+    That leaves out every term in which a stimulus meets itself, which centring has mixed in.
+    """
+    if not corrections.stimuli:
+        return None
+    if terms.counts is not None:
+        gain = pooled.gain(terms.counts)
+        return np.stack([gain - 1, 0 * gain, 0 * gain, -gain])
+    p = n_stimuli.astype(float)
+    weights: Floats = np.stack([p**0, p**0, p**0, -p * (p - 1)]) / (p * (p - 3))
+    return weights
+
+
+def _unbiased(sums: Floats, weights: Floats | None) -> Estimate:
+    excess = 0 if weights is None else np.einsum("kb,kb...->b...", weights, sums)
     return Estimate(sums[0] + excess, sums[2] + excess)
 
 
@@ -84,7 +97,9 @@ class Sample:
     @classmethod
     def of(cls, terms: Terms, side: int, size: Floats | None) -> Self:
         own, details = terms.sides[side], terms.details[side] if terms.details else _NO_DETAILS
-        fourth = np.vecdot(details.diagonal, details.diagonal) if terms.details else 0 * own.total
+        fourth = 0 * own.total
+        if terms.details:
+            fourth = np.vecdot(details.diagonal, pooled.weighted(details.diagonal, terms.counts))
         total = np.array([*own.squares[:2], own.trace[0] ** 2, fourth])
         if size is None:
             return cls(Sums(total, 0 * total, np.ones_like(own.total)), own, details, size)
@@ -111,7 +126,7 @@ class Pairs:
     x: Sample
     y: Sample
     cross: Sums
-    n_stimuli: Ints | None
+    weights: Floats | None
     """Given only if the sampling of stimuli is to be undone."""
     same_neurons: bool
 
@@ -119,14 +134,16 @@ class Pairs:
     def of(cls, terms: Terms, n_stimuli: Ints, corrections: Corrections) -> Self:
         x, y = (Sample.of(terms, side, corrections.sizes[side]) for side in (0, -1))
         traces = outer(x.own.trace[0], y.own.trace[0])
-        fourth = x.details.diagonal @ y.details.diagonal.mT if terms.details else 0 * traces
+        fourth = 0 * traces
+        if terms.details:
+            fourth = x.details.diagonal @ pooled.weighted(y.details.diagonal, terms.counts).mT
         total = np.array([*terms.cross[:2], traces, fourth])
         shared = corrections.same_neurons and x.size is not None
         same = over_shared_neurons(same_neuron_sums(x.details), x, y) if shared else 0 * total
         cross = Sums(
             total, same, shared_fraction(x.sums.fraction[:, :, None], y.sums.fraction[:, None])
         )
-        return cls(x, y, cross, n_stimuli if corrections.stimuli else None, shared)
+        return cls(x, y, cross, stimulus_weights(terms, n_stimuli, corrections), shared)
 
     def swapped(self) -> Self:
         cross = Sums(self.cross.total.mT, self.cross.same.mT, self.cross.fraction.mT)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from labeledsim.kernels import margins
+from labeledsim.kernels import margins, pooled
 from labeledsim.kernels.blocks import Block
 from labeledsim.kernels.centring import centre_columns, recentre_gram
 from labeledsim.kernels.corrections import Corrections
@@ -31,6 +31,7 @@ class Curve:
     n_draws: int
     seed: int
     corrections: Corrections
+    pooled_trials: int
 
     def __call__(self, x: Population, y: Population) -> dict[str, Array]:
         """Return means and SDs, each (n_stimuli, n_neurons)."""
@@ -42,16 +43,15 @@ class Curve:
         whole = x.halves[:, None].astype(np.float64, copy=False)
         for at, size in enumerate(self.n_stimuli):
             for which, rows in self._stimulus_draws(len(x.rows), size):
-                every = np.ones((1, len(rows)), bool)
-                values = whole
-                matrix = y.grams[:, None, rows[:, None], rows].astype(np.float64)
-                if len(rows) < len(x.rows):
-                    values = values[:, :, rows]
-                    centre_columns(values, every)
-                recentre_gram(matrix, every)
+                matrix: Floats = y.grams[:, None, rows[:, None], rows].astype(np.float64)
+                values, matrix, counts = (
+                    _pooled(whole[:, :, rows], matrix, x.rows[rows], self.pooled_trials)
+                    if self.pooled_trials
+                    else _centred(whole, matrix, rows)
+                )
                 wide = {0: Gram(Scatter(matrix), np.array([y.n_neurons]))}
                 draws[:, at, :, which.start : which.stop] = self._neuron_draws(
-                    values, wide, x.number, which
+                    values, counts, wide, x.number, which
                 )
         # A few neurons may leave a draw with no signal; the rest still say what to expect.
         defined = np.ma.masked_invalid(draws)
@@ -77,7 +77,9 @@ class Curve:
                 rng = np.random.default_rng([self.seed, 0, size, draw])
                 yield range(draw, draw + 1), rng.choice(available, size, replace=False)
 
-    def _neuron_draws(self, values: Floats, wide: Grams, population: int, which: range) -> Floats:
+    def _neuron_draws(
+        self, values: Floats, counts: Ints | None, wide: Grams, population: int, which: range
+    ) -> Floats:
         """Return predicted, observed and denoised CKA as (3, n_neurons, draw)."""
         found = np.full((3, len(self.n_neurons), len(which)), np.nan)
         own, recorded = wide_terms(wide), values.shape[-1]
@@ -94,16 +96,44 @@ class Curve:
                 chosen = np.random.default_rng([self.seed, 2, size, draw]).choice(
                     recorded, size, replace=False
                 )
-                found[1:, at, place] = _measured(values[..., chosen], wide, own, corrections)
+                found[1:, at, place] = _measured(
+                    values[..., chosen], counts, wide, own, corrections
+                )
         return found
 
 
-def _measured(values: Floats, wide: Grams, own: Own, corrections: Corrections) -> Sequence[Floats]:
+def _centred(whole: Floats, gram: Floats, rows: Ints) -> tuple[Floats, Floats, Ints | None]:
+    """Centre some rows of x and, in place, the other side's Gram matrix of them."""
+    values, every = whole, np.ones((1, len(rows)), bool)
+    if len(rows) < whole.shape[2]:
+        values = whole[:, :, rows]
+        centre_columns(values, every)
+    recentre_gram(gram, every)
+    return values, gram, None
+
+
+def _pooled(
+    values: Floats, gram: Floats, rows: Ints, n_trials: int
+) -> tuple[Floats, Floats, Ints | None]:
+    """Centre some rows of pooled residuals within each stimulus, and count its trials."""
+    keep = pooled.in_runs(np.ones(len(rows), bool), rows, n_trials)[None]
+    values = pooled.in_runs(values, rows, n_trials, 2)
+    gram = pooled.in_runs(pooled.in_runs(gram, rows, n_trials, 2), rows, n_trials, 3)
+    pooled.centre_runs(values, keep, n_trials)
+    pooled.recentre_runs(gram, keep, n_trials)
+    return values, gram, pooled.count_trials(keep, n_trials)
+
+
+def _measured(
+    values: Floats, counts: Ints | None, wide: Grams, own: Own, corrections: Corrections
+) -> Sequence[Floats]:
     _, _, n_rows, n_columns = values.shape
     census = Census(np.ones((1, n_columns), bool), np.full((1, n_columns), -1))
-    block = Block(values, {0: slice(0, n_columns)}, census)
-    ours = Details(margins.diagonal(block, 1), margins.membership(block), margins.norms(values))
-    terms = replace(mixed_terms(block, wide, own), details=(ours, Details(diagonals(wide))))
+    block = Block(values, {0: slice(0, n_columns)}, census, counts=counts)
+    ours = Details(margins.diagonal(block, 1), margins.membership(block), margins.norms(block))
+    terms = replace(
+        mixed_terms(block, wide, own), details=(ours, Details(diagonals(wide))), counts=counts
+    )
     found = similarity(corrections, terms, np.array([n_rows]))
     return found["naive"][0, 0, 0], np.clip(found["cka"][0, 0, 0], 0, 1)
 

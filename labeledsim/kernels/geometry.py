@@ -6,9 +6,9 @@ import numpy as np
 
 from labeledsim.kernels.centring import recentre_gram
 from labeledsim.kernels.corrections import Corrections, Pairs, outer
-from labeledsim.kernels.measures import ROUNDING, absence, check_range, pair_status
+from labeledsim.kernels.magnitudes import check_range
+from labeledsim.kernels.measures import ROUNDING, absence, pair_status
 from labeledsim.kernels.populations import Population, UndefinedError
-from labeledsim.kernels.products import product
 from labeledsim.kernels.reasons import OK, first_reason
 from labeledsim.kernels.terms import Terms
 from labeledsim.kernels.types import Array, Floats, Ints
@@ -123,19 +123,3 @@ def _unit_kernel(x: Population, bandwidth: float) -> Floats:
     recentre_gram(kernel[None, None], np.ones((1, len(kernel)), bool))
     unit: Floats = kernel / np.linalg.norm(kernel)
     return unit
-
-
-def crossvalidated_gram(trials: Floats) -> Floats:
-    """Return the Gram matrix of (stimulus, trial, neuron) without its noise, not quite centred.
-
-    It is that of the means, less that of their standard errors. With every repeat present, that
-    is the mean product over all pairs of different trials.
-    """
-    values = np.subtract(trials, np.fmax.reduce(trials, axis=(0, 1)), dtype=np.float64)
-    absent = np.isnan(values)
-    values[absent] = 0
-    count = np.maximum(np.sum(~absent, axis=1, keepdims=True), 2)
-    means = values.sum(axis=1, keepdims=True) / count
-    errors = np.where(absent, 0, (values - means) / np.sqrt(count * (count - 1)))
-    means, errors = means[:, 0], errors.reshape(len(values), errors[0].size)
-    return product(means, means) - product(errors, errors)

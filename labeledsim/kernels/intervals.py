@@ -91,7 +91,7 @@ def leave_one_out(pairs: Pairs) -> Floats:
         )
     total = np.insert(cross.total[_SHARES] - removed, _S3, our_trace * their_trace, axis=0)
     cross = Sums(total, same, shared_fraction(ours.fraction, theirs.fraction))
-    xy, xx, yy = (sums.estimate(pairs.n_stimuli).product for sums in (cross, ours, theirs))
+    xy, xx, yy = (sums.estimate(pairs.weights).product for sums in (cross, ours, theirs))
     cka: Floats = xy / np.sqrt(xx) / np.sqrt(yy)
     return cka
 
@@ -154,7 +154,7 @@ def _noise_effects(pairs: Pairs, cka: Floats) -> tuple[Floats, Floats]:
     x, details = pairs.x, pairs.x.details
     if not details.own_noise.size:
         return np.zeros((*cka.shape, 1)), np.zeros(cka.shape)
-    xx, yy = (side.sums.estimate(pairs.n_stimuli).product for side in (x, pairs.y))
+    xx, yy = (side.sums.estimate(pairs.weights).product for side in (x, pairs.y))
     # The derivatives of Sums.estimate by S₁, by tr G and by the same-neuron sum.
     (s1, _, s3, _), same, fraction = x.sums.total, x.sums.same[0], x.sums.fraction
     distinct = np.where(fraction == 1, 0, (s1 - same) / (s3 - same))

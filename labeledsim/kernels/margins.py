@@ -3,6 +3,7 @@
 import numpy as np
 
 from labeledsim.kernels.blocks import Block, sum_by_population
+from labeledsim.kernels.pooled import weighted
 from labeledsim.kernels.products import strips
 from labeledsim.kernels.types import Floats
 
@@ -18,14 +19,17 @@ def diagonal(block: Block, n_populations: int) -> Floats:
 
 
 @np.errstate(over="ignore")
-def norms(values: Floats) -> Floats:
-    """Return each neuron's a·b, a·a, b·b and Σₚ aₚ²bₚ²."""
+def norms(block: Block) -> Floats:
+    """Return each neuron's a·b, a·a, b·b and S₄ with itself."""
+    values, counts = block.values, block.counts
+    run = 1 if counts is None else values.shape[2] // counts.shape[1]
     sums = np.zeros((4, values.shape[1], values.shape[3]))
-    for rows in strips(values):
-        a, b = values[0, :, rows], values[-1, :, rows]
+    for runs in strips(values[:, :, ::run], copies=run):
+        a, b = (values[half, :, runs.start * run : runs.stop * run] for half in (0, -1))
         ab = np.multiply(a, b, dtype=np.float64)
+        weights = weighted(ab.mT, None if counts is None else counts[:, runs]).mT
         sums[0] += ab.sum(axis=1)
-        sums[3] += np.einsum("bpn,bpn->bn", ab, ab)
+        sums[3] += np.einsum("bpn,bpn->bn", ab, weights)
         if len(values) > 1:
             sums[1:3] += [np.einsum("bpn,bpn->bn", each, each, dtype=float) for each in (a, b)]
     if len(values) == 1:

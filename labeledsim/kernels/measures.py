@@ -9,14 +9,22 @@ from typing import Any
 
 import numpy as np
 
-from labeledsim.kernels.corrections import Corrections, Estimate, Pairs, Sample, outer
+from labeledsim.kernels import pooled
+from labeledsim.kernels.corrections import (
+    Corrections,
+    Estimate,
+    Pairs,
+    Sample,
+    outer,
+    stimulus_weights,
+)
+from labeledsim.kernels.magnitudes import check_range
 from labeledsim.kernels.reasons import OK as OK
 from labeledsim.kernels.reasons import first_reason
 from labeledsim.kernels.terms import PLAIN, Own, Terms
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
 STATUS = np.dtype("U48")
-_TRACE_LIMIT = 1e140
 ROUNDING = 2.0**-26
 """The share of a sum below which what a correction leaves of it is rounding error."""
 
@@ -25,7 +33,7 @@ ROUNDING = 2.0**-26
 def dimensionality(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[str, Array]:
     """Return the measures of one side, each (batch, population)."""
     sample = Sample.of(terms, 0, corrections.sizes[0])
-    own, status = _judged(sample, n_stimuli, corrections, "x")
+    own, status = _judged(sample, terms, n_stimuli, corrections, "x")
     return {"pr": own.traces / own.product, "status": status}
 
 
@@ -33,9 +41,9 @@ def dimensionality(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> d
 def similarity(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[str, Array]:
     """Return every measure of a pair, over whichever of (batch, x, other) it depends on."""
     pairs = Pairs.of(terms, n_stimuli, corrections)
-    x, status = _judged(pairs.x, n_stimuli, corrections, "x")
-    y, other_status = _judged(pairs.y, n_stimuli, corrections, "other")
-    cross = pairs.cross.estimate(pairs.n_stimuli)
+    x, status = _judged(pairs.x, terms, n_stimuli, corrections, "x")
+    y, other_status = _judged(pairs.y, terms, n_stimuli, corrections, "other")
+    cross = pairs.cross.estimate(pairs.weights)
     scale = outer(np.sqrt(x.product), np.sqrt(y.product))
     pr, pr_other = x.traces / x.product, y.traces / y.product
 
@@ -46,7 +54,7 @@ def similarity(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[
     cka = np.where(
         cross.product / scale == terms.cross[PLAIN] / plain_scale, naive, cross.product / scale
     )
-    shuffled = 0 if corrections.stimuli else _shuffled_product(first, second, n_stimuli)
+    shuffled = 0 if corrections.stimuli else _shuffled_product(terms, n_stimuli)
     return {
         "ensd": cka * (cross.traces / scale),
         "cka": cka,
@@ -95,24 +103,18 @@ def pair_status(ours: Array, theirs: Array) -> Array:
     return np.where(ours[:, :, None] == OK, theirs[:, None], ours[:, :, None])
 
 
-def check_range(trace: Floats) -> None:
-    if not np.all((trace == 0) | ((trace > 1 / _TRACE_LIMIT) & (trace < _TRACE_LIMIT))):
-        raise ValueError(
-            "The responses are too large or too small for float64 to hold their fourth powers. "
-            "Rescale them to lie between 1e-60 and 1e60; no measure depends on the unit."
-        )
-
-
 def _judged(
-    sample: Sample, n_stimuli: Ints, corrections: Corrections, name: str
+    sample: Sample, terms: Terms, n_stimuli: Ints, corrections: Corrections, name: str
 ) -> tuple[Estimate, Array]:
     """Return a side's estimate with itself, as NaN where it has none, and the reasons."""
     own = sample.own
     check_range(own.trace[PLAIN])
-    estimate = sample.sums.estimate(n_stimuli if corrections.stimuli else None)
+    estimate = sample.sums.estimate(stimulus_weights(terms, n_stimuli, corrections))
     lone = sample.size is not None and (sample.n_varying() < 2) & (sample.sums.fraction < 1)
+    too_few = terms.freedom(n_stimuli) < 3
+    rows = "stimuli" if terms.counts is None else "independent trials"
     reasons = absence(own, n_stimuli, name) | {
-        "fewer than 4 stimuli are left": corrections.stimuli & (n_stimuli[:, None] < 4),
+        f"fewer than 4 {rows} are left": corrections.stimuli & too_few[:, None],
         f"{name} has fewer than 2 neurons that vary": np.asarray(lone),
         f"{name} has no signal left after correction": ~(
             np.minimum(*estimate) > ROUNDING * own.squares[PLAIN]
@@ -122,9 +124,12 @@ def _judged(
     return Estimate(np.where(status == OK, estimate.product, np.nan), estimate.traces), status
 
 
-def _shuffled_product(x: Own, y: Own, n_stimuli: Ints) -> Floats:
+def _shuffled_product(terms: Terms, n_stimuli: Ints) -> Floats:
     """Return the mean tr KL over all shufflings, which pair diagonal entries with diagonal ones."""
-    p = n_stimuli[:, None, None]
+    if terms.counts is not None:
+        ours, theirs = terms.details[0].diagonal, terms.details[-1].diagonal
+        return pooled.shuffled_product(ours, theirs, terms.counts)
+    x, y, p = terms.sides[0], terms.sides[-1], n_stimuli[:, None, None]
     off_diagonal = outer(x.total - x.trace[0], y.total - y.trace[0])
     mean: Floats = (outer(x.trace[0], y.trace[0]) + off_diagonal / np.maximum(p - 1, 1)) / p
     return mean

@@ -9,7 +9,7 @@ import numpy as np
 
 from labeledsim.kernels.blocks import Block
 from labeledsim.kernels.eigen import leading
-from labeledsim.kernels.measures import check_range
+from labeledsim.kernels.magnitudes import check_range
 from labeledsim.kernels.products import product
 from labeledsim.kernels.stimulus_side import Grams
 from labeledsim.kernels.types import Floats, Ints, Mask, Segments, middle

@@ -26,13 +26,15 @@ def cca(
     length: int,
     n_components: int | None,
     alpha: float,
+    pooled_trials: int,
     remedy: str | None,
     x: Population,
     y: Population,
 ) -> dict[str, Any]:
     ours, theirs = (_whitener(each.cross(each), n_components) for each in (x, y))
-    n, p, q = len(x.rows), ours.shape[1], theirs.shape[1]
-    if p + q >= n:
+    n_means = len(np.unique(x.rows // pooled_trials)) if pooled_trials else 1
+    freedom, p, q = len(x.rows) - n_means, ours.shape[1], theirs.shape[1]
+    if p + q > freedom:
         raise _too_few_samples(remedy)
     correlation = np.linalg.svd(ours.T @ x.cross(y) @ theirs, compute_uv=False).clip(max=1)
 
@@ -40,7 +42,7 @@ def cca(
     k = np.arange(len(correlation))
     with np.errstate(divide="ignore"):
         log_lambda = np.cumsum(np.log1p(-(correlation[::-1] ** 2)))[::-1]
-    p_value = chdtrc((p - k) * (q - k), -(n - 1 - (p + q + 1) / 2) * log_lambda)
+    p_value = chdtrc((p - k) * (q - k), -(freedom - (p + q + 1) / 2) * log_lambda)
     # Benjamini and Hochberg's step-up rule.
     passing = np.flatnonzero(np.sort(p_value) <= alpha * (k + 1) / len(k))
     n_dims = np.max(passing + 1, initial=0)

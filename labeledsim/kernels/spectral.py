@@ -107,7 +107,7 @@ def spectral(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[st
     cka, exponent = np.full(status.shape, np.nan), np.full(status.shape[:2], np.nan)
     eigenvalue, overlap = (np.full((*each.shape, length), np.nan) for each in (exponent, cka))
     for batch, population in np.argwhere((status == OK).any(axis=-1)).tolist():
-        at, n_dims = (batch, population), int(n_stimuli[batch]) - 1
+        at, n_dims = (batch, population), int(terms.freedom(n_stimuli)[batch])
         try:
             fit = Fit.of(sample, batch, population, n_dims)
             mu = np.repeat(*fit.spectrum)
@@ -151,7 +151,9 @@ def resolvable(
     exponent, self_overlap = np.full(status.shape, np.nan), np.full((*status.shape, length), np.nan)
     for batch, population in np.argwhere(status == OK).tolist():
         try:
-            fit = Fit.of(sample, batch, population, int(n_stimuli[batch]) - 1, singles=length)
+            fit = Fit.of(
+                sample, batch, population, int(terms.freedom(n_stimuli)[batch]), singles=length
+            )
         except NotConvergedError:
             status[batch, population] = _NOT_CONVERGED
             continue

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from labeledsim.kernels.blocks import Block
+from labeledsim.kernels.crossvalidation import noise_gram
 from labeledsim.kernels.devices import Resident, summarise
 from labeledsim.kernels.products import Scatter, product, strips
 from labeledsim.kernels.terms import Terms
@@ -51,6 +52,8 @@ def multiply(left: Block, right: Block | None = None) -> Grams:
         if left.stimulus_means:
             means = left.stimulus_means[population], (right or left).stimulus_means[population]
         scatter = Scatter.of(a[..., columns], b[..., columns], means)
+        if left.trials is not None:
+            scatter = Scatter(scatter.matrix - noise_gram(left.trials[..., columns]))
         grams[population] = Gram(scatter, usable[:, columns].sum(axis=1))
     return grams
 

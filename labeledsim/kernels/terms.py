@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from labeledsim.kernels.pooled import degrees_of_freedom
 from labeledsim.kernels.types import Bulky, Floats, Ints
 
 PLAIN = -1
@@ -93,12 +94,18 @@ class Terms(Bulky):
     """Attached once the sums are complete."""
     probed: Probed | None = None
     """Given if the sums come from a sketch."""
+    counts: Ints | None = None
+    """For pooled residuals, the trials in use of each (batch, stimulus)."""
 
     @classmethod
     def zeros(cls, n_batch: int, n_populations: Sequence[int], *, paired: bool) -> Self:
         pairs = (n_populations[0], n_populations[-1] if paired else 0)
         sides = tuple(Own.zeros(n_batch, count) for count in n_populations)
         return cls(sides, np.zeros((3, n_batch, *pairs)))
+
+    def freedom(self, n_stimuli: Ints) -> Ints:
+        """Return the degrees of freedom that centring leaves to each batch's rows."""
+        return n_stimuli - 1 if self.counts is None else degrees_of_freedom(self.counts)
 
     def __add__(self, other: Self) -> "Terms":
         sides = tuple(own + more for own, more in zip(self.sides, other.sides, strict=True))

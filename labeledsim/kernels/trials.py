@@ -5,11 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from labeledsim.kernels.types import Array, Bulky, Floats, Ints
+from labeledsim.kernels.types import Array, Bulky, Floats, Ints, Mask
 
-_NEVER = np.iinfo(np.int32).max
 _EPS = np.finfo(np.float64).eps
-_FEW, _SMALL_SHARE = 16, 0.02
 
 
 @dataclass(frozen=True)
@@ -62,56 +60,26 @@ def sum_trials(values: Array) -> TrialSums:
 
 @dataclass(frozen=True)
 class HalfSums(Bulky):
-    """The sums of the trials of even and of odd rank, and each response's first repeat."""
+    """The sums of each half of the trials."""
 
-    even: TrialSums
-    odd: TrialSums
-    first: Array
-    first_rank: Ints
+    first: TrialSums
+    second: TrialSums
 
     def __add__(self, other: Self) -> "HalfSums":
-        first = np.where(self.first_rank < other.first_rank, self.first, other.first)
-        rank = np.minimum(self.first_rank, other.first_rank)
-        return HalfSums(self.even + other.even, self.odd + other.odd, first, rank)
+        return HalfSums(self.first + other.first, self.second + other.second)
 
-    @np.errstate(invalid="ignore", divide="ignore")
     def means(self) -> Floats:
-        """Return A, the mean and B. A response with a single repeat has no B."""
-        whole = self.even + self.odd
-        means = np.concatenate([self.even.means(), whole.means(), self.odd.means()])
-        # Gaps can empty one half. Such a response sets its first repeat against the rest.
-        if (lopsided := (self.even.count == 0) | (self.odd.count == 0)).any():
-            self._check_few_stand_apart(lopsided, whole.count)
-            rest = TrialSums(whole.total - self.first, whole.count - 1, whole.sample).means()[0]
-            np.copyto(means[0], self.first, where=lopsided)
-            np.copyto(means[2], np.where(whole.count > 1, rest, np.nan), where=lopsided)
-        return means
-
-    def _check_few_stand_apart(self, lopsided: Array, count: Ints) -> None:
-        """Refuse to move many trials for some neurons only, which lets shared noise across."""
-        repeated = np.broadcast_to(count > 1, self.first.shape)
-        moved, regular = lopsided & repeated, ~lopsided & repeated
-        apart = np.count_nonzero(moved & regular.any(axis=-1, keepdims=True))
-        if apart > max(_FEW, _SMALL_SHARE * np.count_nonzero(repeated)):
-            raise ValueError(
-                "Too many neurons lack different ones of their few trials for all to be split into "
-                "the same two halves, so noise that they share would pass for signal. Keep only "
-                "the trials that all neurons have, or do without the noise correction."
-            )
+        """Return A, the mean and B. A half without any of a response's trials is NaN."""
+        whole = self.first + self.second
+        return np.concatenate([self.first.means(), whole.means(), self.second.means()])
 
 
-def sum_halves(values: Array, ranks: Ints) -> HalfSums:
-    """Split by the trials' ``ranks``, so that all neurons have a given trial in the same half."""
-    earliest, *later = np.argsort(ranks)
-    first = values[earliest].copy()
-    first_rank = np.where(first == first, ranks[earliest], _NEVER).astype(np.int32)
-    for trial in later:
-        if not (wanted := first_rank == _NEVER).any():
-            break
-        np.copyto(first, values[trial], where=wanted)
-        first_rank[wanted & (first == first)] = ranks[trial]
-    even, odd = (sum_trials(values[ranks % 2 == parity]) for parity in range(2))
-    return HalfSums(even, odd, first, first_rank)
+def sum_halves(values: Array, second: Mask) -> HalfSums:
+    """Sum each half, given which trials are in the ``second``: for all stimuli, or for each."""
+    if second.size == len(values):
+        return HalfSums(*(sum_trials(values[half.ravel()]) for half in (~second, second)))
+    absent = np.float32(np.nan)
+    return HalfSums(*(sum_trials(np.where(half, values, absent)) for half in (~second, second)))
 
 
 def _narrowest_accumulator(values: Array) -> type[np.number]:

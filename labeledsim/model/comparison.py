@@ -15,9 +15,11 @@ from labeledsim.engine.resources import find_resources
 from labeledsim.kernels.types import Ints
 from labeledsim.model.frames import Frame, number_groups
 from labeledsim.model.labels import Match, match, unique_labels
-from labeledsim.model.residuals import check_not_averaged
+from labeledsim.model.options import refuse_unused
+from labeledsim.model.residuals import check_not_averaged, pools_residuals
 from labeledsim.model.roles import NEURON, TRIAL, Roles, as_names, check_responses, find_roles
 from labeledsim.model.sides import center_attr, gram_roles, gram_side, is_gram, response_side
+from labeledsim.model.trials import check_same_trials, warn_if_misnamed
 
 SIDES = ("x", "other")
 
@@ -69,6 +71,12 @@ def describe(
     arrays = [x] if other is None else [x, other]
     for array, side in zip(arrays, SIDES, strict=False):
         check_responses(array, side)
+    if other is None and options["join"] != "exact":
+        refuse_unused(options, ["join"], "a second array")
+    dims = as_names(options["dim"])
+    if pooled := pools_residuals(arrays, dims):
+        # The engine takes the trials of each stimulus to be next to each other.
+        options = {**options, "dim": tuple(sorted(dims, key=lambda dim: dim == TRIAL))}
     roles = [_roles(x, "x", options, options["feature"], options["by"])]
     if goal == "pairs":
         roles.append(_other_roles(x, other, options))
@@ -85,9 +93,13 @@ def describe(
             unique_labels(x, "x", dim)
         matches[0][dim] = matches[1][dim] = Match(None, x.sizes[dim])
 
+    if other is not None and TRIAL in (*dims, *batch):
+        check_same_trials({"x": x, "other": other})
+
     sides, frames = [], []
     for array, side, role, matched in zip(arrays, SIDES, roles, matches, strict=False):
         check_not_averaged(array, side, role)
+        warn_if_misnamed(array, side, role.extra)
         build = gram_side if is_gram(array, options["dim"]) else response_side
         source, frame = build(array, side, role, batch, matched)
         sides.append(source)
@@ -95,9 +107,15 @@ def describe(
     lazy = any(side.lazy for side in sides)
     resources = find_resources(options["memory"], lazy=lazy)
     device = find_device(options["device"], lazy=lazy)
-    padded = TRIAL in roles[0].dim
     job = Job(
-        tuple(sides), goal, options["center"], options["missing"], padded, resources, device=device
+        tuple(sides),
+        goal,
+        options["center"],
+        options["missing"],
+        padded_rows=TRIAL in dims,
+        resources=resources,
+        device=device,
+        pooled_trials=len(matches[0][TRIAL].listed()) if pooled else 0,
     )
 
     shared = Frame.of(x, batch).matched(matches[0])

@@ -17,6 +17,12 @@ SINGLE_REPEAT = (
     "corrected. Pass missing='drop_stimuli' or missing='drop_neurons', or do without the "
     "noise correction."
 )
+NO_HALVES = (
+    "The noise correction splits the trials into the same two halves for all neurons, and needs a "
+    "repeat in each. But {side} has fewer than two repeats at {place}, or an infinite one, or "
+    "neurons lack so many different trials there that no split suits them all. Pass "
+    "missing='drop_stimuli' or missing='drop_neurons', or do without the noise correction."
+)
 _MOST_LABELS = 250_000
 """Longer dims are reported by position, to keep graphs small."""
 

@@ -1,6 +1,6 @@
 """Check which corrections are asked for, and fit a comparison out for them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -10,19 +10,13 @@ import xarray as xr
 
 from labeledsim.engine.job import Goal, Job, Wishes
 from labeledsim.kernels.corrections import Corrections
-from labeledsim.kernels.types import Floats, Ints
+from labeledsim.kernels.types import Floats
 from labeledsim.model.comparison import SIDES, Comparison, describe
-from labeledsim.model.complaints import SINGLE_REPEAT, reworded
+from labeledsim.model.complaints import NO_HALVES, SINGLE_REPEAT, reworded
 from labeledsim.model.frames import Frame
-from labeledsim.model.labels import labels_of
-from labeledsim.model.options import Correction, check_choice
+from labeledsim.model.options import OF_THE_NEURON_CORRECTION, Correction, refuse_unused
 from labeledsim.model.roles import TRIAL, of_other
-
-_UNCLEAR_TRIALS = (
-    "The noise correction must know which trials the two sides recorded together, and their "
-    "'trial' labels overlap only in part, or only one side has any. Give shared trials the same "
-    "labels and separate sessions different ones, or drop both to match by position."
-)
+from labeledsim.model.trials import check_same_trials, number_trials
 
 
 def describe_corrected(
@@ -39,27 +33,25 @@ def describe_corrected(
     names = _names(options["correct"], has_repeats=bool(repeated))
     _check(job, names, options)
     if options["correct"] is True or "noise" in names:
-        _check_no_averaged_gram(job, (x, other))
+        _check_no_averaged_gram(job, (x, other), "name the other corrections in correct")
     sampled = []
     if "neurons" in names:
         both = other is None or options["sampled"] == "both"
         sampled = list(range(len(job.sides) if both else 1))
     sizes = _sizes(comparison, sampled, options, alone=other is None)
+    if job.pooled_trials:
+        wishes = wishes or Wishes()  # Even ``chance`` needs the diagonals.
     if not names and wishes is None:
         return comparison, Corrections()
 
     split = repeated if "noise" in names else []
+    arrays = [x if other is None else (x, other)[at] for at in split]
+    if len(split) == 2 and other is not None:
+        check_same_trials({"x": x, "other": other})
     sides = list(job.sides)
-    for at, ranks in zip(
-        split,
-        _trial_ranks([(x, other)[at] if other is not None else x for at in split]),
-        strict=True,
-    ):
-        sides[at] = replace(
-            job.sources[at],
-            trial_ranks=ranks,
-            complain=reworded(job.sources[at], SINGLE_REPEAT),
-        )
+    for at, numbers in zip(split, number_trials(arrays), strict=True):
+        complain = reworded(job.sources[at], NO_HALVES)
+        sides[at] = replace(job.sources[at], trial_numbers=numbers, complain=complain)
     if wishes or sampled or "stimuli" in names:
         wishes = wishes or Wishes()
         looked_at = {*sampled, *split} if wishes.influence else sampled
@@ -76,19 +68,29 @@ def describe_corrected(
     return replace(comparison, job=job, attrs=comparison.attrs | attrs), corrections
 
 
-def _names(correct: object, *, has_repeats: bool) -> list[str]:
+def describe_crossvalidated(
+    x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any], goal: Goal
+) -> Comparison:
+    """Describe a comparison in which each side with repeats loses its trial noise."""
+    comparison = describe(x, other, options, goal)
+    job, sides = comparison.job, list(comparison.job.sides)
+    _check_no_averaged_gram(job, (x, other), "use metric='euclidean'")
+    if not (repeated := {at: side for at, side in job.sources.items() if side.n_trials > 1}):
+        raise ValueError(
+            f"metric='crossvalidated' needs a {TRIAL!r} dim with at least 2 repeats. "
+            "Pass the single trials, or use metric='euclidean'."
+        )
+    for at, source in repeated.items():
+        complain = reworded(source, SINGLE_REPEAT)
+        # In float64, because the result is a small difference of two products.
+        sides[at] = replace(source, crossvalidated=True, precise=True, complain=complain)
+    return replace(comparison, job=replace(job, sides=tuple(sides)))
+
+
+def _names(asked: tuple[str, ...] | bool | None, *, has_repeats: bool) -> list[str]:
     known = get_args(Correction)
-    if correct is True:
-        return [name for name in known if name != "noise" or has_repeats]
-    if correct is None or correct is False:
-        return []
-    asked = (
-        list(correct)
-        if isinstance(correct, Iterable) and not isinstance(correct, str)
-        else [correct]
-    )
-    for name in asked:
-        check_choice("Each of correct", name, known)
+    if not isinstance(asked, tuple):
+        return [name for name in known if name != "noise" or has_repeats] if asked else []
     if "noise" in asked and not has_repeats:
         raise ValueError(
             f"correct='noise' needs a {TRIAL!r} dim with at least 2 repeats, which is not in dim. "
@@ -107,12 +109,12 @@ def _check(job: Job, names: Sequence[str], options: Mapping[str, Any]) -> None:
         )
 
 
-def _check_no_averaged_gram(job: Job, arrays: Sequence[xr.DataArray | None]) -> None:
+def _check_no_averaged_gram(job: Job, arrays: Sequence[xr.DataArray | None], remedy: str) -> None:
     for side in job.stored:
         if (gram := arrays[side]) is not None and gram.attrs.get("n_trials", 1) > 1:
             raise ValueError(
                 f"{SIDES[side]} is a Gram matrix of trial means, whose noise cannot be corrected. "
-                "Pass the responses, or name the other corrections in correct."
+                f"Pass the responses, or {remedy}."
             )
 
 
@@ -125,8 +127,8 @@ def _sizes(
         options["population_size"],
         options["population_size_other"],
     )
-    if not sampled and (given is not None or given_other is not None):
-        raise ValueError("A population size is used only with 'neurons' in correct. Add it there.")
+    if not sampled:
+        refuse_unused(options, OF_THE_NEURON_CORRECTION, "'neurons' in correct")
     if given_other is not None and 1 not in sampled:
         remedy = "Both sides are the same groups" if alone else "Pass sampled='both' if it is one"
         raise ValueError(f"population_size_other is for another sample of neurons. {remedy}.")
@@ -175,28 +177,3 @@ def _by_population(size: Any, argument: str, frame: Frame) -> Floats:
     if sizes.dtype.kind not in "iuf" or not np.all(sizes >= 2):
         raise ValueError(f"{argument} must be a number of neurons, at least 2; got {size}.")
     return sizes.astype(float)
-
-
-def _trial_ranks(arrays: Sequence[xr.DataArray]) -> list[Ints]:
-    """Rank the trials so that one that both sides recorded is in the same half for both."""
-    labels = [_trial_labels(x) for x in arrays]
-    if len(labels) == 2:
-        one_labelled = (TRIAL in arrays[0].coords) != (TRIAL in arrays[1].coords)
-        counted = all(np.array_equal(each, np.arange(len(each))) for each in labels)
-        if one_labelled and not counted:
-            raise ValueError(_UNCLEAR_TRIALS)
-        ours, theirs = (set(each[pd.notna(each)]) for each in labels)
-        if ours <= theirs or theirs <= ours:
-            ranks, _ = pd.factorize(np.concatenate(labels), sort=True, use_na_sentinel=False)
-            return [ranks[: len(labels[0])], ranks[len(labels[0]) :]]
-        if ours & theirs:
-            raise ValueError(_UNCLEAR_TRIALS)
-    return [pd.factorize(each, sort=True, use_na_sentinel=False)[0] for each in labels]
-
-
-def _trial_labels(x: xr.DataArray) -> np.ndarray:
-    """Return the labels of the trials or, where they do not tell trials apart, their positions."""
-    labels = labels_of(x, TRIAL)
-    if labels is None or not labels[pd.notna(labels.to_numpy())].is_unique:
-        return np.arange(x.sizes[TRIAL]).astype(object)
-    return labels.to_numpy(object)

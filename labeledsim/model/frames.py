@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from labeledsim.engine.tracks import runs
 from labeledsim.kernels.types import Ints
-from labeledsim.model.labels import Match, native
+from labeledsim.model.labels import Match, check_distinct, native
 from labeledsim.model.roles import Names, Roles, of_other
 
 _NO_COORDS = xr.Dataset()  # Shared, because making one takes as long as a small product.
@@ -117,5 +117,6 @@ def number_groups(
             f"assign_coords, or leave them out with x.where(x[{name!r}].notnull(), drop=True)."
         )
     groups = labels[starts[np.unique(codes, return_index=True)[1]]]
+    check_distinct(groups, coordinate.name)
     spread = np.repeat(codes.astype(np.int32), np.diff(edges))
     return xr.Variable(coordinate.dims, spread.reshape(coordinate.shape)), groups

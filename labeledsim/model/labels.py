@@ -104,6 +104,23 @@ def sample(labels: "pd.Index[Any]") -> str:
     return ", ".join([*map(repr, labels[:3].tolist()), *["…"] * (len(labels) > 3)])
 
 
+def check_distinct(groups: np.ndarray, name: Hashable) -> None:
+    """Refuse labels that look the same, as after a stray space. Case does tell areas apart."""
+    seen: dict[str, object] = {}
+    for label in groups.tolist() if groups.dtype.kind in "OSUT" else ():
+        if (first := seen.setdefault(" ".join(_text(label).split()), label)) is not label:
+            raise ValueError(
+                f"The {name!r} labels {first!r} and {label!r} look the same, but would be two "
+                f"groups. Make them alike, as with x[{name!r}].astype(str).str.strip(), or give "
+                "them different names."
+            )
+
+
+def _text(label: object) -> str:
+    text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
+    return unicodedata.normalize("NFC", text)
+
+
 def _check_no_hidden_labels(x: xr.DataArray, other: xr.DataArray, dim: Hashable) -> None:
     """Refuse to match by position where another coordinate shows that the orders differ."""
     for name in set(x.coords) & set(other.coords):
@@ -154,8 +171,7 @@ def _loosely(label: object) -> Hashable:
     """Return what is left of a label without its case, spaces and type."""
     if isinstance(label, tuple):
         return tuple(map(_loosely, label))
-    text = label.decode(errors="replace") if isinstance(label, bytes) else str(label)
-    text = "".join(unicodedata.normalize("NFC", text).split()).casefold()
+    text = "".join(_text(label).split()).casefold()
     if isinstance(label, pd.Timestamp):
         return text.removesuffix("00:00:00")
     if not _NUMBER.fullmatch(text):

@@ -7,6 +7,7 @@ from math import inf
 from numbers import Integral
 from typing import Any, Literal, TypedDict, TypeVar, get_args
 
+import numpy as np
 import xarray as xr
 
 from labeledsim.engine.job import Missing
@@ -65,14 +66,14 @@ class PairOptions(Options, total=False):
 
 class CorrectedOptions(Options, total=False):
     """
-    correct : any of "neurons", "stimuli" and "noise", or True for all that apply
+    correct : any of "neurons", "stimuli" and "noise", or True or "all" for all that apply
         Estimate the value for the whole population from a sample of its neurons; for unlimited
         stimuli from those shown; and without trial noise, which needs two repeats of everything.
     population_size : number, or mapping or DataArray by group, optional
         How many neurons the recorded ones were sampled from. By default, infinitely many.
     """
 
-    correct: Correction | Iterable[Correction] | bool | None
+    correct: Correction | Iterable[Correction] | Literal["all"] | bool | None
     population_size: Sizes
 
 
@@ -88,8 +89,8 @@ class CorrectedPairOptions(CorrectedOptions, PairOptions, total=False):
     population_size_other: Sizes
 
 
+OF_THE_NEURON_CORRECTION = "sampled", "population_size", "population_size_other"
 _DEFAULTS = {
-    "sampled": "self",
     "dim": "stimulus",
     "center": "stimulus",
     "missing": "raise",
@@ -99,7 +100,6 @@ _CHOICES = {
     "center": ("stimulus", "neuron", None),
     "missing": get_args(Missing),
     "join": get_args(Join),
-    "sampled": get_args(Sampled),
 }
 
 
@@ -115,7 +115,34 @@ def with_defaults(given: Mapping[str, Any], accepted: type) -> dict[str, Any]:
     options = dict.fromkeys(CorrectedPairOptions.__annotations__) | _DEFAULTS | dict(given)
     for name, choices in _CHOICES.items():
         check_choice(name, options[name], choices)
-    return options
+    if options["sampled"] is not None:
+        check_choice("sampled", options["sampled"], get_args(Sampled))
+    return options | {"correct": _corrections(options["correct"])}
+
+
+def _corrections(correct: object) -> tuple[object, ...] | bool | None:
+    """Return the names of some corrections, True for all that apply, or None if left open."""
+    if correct is None:
+        return None
+    if isinstance(correct, bool | np.bool_):
+        return True if correct else ()
+    names: tuple[object, ...] = (correct,)
+    if isinstance(correct, Iterable) and not isinstance(correct, str):
+        names = tuple(correct)
+    if names == ("all",):
+        return True
+    for name in names:
+        check_choice("Each of correct", name, get_args(Correction))
+    return names
+
+
+def refuse_unused(given: Mapping[str, Any], names: Iterable[str], needed: str) -> None:
+    """Refuse options that were given, but would have no effect without something ``needed``."""
+    for name in names:
+        if given.get(name) is not None:
+            raise ValueError(
+                f"{name}= is used only with {needed}, so it would do nothing here. Leave it out."
+            )
 
 
 def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:

@@ -19,10 +19,15 @@ from labeledsim.model.options import whole_number
 
 
 def describe_probed(
-    x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any], probes: int, seed: int
+    x: xr.DataArray,
+    other: xr.DataArray | None,
+    options: Mapping[str, Any],
+    probes: int,
+    seed: int | None,
 ) -> Comparison:
     """Describe a comparison whose job has probes, unless it is cheaper without them."""
-    probes, seed = whole_number("probes", probes, FEWEST_PROBES), whole_number("seed", seed, 0)
+    probes = whole_number("probes", probes, FEWEST_PROBES)
+    seed = 0 if seed is None else whole_number("seed", seed, 0)
     if options["correct"]:
         raise ValueError(
             "correct= cannot be used with probes=, because the corrections are small differences "
@@ -30,7 +35,8 @@ def describe_probed(
         )
     comparison, _ = describe_corrected(x, other, options, "pairs")
     job, attrs = replace(comparison.job, probes=Probes(probes, seed)), comparison.attrs
-    if sketch_is_cheaper(job):
+    # A sketch of pooled residuals needs exact diagonals, which it lacks if stimuli are centred.
+    if sketch_is_cheaper(job) and not (job.pooled_trials and job.center == "neuron"):
         job = replace(job, probes=Probes(probes, seed, _by_label(comparison.rows)))
     else:
         job = comparison.job

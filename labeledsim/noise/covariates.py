@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from labeledsim.engine.neuronwise import Neurons, map_neurons
+from labeledsim.kernels.magnitudes import check_neurons
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 from labeledsim.model.frames import Frame
 from labeledsim.model.labels import match
@@ -16,6 +17,7 @@ from labeledsim.model.options import check_choice, documents
 from labeledsim.model.repeats import Repeats
 from labeledsim.model.results import Field
 from labeledsim.model.roles import TRIAL, check_responses
+from labeledsim.model.trials import check_same_trials
 from labeledsim.noise.recording import (
     TEXT,
     NoiseOptions,
@@ -79,6 +81,7 @@ def covariate(
     check_choice("at", at, get_args(Over))
     repeats = describe(x, options)
     found = _find(x, v)
+    check_same_trials({"x": x, "v": found})
     table, stimuli = _tabulate(_aligned(found, x, "v"), repeats), Stimuli.of(repeats.stimuli)
     if at == "preferred":
         repeats = describe(keep_preferred(x, repeats), options)
@@ -144,6 +147,7 @@ def _tabulate(v: xr.Variable, repeats: Repeats) -> _Table:
     if np.isinf(values).any():
         raise ValueError("v is infinite in places. Mark a missing value with NaN.")
     numbers = np.arange(np.prod([*columns.values()], dtype=int)).reshape([*columns.values()])
+    check_neurons(values.reshape(numbers.size, -1).T)
     values = values.reshape(numbers.size, -1, sizes[TRIAL])
     return _Table(values, numbers, tuple(repeats.neurons.sizes.values()))
 

@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Literal, NamedTuple, Unpack, get_args
 
+import numpy as np
 import xarray as xr
 from dask.utils import format_bytes
 
@@ -89,11 +90,11 @@ def coupling(
     check_whole("n_clusters", n_clusters, 1)
     check_choice("split", split, get_args(Split))
     check_choice("clustering", clustering, get_args(Clustering))
-    if not isinstance(ridge, bool):
+    if not isinstance(ridge, bool | np.bool_):
         raise TypeError(
             f"ridge must be True or False, as the data set its strength; got {ridge!r}."
         )
-    recipe = _Recipe(int(n_clusters), split, ridge, clustering)
+    recipe = _Recipe(int(n_clusters), split, bool(ridge), clustering)
     repeats = describe(x, options, related=True, by=by)
     if x.sizes[TRIAL] < 2:
         raise ValueError("coupling needs at least 2 trials, one to train on and one to test.")

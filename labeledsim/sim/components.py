@@ -20,6 +20,7 @@ from labeledsim.model.options import (
     PairOptions,
     check_choice,
     documents,
+    refuse_unused,
     whole_number,
     with_defaults,
 )
@@ -34,6 +35,7 @@ class NullOptions(PairOptions, total=False):
     within, between : name, optional
         For ``null="permute"`` on samples that are not independent, a coordinate on the stimuli that
         marks blocks: shuffle only within them, or move them whole. ``between`` needs equal blocks.
+        Pooled residuals are shuffled within each stimulus without being told.
     """
 
     n_draws: int
@@ -99,8 +101,10 @@ def overlap(
     chosen = with_defaults(options, NullOptions)
     comparison = describe(x, other, chosen, "pairs")
     count = _count(comparison, n_components)
-    if null is None and (unused := sorted({"n_draws", "within", "between"} & set(options))):
-        raise ValueError(f"{unused[0]}= is used only with a null. Pass null='permute' too.")
+    if null is None:
+        refuse_unused(
+            options, ("n_draws", "seed", "within", "between"), "a null, as null='permute'"
+        )
     shuffles, attrs = (None, {}) if null is None else _shuffles(comparison, null, chosen)
     variables = _spectrum(comparison, count, "x") | _spectrum(comparison, count, "other")
     entries = Variable(variables["eigenvalue"].dims + variables["eigenvalue_other"].dims)
@@ -190,7 +194,11 @@ def _shuffles(
         whole_number("seed", options.get("seed", 0), 0),
     )
     numbers = next((comparison.row_groups(kind, name) for kind, name in blocks.items()), None)
-    if numbers is not None and numbers.max() == (len(numbers) - 1) * ("within" in blocks):
+    if (n_trials := comparison.job.pooled_trials) and "between" not in blocks:
+        stimuli = np.arange(comparison.job.n_rows) // n_trials
+        within = stimuli if numbers is None else numbers * len(stimuli) + stimuli
+        numbers = np.unique(within, return_inverse=True)[1]
+    if numbers is not None and numbers.max() == (len(numbers) - 1) * ("between" not in blocks):
         raise ValueError(
             f"With {blocks}, nothing can be shuffled. Use a coordinate that marks blocks."
         )

@@ -80,7 +80,7 @@ def cka_denoised(
     check_choice("method", method, ("moment", "spectral"))
     chosen = with_defaults(options, CorrectedPairOptions)
     if chosen["correct"] is None:
-        chosen["correct"] = True if method == "moment" else "neurons"
+        chosen["correct"] = True if method == "moment" else ("neurons",)
     wishes = Wishes(influence=True, spectrum=method == "spectral")
     comparison, corrections = describe_corrected(x, other, chosen, "pairs", wishes)
     attrs = {"estimator": "cka_denoised", "method": method}
@@ -130,7 +130,7 @@ def resolvable(x: xr.DataArray, threshold: float = 0.6, **options: Unpack[Option
 
     if not 0 < threshold <= 1:
         raise ValueError(f"threshold is a squared cosine, above 0 and at most 1; got {threshold}.")
-    chosen = with_defaults(options, Options) | {"correct": "neurons"}
+    chosen = with_defaults(options, Options) | {"correct": ("neurons",)}
     comparison, corrections = describe_corrected(x, None, chosen, "own", Wishes(spectrum=True))
     job, own = comparison.job, comparison.batch + comparison.x
     # The resolvable components grow as the square root of the neurons.
@@ -183,7 +183,7 @@ def cka_curve(
 
     chosen = with_defaults(options, CorrectedPairOptions)
     chosen["correct"] = True if chosen["correct"] is None else chosen["correct"]
-    if other is None or chosen["sampled"] != "self":
+    if other is None or chosen["sampled"] == "both":
         raise ValueError(
             "cka_curve samples the neurons of x against another array that is complete."
         )
@@ -203,7 +203,7 @@ def cka_curve(
     )
     return evaluate_whole(
         comparison,
-        Curve(neurons, stimuli, job.n_rows, n_draws, seed, corrections),
+        Curve(neurons, stimuli, job.n_rows, n_draws, seed, corrections, job.pooled_trials),
         Whole(held=(0,), workspace=8 * job.n_rows * (6 * job.n_rows + 8 * widest(job, 0))),
         dict.fromkeys(
             ["predicted", "observed", "observed_std", "denoised", "denoised_std"], points

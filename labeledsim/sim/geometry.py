@@ -15,8 +15,16 @@ from labeledsim.engine.job import Wishes
 from labeledsim.kernels import geometry
 from labeledsim.kernels.geometry import Method, Metric
 from labeledsim.model.comparison import Comparison, describe
-from labeledsim.model.options import Options, PairOptions, check_choice, documents, with_defaults
-from labeledsim.sim.crossvalidated import without_noise
+from labeledsim.model.corrections import describe_crossvalidated
+from labeledsim.model.options import (
+    OF_THE_NEURON_CORRECTION,
+    Options,
+    PairOptions,
+    check_choice,
+    documents,
+    refuse_unused,
+    with_defaults,
+)
 from labeledsim.sim.evaluate import evaluate_one
 from labeledsim.sim.whole import Variable, either_forms, evaluate_whole, gram_forms, only
 
@@ -118,6 +126,7 @@ def rbf_cka(
 ) -> xr.DataArray:
     if options["correct"] or options["center"] != "stimulus":
         raise ValueError("kernel='rbf' takes neither correct= nor another center=. Leave them out.")
+    refuse_unused(options, OF_THE_NEURON_CORRECTION, "'neurons' in correct and a linear kernel")
     if not 0 < bandwidth < float("inf"):
         raise ValueError(
             f"bandwidth is a positive multiple of the median distance; got {bandwidth}."
@@ -140,5 +149,5 @@ def _describe(
     if given.get("center", center) != center:
         raise ValueError(f"metric={metric!r} implies center={center!r}. Leave center out.")
     options = with_defaults(given, accepted) | {"center": center}
-    comparison = describe(x, other, options, "pairs" if accepted is PairOptions else "own")
-    return without_noise(comparison) if metric == "crossvalidated" else comparison
+    described = describe_crossvalidated if metric == "crossvalidated" else describe
+    return described(x, other, options, "pairs" if accepted is PairOptions else "own")

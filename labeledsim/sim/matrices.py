@@ -8,7 +8,9 @@ import xarray as xr
 from labeledsim.engine.run import gram_matrices
 from labeledsim.model.comparison import describe
 from labeledsim.model.options import Options, documents, with_defaults
+from labeledsim.model.residuals import MARK
 from labeledsim.model.results import Field, labelled, outputs
+from labeledsim.model.roles import TRIAL
 from labeledsim.model.sides import N_NEURONS
 
 
@@ -36,4 +38,7 @@ def gram(x: xr.DataArray, **options: Unpack[Options]) -> xr.DataArray:
     fields = {"gram": Field(whole), N_NEURONS: Field(own, np.int64)}
     arrays = gram_matrices(job, outputs(fields, whole))
     result = labelled(arrays, fields, whole, {}).set_coords(N_NEURONS)
-    return result["gram"].assign_attrs(estimator="gram", n_trials=n_trials, **comparison.attrs)
+    attrs = {"estimator": "gram", "n_trials": n_trials} | (
+        {MARK: TRIAL} if job.pooled_trials else {}
+    )
+    return result["gram"].assign_attrs(attrs | comparison.attrs)

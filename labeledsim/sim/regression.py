@@ -65,7 +65,7 @@ def cca(
     length = min(limit, widest(job, 0), widest(job, len(job.sides) - 1))
     each = Variable(comparison.new_dim(COMPONENT, np.arange(1, length + 1)))
     variables = {"n_dims": Variable(), "correlation": each, "p_value": each}
-    analysis = partial(regression.cca, length, n_components, alpha, remedy)
+    analysis = partial(regression.cca, length, n_components, alpha, job.pooled_trials, remedy)
     return evaluate_whole(comparison, analysis, either_forms(job), variables, attrs)
 
 
@@ -86,7 +86,8 @@ def rrr(
     n_folds, seed : int
         The number of random folds, and their seed.
     block : name, optional
-        A coordinate on the stimuli; samples that have the same value stay in one fold.
+        A coordinate on the stimuli; samples that have the same value stay in one fold. Pooled
+        residuals of one stimulus always do.
 
     Returns
     -------
@@ -141,12 +142,17 @@ def _if_alone(job: Job, remedy: str) -> str | None:
 
 def _folds(comparison: Comparison, n_folds: int, block: Hashable | None, seed: int) -> Ints:
     """Return the fold of each row of x, including those that a join leaves out."""
-    source = comparison.job.sources[0]
-    blocks = (
-        np.arange(comparison.job.n_rows) if block is None else comparison.row_groups("block", block)
-    )
-    if (count := blocks.max() + 1) < (least := n_folds * (2 if block is None else 1)):
-        kind = "samples" if block is None else "blocks"
+    job, source = comparison.job, comparison.job.sources[0]
+    stimuli = np.arange(job.n_rows) // max(1, job.pooled_trials)
+    blocks = stimuli if block is None else comparison.row_groups("block", block)
+    if np.any((np.diff(stimuli) == 0) & (np.diff(blocks) != 0)):
+        raise ValueError(
+            f"block={block!r} parts the trials of a stimulus. Its residuals sum to zero, so those "
+            "in training would give away those held out. Leave out block=."
+        )
+    single = block is None and not job.pooled_trials
+    if (count := blocks.max() + 1) < (least := n_folds * (2 if single else 1)):
+        kind = "samples" if single else "stimuli" if block is None else "blocks"
         raise ValueError(
             f"{n_folds} folds need at least {least} {kind}; there are {count}. Lower n_folds."
         )

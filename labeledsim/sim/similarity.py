@@ -31,6 +31,7 @@ from labeledsim.model.options import (
     PairOptions,
     check_choice,
     documents,
+    refuse_unused,
     whole_number,
     with_defaults,
 )
@@ -143,7 +144,7 @@ def compare(
     other: xr.DataArray | None = None,
     *,
     probes: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     **options: Unpack[CorrectedPairOptions],
 ) -> xr.Dataset:
     """Return every measure of two populations, for the cost of one.
@@ -156,7 +157,7 @@ def compare(
         Estimate the measures from this many random probes, at least 32, in time linear in both
         stimuli and neurons. With 512, CKA errs by about 1e-3. The exact values are returned where
         they cost less. Not with ``correct``.
-    seed : int
+    seed : int, default 0
         The seed of the probes.
 
     Returns
@@ -177,6 +178,7 @@ def compare(
     """
     attrs = {"estimator": "compare"}
     if probes is None:
+        refuse_unused({"seed": seed}, ["seed"], "probes=")
         comparison, corrections = _describe(x, other, options)
         return evaluate(comparison, partial(measures.similarity, corrections), _COMPARED, attrs)
     chosen = with_defaults(options, CorrectedPairOptions)
@@ -221,7 +223,7 @@ def compare_matched(
     }
     return evaluate_whole(
         comparison,
-        partial(matched, size, n_draws, seed, chosen["center"], other is None),
+        partial(matched, size, n_draws, seed, chosen["center"], other is None, job.pooled_trials),
         Whole(held=tuple(job.sources), workspace=8 * 6 * size * job.n_rows),
         variables,
         {"estimator": "compare_matched", "n_draws": n_draws, "seed": seed},
@@ -235,7 +237,7 @@ def plan(
     other: xr.DataArray | None = None,
     *,
     probes: int | None = None,
-    seed: int = 0,
+    seed: int | None = None,
     **options: Unpack[CorrectedPairOptions],
 ) -> Plan:
     """Say what ``compare`` would do with the same arguments, without reading any responses.
@@ -250,6 +252,7 @@ def plan(
     ('stimulus', 1)
     """
     if probes is None:
+        refuse_unused({"seed": seed}, ["seed"], "probes=")
         return describe_plan(_describe(x, other, options)[0].job)
     chosen = with_defaults(options, CorrectedPairOptions)
     return describe_plan(describe_probed(x, other, chosen, probes, seed).job)

@@ -166,23 +166,11 @@ def test_impossible_corrections_name_their_cause(x, options, message):
         x.sim.cka(X, **options)
 
 
-def test_trials_that_may_or_may_not_be_shared_are_refused():
+def test_trials_are_split_by_label_however_much_the_sides_overlap():
     x, y = recorded(6, 4, 0), recorded(9, 4, 1)
-    for other in (y.assign_coords(trial=range(1, 5)), y.isel(trial=[1, 2, 3])):
-        ours = x if other.sizes["trial"] == 4 else x.drop_vars("trial")
-        with pytest.raises(ValueError, match="which trials the two sides recorded together"):
-            ours.sim.cka(other, correct="noise")
-    apart = x.sim.compare(y.assign_coords(trial=range(11, 15)), correct="noise")
-    assert_measures(apart, corrected(x, y, ["noise"]))
-
-
-def test_gaps_that_would_let_shared_noise_across_are_refused():
-    x = population(40, 30).expand_dims(trial=3).copy()
-    x[1, 0, 0] = np.nan
-    np.testing.assert_allclose(x.sim.cka(x[0], correct="noise"), 1)
-    x[1, :, ::4] = np.nan
-    with pytest.raises(ValueError, match="same two halves"):
-        x.sim.cka(x[0], correct="noise")
+    for first in (2, 10):
+        found = x.sim.compare(y.assign_coords(trial=range(first, first + 4)), correct="noise")
+        assert_measures(found, corrected(x, y, ["noise"]))
 
 
 def test_a_gram_of_trial_means_cannot_have_its_noise_corrected():

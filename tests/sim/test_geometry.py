@@ -1,4 +1,6 @@
 import itertools
+import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -257,3 +259,47 @@ def test_a_silent_stimulus_has_no_correlations_and_the_rest_do():
 def test_what_would_mislead_is_refused(name, options, message):
     with pytest.raises(ValueError, match=message):
         getattr(X.sim, name)(**options)
+
+
+@pytest.mark.parametrize("gaps", ["presentations", "neurons"])
+@pytest.mark.parametrize("chunks", [None, {"trial": 1, "neuron": 3}, {"stimulus": 2}])
+def test_run_baselines_leave_no_bias_whichever_runs_are_missing(gaps, chunks):
+    rng, signal = np.random.default_rng(0), population(5, 2)
+    absent = rng.random((5, 4, 2 if gaps == "neurons" else 1)).argsort(axis=1) < 2
+    absent[0] = False
+    # Each neuron comes with every pattern of baselines ±9, so their mean effect is exact.
+    baselines = 9.0 * np.array(list(itertools.product([-1, 1], repeat=4))).T
+    values = np.where(absent, np.nan, signal.values[:, None])[..., None] + baselines[:, None]
+    x = ls.from_array(values.reshape(5, 4, -1), ("stimulus", "trial", "neuron"))
+    found = (x if chunks is None else x.chunk(chunks)).sim.rdm("crossvalidated")
+    np.testing.assert_allclose(found, squareform(distances(signal, "euclidean")), atol=1e-10)
+
+
+@pytest.mark.parametrize("method", ["pearson", "spearman"])
+def test_crossvalidated_distances_treat_gaps_as_other_distances_do(method):
+    x, options = trials_of(X), {"metric": "crossvalidated", "method": method}
+    spoilt = x.copy()
+    spoilt[{"trial": 1, "stimulus": 1, "neuron": 1}] = np.inf
+    for missing, dim in (("drop_neurons", "neuron"), ("drop_stimuli", "stimulus")):
+        np.testing.assert_allclose(
+            spoilt.sim.rsa(Y, missing=missing, **options),
+            x.drop_isel({dim: 1}).sim.rsa(Y, join="inner", **options),
+        )
+    binned = xr.concat([x, x.where(x["stimulus"] != 2)], "time").assign_coords(time=[0, 1])
+    np.testing.assert_allclose(
+        binned.sim.rsa(Y.expand_dims(time=[0]), join="inner", **options), x.sim.rsa(Y, **options)
+    )
+
+
+def test_a_gram_of_trial_means_cannot_be_crossvalidated():
+    with pytest.raises(ValueError, match="Gram matrix of trial means"):
+        trials_of(X).sim.rsa(trials_of(Y).sim.gram(), metric="crossvalidated")
+
+
+@pytest.mark.parametrize("method", ["pearson", "spearman"])
+def test_the_memory_that_a_refusal_names_suffices_to_crossvalidate(method):
+    call = partial(trials_of(X).sim.rsa, trials_of(Y), metric="crossvalidated", method=method)
+    with pytest.raises(MemoryError) as refusal:
+        call(memory=100)
+    needed = int(re.search(r"memory=(\d+)", str(refusal.value))[1])
+    np.testing.assert_allclose(call(memory=needed), call())

@@ -7,12 +7,14 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from labeledsim.engine.keys import lazy_snapshot
 from labeledsim.io.arrays import from_array
 from labeledsim.io.arrays.containers import with_shape
 from labeledsim.io.arrays.matching import matched
 from labeledsim.io.lazy import streamed
 from labeledsim.model.frames import Frame
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
+from labeledsim.model.trials import check_same_trials
 
 
 def from_layers(layers: Mapping[Hashable, Any], **coords: Any) -> xr.DataArray:
@@ -36,7 +38,12 @@ def from_layers(layers: Mapping[Hashable, Any], **coords: Any) -> xr.DataArray:
         raise ValueError(f"Of the layers {first_name} and {odd[0]}, only one has trials.")
     for dim in first.dims[:-1]:
         flat = matched("Layers", flat, dim, "exact")
-    data = np.concatenate([layer.data for layer in flat.values()], axis=-1)
+    if TRIAL in first.dims:
+        check_same_trials({f"Layer {name}": layer for name, layer in flat.items()})
+    parts = [layer.data for layer in flat.values()]
+    if any(layer.chunks for layer in flat.values()):
+        parts = list(map(lazy_snapshot, parts))
+    data = np.concatenate(parts, axis=-1)
     plain = any(all(isinstance(name, kind) for name in layers) for kind in (str, int))
     names = np.array(list(layers)) if plain else np.fromiter(layers, object)
     names = names.repeat([layer.sizes[NEURON] for layer in flat.values()])

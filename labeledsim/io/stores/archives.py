@@ -8,10 +8,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from labeledsim.engine.keys import lazy_snapshot
 from labeledsim.io.arrays.matching import matched, reordered
+from labeledsim.io.arrays.repeats import ranks
 from labeledsim.model.labels import labels_of, native, safe_to_pad
 from labeledsim.model.options import Join
 from labeledsim.model.roles import NEURON, TRIAL, check_responses
+from labeledsim.model.trials import check_same_trials
 
 RECORDING = "recording"
 
@@ -29,11 +32,13 @@ def joined(recordings: Mapping[str, xr.DataArray], join: Join) -> xr.DataArray:
     for dim in first.dims:
         if dim not in (NEURON, TRIAL):
             recordings = matched("Recordings", recordings, dim, join)
+    if TRIAL in first.dims:
+        check_same_trials(recordings)
     parts = list(recordings.values())
     parts = [x.transpose(*first.dims) for x in (_padded(parts) if TRIAL in first.dims else parts)]
 
     # Unequal chunks would cut each other into as many slivers as there are recordings.
-    arrays = [da.asarray(x.data) for x in parts]
+    arrays = [lazy_snapshot(x.data) for x in parts]
     axis = first.get_axis_num(NEURON)
     common = dict(enumerate(np.min([array.chunksize for array in arrays], axis=0).tolist()))
     del common[axis]
@@ -56,11 +61,21 @@ def _named_by_store(paths: Sequence[str], parts: Sequence[xr.DataArray]) -> list
 
 
 def _padded(parts: Sequence[xr.DataArray]) -> list[xr.DataArray]:
-    """Give all the same trials: by label if all have labels, and otherwise by position."""
-    labels = [each for x in parts if (each := labels_of(x, TRIAL)) is not None and each.is_unique]
-    if not (labelled := len(labels) == len(parts)):
-        labels = [pd.RangeIndex(x.sizes[TRIAL]) for x in parts]
-    trials, padded = labels[0].append(labels[1:]).unique(), []
+    """Give all the same trials: by label, and by position for those that have no labels."""
+    given = [labels_of(x, TRIAL) for x in parts]
+    known = [each for each in given if each is not None and each.is_unique]
+    trials = known[0].append(known[1:]).unique() if known else pd.RangeIndex(0)
+    labels = known
+    if not (labelled := len(known) == len(parts)):
+        places = ranks(xr.DataArray(trials.to_flat_index().to_numpy()))
+        labels = [
+            pd.Index(places[trials.get_indexer(each)])
+            if each is not None and each.is_unique
+            else pd.RangeIndex(x.sizes[TRIAL])
+            for x, each in zip(parts, given, strict=True)
+        ]
+        trials = pd.RangeIndex(1 + max(each.max() for each in labels))
+    padded = []
     for x, own in zip(parts, labels, strict=True):
         if not own.equals(trials):
             x = x.drop_vars([name for name, each in x.coords.items() if TRIAL in each.dims])

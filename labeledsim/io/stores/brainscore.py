@@ -5,7 +5,9 @@ from collections.abc import Hashable
 import numpy as np
 import xarray as xr
 
-from labeledsim.io.arrays.trials import stacked_repeats
+from labeledsim.io.arrays import repeats
+from labeledsim.io.arrays.trials import number_stimuli, stacked
+from labeledsim.kernels.types import Ints
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
 
 _NEUROID, _TIME_BIN, _REPETITION = "neuroid", "time_bin", "repetition"
@@ -44,8 +46,8 @@ def in_data_model(x: xr.DataArray) -> xr.DataArray:
 
     label = next((name for name in _STIMULUS_LABELS if _lies_on(x, name, row)), None)
     if label is not None and not x[label].variable.to_index().is_unique:
-        repetition = _sortable(x[_REPETITION].values) if _lies_on(x, _REPETITION, row) else None
-        x = stacked_repeats(x, label, repetition)
+        stimuli = number_stimuli(x, label)
+        x = stacked(x, label, stimuli, _repeats(x, row, stimuli))
     else:
         if TRIAL in x.coords and TRIAL not in x.dims:
             x = x.rename({TRIAL: f"{TRIAL}_label"})
@@ -60,11 +62,13 @@ def in_data_model(x: xr.DataArray) -> xr.DataArray:
     return x.transpose(STIMULUS, TRIAL, NEURON, ..., missing_dims="ignore")
 
 
-def _sortable(repetition: np.ndarray) -> np.ndarray:
-    """Put "10" after "9" where the repetitions are text."""
-    return (
-        np.char.zfill(repetition.astype(str), 20) if repetition.dtype.kind in "UO" else repetition
-    )
+def _repeats(x: xr.DataArray, row: Hashable, stimuli: Ints) -> repeats.Repeats:
+    if not _lies_on(x, _REPETITION, row):
+        return repeats.detected(x, row, stimuli)
+    try:
+        return repeats.by_coordinate(x, stimuli, _REPETITION)
+    except ValueError:  # It does not tell the trials apart, but it may still order them.
+        return repeats.in_order(stimuli, np.argsort(repeats.ranks(x[_REPETITION]), kind="stable"))
 
 
 def _lies_on(x: xr.DataArray, name: Hashable, dim: Hashable) -> bool:

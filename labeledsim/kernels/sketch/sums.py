@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from labeledsim.kernels.blocks import safe_in_float32
+from labeledsim.kernels.magnitudes import safe_in_float32
 from labeledsim.kernels.products import product, strips
 from labeledsim.kernels.types import Floats
 

@@ -1,0 +1,42 @@
+"""Dask keys. A key must name one value for ever."""
+
+from dataclasses import fields, is_dataclass
+from functools import partial
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.base import tokenize
+
+
+def fingerprint(*things: object) -> str:
+    """Return a token that is the same only for things that are the same."""
+    return tokenize(_spelt_out(things))
+
+
+def snapshot(array: Any) -> Any:
+    """Copy an array in memory, so that a lazy result keeps the values that it was given."""
+    return array.copy(order="K") if isinstance(array, np.ndarray) else array
+
+
+def lazy_snapshot(array: Any) -> da.Array:
+    """Return a Dask array as it is, and a copy of any other as a Dask array."""
+    if isinstance(array, da.Array):
+        return array
+    lazy: da.Array = da.from_array(array, name=f"array-{fingerprint(array)}")
+    return lazy
+
+
+def _spelt_out(thing: Any) -> Any:
+    """Add what Dask's tokens miss: an array's memory order, and where each of its strings ends."""
+    if isinstance(thing, np.ndarray):
+        return thing.tolist() if thing.dtype.hasobject else (thing, thing.strides)
+    if isinstance(thing, partial):
+        return _spelt_out((thing.func, thing.args, thing.keywords))
+    if isinstance(thing, dict):
+        return _spelt_out(list(thing.items()))
+    if isinstance(thing, list | tuple):
+        return list(map(_spelt_out, thing))
+    if is_dataclass(thing) and not hasattr(thing, "__dask_tokenize__"):
+        return type(thing), [_spelt_out(getattr(thing, each.name)) for each in fields(thing)]
+    return thing

@@ -1,0 +1,57 @@
+"""A Dask key names one value for ever."""
+
+import dask
+import numpy as np
+import pytest
+import xarray as xr
+
+import labeledsim as ls
+from tests import oracles
+
+A = np.random.default_rng(0).normal(size=(12, 12))
+LAZY = ls.from_array(A + np.random.default_rng(1).normal(size=A.shape)).chunk()
+TRIALS = xr.DataArray(np.stack([A, A**2], axis=-1), dims=("stimulus", "trial", "neuron")).chunk()
+
+USES = {
+    "other": lambda a: LAZY.sim.cka(ls.from_array(a)),
+    "x": lambda a: ls.from_array(a).sim.procrustes(LAZY),
+    "layer": lambda a: ls.from_layers({"lazy": LAZY, "held": a}),
+    "covariate": lambda a: TRIALS.noise.covariate(xr.DataArray(a, dims=TRIALS.dims[:2]))[
+        "correlation"
+    ],
+}
+
+
+@pytest.mark.parametrize("use", USES.values(), ids=USES)
+def test_arrays_with_the_same_bytes_get_their_own_results(use):
+    arrays = A, A.T, A[::-1], A.ravel().reshape(A.shape, order="F")[:, ::-1]
+    together = dask.compute(*map(use, arrays))
+    for found, a in zip(together, arrays, strict=True):
+        np.testing.assert_allclose(found, use(np.ascontiguousarray(a)).compute())
+    assert not np.allclose(*together[:2])
+
+
+@pytest.mark.parametrize("use", USES.values(), ids=USES)
+def test_a_lazy_result_keeps_the_values_that_it_was_given(use):
+    buffer = A.copy()
+    lazy = use(buffer)
+    buffer[:] = A[::-1]
+    np.testing.assert_allclose(lazy, use(A))
+
+
+def test_a_lazy_result_keeps_the_gram_matrix_that_it_was_given():
+    gram = ls.from_array(A).sim.gram()
+    lazy = LAZY.sim.compare(gram)
+    gram.values[:] = gram["n_neurons"].values[...] = 1
+    oracles.assert_measures(lazy.compute(), oracles.measures(LAZY, A))
+
+
+def test_labels_that_join_to_the_same_text_get_their_own_results():
+    labels = ["a-b", "c"], ["a", "b-c"]
+    lazy = [TRIALS[:2].assign_coords(stimulus=each).noise.summary() for each in labels]
+    for found, own in zip(dask.compute(*lazy), labels, strict=True):
+        assert {*found["preferred_stimulus"].values} <= {*own}
+
+
+def test_equal_calls_have_equal_keys():
+    assert USES["other"](A).data.name == USES["other"](A.copy()).data.name
