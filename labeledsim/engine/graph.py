@@ -1,6 +1,7 @@
 """The one graph builder."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial, reduce
 from itertools import count
 from math import prod
@@ -16,8 +17,9 @@ from dask.task_spec import Alias, DataNode, List, Task, TaskRef
 from dask.typing import Key
 from numpy.typing import DTypeLike
 
+from labeledsim.engine.blas import blas_threads
 from labeledsim.engine.chunking import CHUNK_BYTES
-from labeledsim.engine.resources import blas_threads
+from labeledsim.engine.resources import require_task_graphs
 from labeledsim.engine.tracks import chunk_slices
 from labeledsim.kernels.types import Array
 
@@ -41,6 +43,8 @@ class Graph:
     """
 
     def __init__(self, token: str, threads: int, *, lazy: bool, immediate: bool = False) -> None:
+        if lazy:
+            require_task_graphs()
         self.token, self.threads, self.lazy, self.immediate = token, threads, lazy, immediate
         self._tasks: dict[Key, Any] = {}
         self._numbers = count()
@@ -169,7 +173,10 @@ class Graph:
     def _run(self, refs: Sequence[Ref]) -> Any:
         if self.immediate:
             return refs
-        return dask.threaded.get(self._tasks, [ref.key for ref in refs], num_workers=self.threads)
+        # A pool in Dask's settings may be of another size, or of processes, which share no arrays.
+        pool = ThreadPoolExecutor(self.threads) if dask.config.get("pool", None) else None
+        keys = [ref.key for ref in refs]
+        return dask.threaded.get(self._tasks, keys, num_workers=self.threads, pool=pool)
 
     def _lazily(
         self, parts: Sequence[Ref], tails: Sequence[tuple[int, ...]], outputs: Outputs

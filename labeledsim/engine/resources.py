@@ -1,17 +1,17 @@
 """The memory and cores that a computation may use."""
 
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import cache
 from numbers import Real
 from typing import Any
 
 import dask
+import dask.array as da
+from dask.base import named_schedulers
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
-from threadpoolctl import ThreadpoolController
+
+from labeledsim.engine.cgroups import cgroup_limits
 
 _SPILLS_AT = 0.7
 _IDLE_WORKER = 300_000_000
@@ -30,26 +30,82 @@ class Resources:
 
 def cluster_client(*, lazy: bool) -> Any:
     """Return the client whose workers would compute a result, if there is one."""
-    if not (lazy and dask.config.get("scheduler", None) == "dask.distributed"):
+    if not lazy:
         return None
-    from distributed import get_client  # Slow to load.
+    from distributed import Client, get_client  # Slow to load.
 
-    return get_client()
+    # Dask's own `get_scheduler` would refuse an asynchronous client.
+    scheduler = _scheduler()
+    if scheduler in (None, "distributed", "dask.distributed"):
+        try:
+            return get_client()
+        except ValueError:
+            return None
+    owner = getattr(scheduler, "__self__", scheduler)  # It may be `client.get`.
+    return owner if isinstance(owner, Client) else None
 
 
 def find_resources(memory: int | str | None, *, lazy: bool) -> Resources:
     """Take half of the smallest worker's memory, or of the machine's, unless told otherwise."""
-    # Imported here because it is slow to load. It knows the limits of containers and batch jobs.
-    from distributed.system import MEMORY_LIMIT
-
-    threads = slots = dask.config.get("num_workers", 0) or CPU_COUNT
-    room = MEMORY_LIMIT // 2
+    if lazy:
+        require_task_graphs()
     client = cluster_client(lazy=lazy)
     if client and (workers := client.scheduler_info(n_workers=-1)["workers"].values()):
-        room = _room_on_worker(min(worker["memory_limit"] or MEMORY_LIMIT for worker in workers))
+        room = _room_on_worker(_smallest_limit(client, workers))
         threads = max(worker["nthreads"] for worker in workers)
         slots = sum(worker["nthreads"] for worker in workers)
+    else:
+        room = _machine_memory() // 2
+        threads = slots = _dask_threads() if lazy else _own_threads()
     return Resources(room if memory is None else _bytes(memory), threads, slots)
+
+
+def require_task_graphs() -> None:
+    """Refuse Dask's experimental arrays, which cannot be built from tasks."""
+    if da.array_expr_enabled():
+        raise RuntimeError(
+            "labeledsim cannot use Dask arrays while Dask's experimental 'array.query-planning' "
+            "is on. Remove that setting (or the variable DASK_ARRAY__QUERY_PLANNING), and start "
+            "Python again."
+        )
+
+
+def _scheduler() -> Any:
+    """Return the scheduler that Dask is set to use: a function, an object or a cluster's name."""
+    scheduler = dask.config.get("scheduler", None) or None
+    if isinstance(scheduler, str):
+        return named_schedulers.get(scheduler.lower(), scheduler.lower())
+    return scheduler
+
+
+def _dask_threads() -> int:
+    """Return how many tasks Dask will run at once on this machine, whatever a job's quota."""
+    scheduler = _scheduler()
+    if scheduler is dask.get:
+        return 1
+    # Executors have no public size, and Dask too reads this.
+    sizes = (getattr(pool, "_max_workers", 0) for pool in (scheduler, dask.config.get("pool", 0)))
+    return int(next(filter(None, sizes), 0) or dask.config.get("num_workers", 0) or CPU_COUNT)
+
+
+def _own_threads() -> int:
+    return int(dask.config.get("num_workers", 0) or min(CPU_COUNT, cgroup_limits().cores))
+
+
+def _machine_memory() -> int:
+    from distributed.system import MEMORY_LIMIT  # Slow to load.
+
+    return int(min(MEMORY_LIMIT, cgroup_limits().memory))
+
+
+def _smallest_limit(client: Any, workers: Collection[Mapping[str, Any]]) -> int:
+    from distributed import LocalCluster
+
+    limit: int = min(worker["memory_limit"] or _machine_memory() for worker in workers)
+    if isinstance(client.cluster, LocalCluster):
+        # Its workers divide the whole machine among them, even inside a batch job.
+        return int(min(limit, cgroup_limits().memory / len(workers)))
+    return limit
 
 
 def _room_on_worker(limit: int) -> int:
@@ -68,31 +124,3 @@ def _bytes(memory: object) -> int:
     if size <= 1:
         raise ValueError(rule)
     return size
-
-
-@cache
-def _blas() -> ThreadpoolController:
-    return ThreadpoolController().select(user_api="blas")
-
-
-_lock = threading.Lock()
-_limit = ExitStack()
-_holders = 0
-
-
-@contextmanager
-def blas_threads(count: int) -> Iterator[None]:
-    """Lower BLAS's thread count. That is process-wide, so the last task to leave restores it."""
-    global _holders
-    with _lock:
-        if _holders == 0:
-            allowed = min([count, *(library["num_threads"] for library in _blas().info())])
-            _limit.enter_context(_blas().limit(limits=allowed))
-        _holders += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _holders -= 1
-            if _holders == 0:
-                _limit.close()

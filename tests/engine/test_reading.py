@@ -2,16 +2,13 @@
 
 import subprocess
 import sys
-import threading
 
 import dask
 import numpy as np
 import pytest
 import xarray as xr
-from threadpoolctl import threadpool_info
 
 import labeledsim as ls
-from labeledsim.engine.resources import blas_threads
 from tests import oracles
 from tests.harness import Reads, forced
 
@@ -119,27 +116,6 @@ def test_joined_arrays_can_be_read_again():
 def test_default_memory_is_half_of_a_workers(client):
     x, _ = ls.datasets.power_law(30_000, 100_000)
     assert 2e8 < x.sim.plan().peak_memory <= 1e9
-
-
-def test_overlapping_blas_limits_are_restored_by_the_last_to_leave():
-    def threads():
-        return [library["num_threads"] for library in threadpool_info()]
-
-    before, entered, leave = threads(), threading.Event(), threading.Event()
-
-    def task():
-        with blas_threads(1):
-            entered.set()
-            leave.wait()
-
-    with blas_threads(1):
-        (overlapping := threading.Thread(target=task)).start()
-        entered.wait()
-    during = threads()
-    leave.set()
-    overlapping.join()
-    assert min(during) == 1
-    assert threads() == before
 
 
 _MEASURE = """
