@@ -1,19 +1,27 @@
 """How kernels are compiled. Numba is slow to load, so import this module only on first use."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def compiled(function: Function) -> Function:
     """Compile a kernel that Python calls: serial and without the GIL, for Dask to spread."""
-    try:
-        return _jit(function, cache=True)
-    except RuntimeError:  # No folder can hold the cache.
-        return _jit(function)
+    # Numba names its cache's files after the function, and checks only that function's own source
+    # file. With this in the name, a change to anything that the kernel calls is seen too.
+    function.__qualname__ += f".{_source_digest()}"
+    kernel: Any = _jit(function)
+    with suppress(RuntimeError):  # No folder can hold the cache.
+        kernel._cache = _OptionalCache(function)  # What `cache=True` does, with Numba's own class.
+    return cast(Function, kernel)
 
 
 def inner(function: Function) -> Function:
@@ -29,3 +37,26 @@ def inlined(function: Function) -> Function:
 def _jit(function: Function, **options: Any) -> Function:
     jit = numba.jit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
     return cast(Function, jit(function))
+
+
+@cache
+def _source_digest() -> str:
+    """Return a short name for the present text of all kernels."""
+    files = sorted(Path(__file__).parent.rglob("[!.]*.py"))
+    return sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:16]
+
+
+class _OptionalCache(FunctionCache):
+    """A cache that only saves time, so a full disk or another user's files stop nothing."""
+
+    def load_overload(self, *args: Any) -> Any:
+        with suppress(OSError):
+            return super().load_overload(*args)
+        return None
+
+    def save_overload(self, *args: Any) -> None:
+        with suppress(OSError):
+            for file in Path(self.cache_path).glob("*.nb[ic]"):
+                if _source_digest() not in file.name:  # It was compiled from other text.
+                    file.unlink(missing_ok=True)
+            super().save_overload(*args)
