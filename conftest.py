@@ -2,6 +2,7 @@ import doctest
 import os
 import re
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -20,11 +21,23 @@ def pytest_addoption(parser):
         action="store_true",
         help="fail a test that is skipped, unless for want of a GPU or of the real recordings",
     )
+    parser.addoption(
+        "--list-skips",
+        type=Path,
+        metavar="FILE",
+        help="list the tests and modules that were skipped, so that `pytest @FILE` runs them",
+    )
 
 
 def pytest_configure(config):
     if config.getoption("no_skips"):
         config.pluginmanager.register(_NoSkips())
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if file := config.getoption("list_skips"):
+        names = {report.nodeid for report in terminalreporter.stats.get("skipped", [])}
+        file.write_text("".join(f"{name}\n" for name in sorted(names)), "utf-8")
 
 
 class _NoSkips:
@@ -47,10 +60,9 @@ def _names_for_doctests(request, doctest_namespace):
 
 
 @pytest.fixture(autouse=True, scope="module")
-def _one_core_a_worker(request):
-    """Workers' BLAS threads would fight for the cores. The engine's tests need them."""
-    shared = "PYTEST_XDIST_WORKER" in os.environ and request.path.parent.name != "engine"
-    with threadpool_limits(1 if shared else None):
+def _one_core_a_worker():
+    """Workers' BLAS threads would fight for the cores."""
+    with threadpool_limits(1 if "PYTEST_XDIST_WORKER" in os.environ else None):
         yield
 
 

@@ -16,7 +16,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        steps: [lint docs examples, readme, extras, newest, oldest, package]
+        steps: [lint docs package, readme extras, newest, oldest, examples, thorough]
     steps:
       - uses: actions/checkout@v5
         with:
