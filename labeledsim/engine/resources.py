@@ -8,6 +8,7 @@ from typing import Any
 import dask
 import dask.array as da
 from dask.base import named_schedulers
+from dask.local import get_sync
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
@@ -81,7 +82,7 @@ def _scheduler() -> Any:
 def _dask_threads() -> int:
     """Return how many tasks Dask will run at once on this machine, whatever a job's quota."""
     scheduler = _scheduler()
-    if scheduler is dask.get:
+    if scheduler is get_sync:
         return 1
     # Executors have no public size, and Dask too reads this.
     sizes = (getattr(pool, "_max_workers", 0) for pool in (scheduler, dask.config.get("pool", 0)))
