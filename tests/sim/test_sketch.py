@@ -15,6 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import labeledsim as ls
+from labeledsim.engine import resources
 from labeledsim.engine.plan import choose
 from labeledsim.kernels.sketch.errors import ESTIMATED
 from labeledsim.kernels.sketch.probes import Probes, draw
@@ -288,7 +289,7 @@ def test_two_of_fifty_thousand_squared_are_planned_within_two_gigabytes(chunks, 
         )
         for value in (1, 2)
     )
-    with dask.config.set(num_workers=2), patch("distributed.system.MEMORY_LIMIT", 2**36):
+    with dask.config.set(num_workers=2), patch.object(resources, "_machine_memory", lambda: 2**36):
         plan = x.sim.plan(y, probes=512)
     assert (plan.route, plan.passes) == ("sketch", passes)
     assert plan.peak_memory < 1.75e9
