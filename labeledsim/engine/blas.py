@@ -4,10 +4,8 @@ Some builds of BLAS have one limit for the process (OpenBLAS, as NumPy's wheels 
 have one for each thread (MKL, and those on OpenMP). Both are set, so we need not know which it is.
 """
 
-import os
 import threading
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
@@ -30,9 +28,8 @@ def _lowered_for_process(count: int) -> Iterator[None]:
     """The first task to enter has the limit set, and the last to leave has it lifted."""
     global _holders
     with _lock:
-        keeper = _keeper(os.getpid())
         if _holders == 0:
-            keeper.submit(_process_limit.enter_context, _lowered(count)).result()
+            _process_limit.enter_context(_lowered_by_keeper(count))
         _holders += 1
     try:
         yield
@@ -40,16 +37,30 @@ def _lowered_for_process(count: int) -> Iterator[None]:
         with _lock:
             _holders -= 1
             if _holders == 0:
-                keeper.submit(_process_limit.close).result()
+                _process_limit.close()
 
 
-@cache
-def _keeper(process: int) -> ThreadPoolExecutor:
-    """Return the thread that sets and lifts a process's limit. A forked process needs its own.
+@contextmanager
+def _lowered_by_keeper(count: int) -> Iterator[None]:
+    """Leave the limit to a thread of its own, since only the thread that set one can lift it."""
+    lowered, finished = threading.Event(), threading.Event()
 
-    The tasks cannot, since threadpoolctl lets only the thread that set a limit lift it.
-    """
-    return ThreadPoolExecutor(1, "labeledsim-blas")
+    def keep() -> None:
+        try:
+            with _lowered(count):
+                lowered.set()
+                finished.wait()
+        finally:
+            lowered.set()
+
+    keeper = threading.Thread(target=keep, name="labeledsim-blas", daemon=True)
+    keeper.start()
+    try:
+        lowered.wait()
+        yield
+    finally:
+        finished.set()
+        keeper.join()
 
 
 @contextmanager

@@ -232,7 +232,10 @@ def _split_bytes(job: Job) -> int:
     """Count the halves of each stimulus, and the partial records of the splits ruled out for it."""
     n_trials = sum(source.n_trials for source in job.sources.values())
     records = job.resources.threads + job.resources.slots.bit_length()
-    return job.n_rows * (n_trials + records * max(8, min(2**n_trials, MOST_CANDIDATES) // 8))
+    lists = 4 * job.resources.threads * n_trials * min(2**n_trials, MOST_CANDIDATES)
+    return lists + job.n_rows * (
+        n_trials + records * max(8, min(2**n_trials, MOST_CANDIDATES) // 8)
+    )
 
 
 def _batches_at_once(schedule: Schedule) -> int:
@@ -296,9 +299,9 @@ def _detail_bytes(schedule: Schedule, wishes: Wishes) -> int:
 def _piece_bytes(lane: Lane) -> int:
     """Return the bytes held for each value of a chunk that has been read and averaged."""
     source = lane.grid.source
-    if source.axes.trials:
+    if source.axes.trials and not source.crossvalidated:
         return 8 * source.halves
-    return 0 if source.viewable else int(source.array.dtype.itemsize)
+    return 0 if source.viewable else int(source.array.dtype.itemsize * source.halves)
 
 
 def _lasting_bytes(schedule: Schedule, side: int) -> int:
@@ -357,7 +360,7 @@ def _sweep_bytes(schedule: Schedule, side: int, summing: bool) -> tuple[int, int
     partial = _entries(schedule, side).partial * summing
     sums = min(len(lane.inner) - 1, 1 + schedule.job.resources.slots).bit_length()
     waiting = 8 * partial * (sums + (len(lane.inner) > 4))
-    products = (len(lane.inner) > 1) + 4 * source.crossvalidated
+    products = (len(lane.inner) > 1) + 3 * source.crossvalidated
     fresh = (8 if schedule.job.device else itemsize) * partial * products
     return held, waiting, threads * (block + fresh)
 

@@ -3,10 +3,13 @@
 from dataclasses import fields, is_dataclass
 from functools import partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import dask.array as da
 import numpy as np
 from dask.base import tokenize
+
+_copies: WeakValueDictionary[str, np.ndarray] = WeakValueDictionary()
 
 
 def fingerprint(*things: object) -> str:
@@ -14,9 +17,22 @@ def fingerprint(*things: object) -> str:
     return tokenize(_spelt_out(things))
 
 
-def snapshot(array: Any) -> Any:
-    """Copy an array in memory, so that a lazy result keeps the values that it was given."""
-    return array.copy(order="K") if isinstance(array, np.ndarray) else array
+def snapshot(array: Any, token: str) -> Any:
+    """Copy an array in memory, so that a lazy result keeps the values that it was given.
+
+    Results that were given the same values, and so the same ``token``, share one copy.
+    """
+    if not isinstance(array, np.ndarray) or _is_read_only_file(array):
+        return array
+    if (copy := _copies.get(token)) is None:
+        copy = _copies[token] = array.copy(order="K")
+    return copy
+
+
+def _is_read_only_file(array: Any) -> bool:
+    if isinstance(array, np.memmap):
+        return array.mode == "r"
+    return isinstance(array, np.ndarray) and _is_read_only_file(array.base)
 
 
 def lazy_snapshot(array: Any) -> da.Array:

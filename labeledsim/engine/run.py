@@ -52,8 +52,8 @@ def gram_matrices(job: Job, outputs: Outputs) -> dict[str, Any]:
 
 def begin(job: Job, *details: object) -> Shared:
     """Plan a job and start its graph, whose keys depend on the job and the ``details``."""
-    job = job.snapshot() if job.lazy else job
     token = fingerprint(job, details) if job.lazy else "eager"
+    job = job.snapshot() if job.lazy else job
     graph = Graph(token, job.resources.threads, lazy=job.lazy, immediate=is_small(job))
     return Shared(graph, choose(job))
 

@@ -127,10 +127,18 @@ class Source:
         return self.populations is not None and bool(np.any(np.diff(self.populations) < 0))
 
     def snapshot(self) -> Self:
-        return replace(self, array=snapshot(self.array))
+        return replace(self, array=snapshot(self.array, self._array_token))
+
+    @cached_property
+    def _array_token(self) -> str:
+        # Hashing any other array would read a whole file.
+        known = isinstance(self.array, np.ndarray | da.Array)
+        return fingerprint(self.array) if known else uuid4().hex
 
     def __dask_tokenize__(self) -> object:
-        return _token(self)
+        return fingerprint(
+            self._array_token, [getattr(self, each.name) for each in fields(self)[1:]]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,17 +165,8 @@ class StoredGram:
         return int(self.array.shape[1])
 
     def snapshot(self) -> Self:
-        return replace(self, array=snapshot(self.array), n_neurons=snapshot(self.n_neurons))
-
-    def __dask_tokenize__(self) -> object:
-        return _token(self)
-
-
-def _token(side: Source | StoredGram) -> str:
-    parts = {each.name: getattr(side, each.name) for each in fields(side)}
-    if not isinstance(side.array, np.ndarray | da.Array):
-        parts["array"] = uuid4().hex  # Hashing would read the whole file.
-    return fingerprint(parts)
+        arrays = (snapshot(each, fingerprint(each)) for each in (self.array, self.n_neurons))
+        return replace(self, **dict(zip(("array", "n_neurons"), arrays, strict=True)))
 
 
 @dataclass(frozen=True, eq=False)

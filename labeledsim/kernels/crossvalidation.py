@@ -35,10 +35,13 @@ def noise_gram(trials: Floats) -> Floats:
     for batch in range(n_batch):
         for neurons in _with_same_gaps(present[:, batch]):
             has = present[:, batch, :, neurons[0]].T.astype(float)
-            divisor = product(has, has)
-            divisor += np.outer(has.sum(axis=1) - 1, has.sum(axis=1) - 1) - 1
+            # (n − 1)(m − 1) − 1 + k, as one product.
+            ends = np.column_stack([has, has.sum(axis=1) - 1])
+            divisor = product(ends, ends)
+            divisor -= 1
             errors = deviations[:, batch].swapaxes(0, 1).take(neurons, axis=-1).reshape(n_rows, -1)
-            noise[0, batch] += np.divide(product(errors, errors), divisor.clip(1), out=divisor)
+            np.maximum(divisor, 1, out=divisor)
+            noise[0, batch] += np.divide(product(errors, errors), divisor, out=divisor)
     recentre_gram(noise, present.any(axis=(0, 3)))
     return noise
 

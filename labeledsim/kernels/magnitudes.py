@@ -8,7 +8,7 @@ _TRACE_LIMIT = 1e140
 _PEAK_LIMIT = 1e120
 """Far beyond the stated range, but float64 still holds the squares."""
 _OUT_OF_RANGE = (
-    "The responses are too large or too small for float64 to hold their fourth powers. "
+    "The responses are too large or too small for float64 to hold their products. "
     "Rescale them to lie between 1e-60 and 1e60; no measure depends on the unit."
 )
 

@@ -32,8 +32,8 @@ def cca(
     y: Population,
 ) -> dict[str, Any]:
     ours, theirs = (_whitener(each.cross(each), n_components) for each in (x, y))
-    n_means = len(np.unique(x.rows // pooled_trials)) if pooled_trials else 1
-    freedom, p, q = len(x.rows) - n_means, ours.shape[1], theirs.shape[1]
+    stimuli = np.unique(x.rows // pooled_trials, return_inverse=True)[1] if pooled_trials else [0]
+    freedom, p, q = len(x.rows) - 1 - np.max(stimuli), ours.shape[1], theirs.shape[1]
     if p + q > freedom:
         raise _too_few_samples(remedy)
     correlation = np.linalg.svd(ours.T @ x.cross(y) @ theirs, compute_uv=False).clip(max=1)
@@ -42,6 +42,13 @@ def cca(
     k = np.arange(len(correlation))
     with np.errstate(divide="ignore"):
         log_lambda = np.cumsum(np.log1p(-(correlation[::-1] ** 2)))[::-1]
+    if pooled_trials:
+        # Stimuli that are noisy on both sides raise the correlations that chance alone gives.
+        a, b = (
+            np.bincount(stimuli, np.square(each.factor @ whitener).sum(axis=1))
+            for each, whitener in ((x, ours), (y, theirs))
+        )
+        log_lambda /= np.sum(a * b / np.maximum(np.bincount(stimuli) - 1, 1)) * freedom / (p * q)
     p_value = chdtrc((p - k) * (q - k), -(freedom - (p + q + 1) / 2) * log_lambda)
     # Benjamini and Hochberg's step-up rule.
     passing = np.flatnonzero(np.sort(p_value) <= alpha * (k + 1) / len(k))

@@ -69,11 +69,14 @@ def find_gaps(parts: Sequence[Array], stimuli: Ints, side: int, shape: tuple[int
     used[side] = present.any(axis=1)
     scattered = not (present[1:] & present[:-1]).any(axis=0).all()
 
-    tables = _halves_met(n_trials)
-    met = np.zeros((len(stimuli), *tables.shape[2:]), np.uint64)
-    for table, byte in zip(tables, patterns, strict=True):
+    halves = _halves_by_trial(n_trials)
+    met, table = (np.zeros((size, *halves.shape[1:]), np.uint64) for size in (len(stimuli), 256))
+    for number, byte in enumerate(patterns):
+        # The halves that each value of this byte reaches, built up from its lowest bit.
+        for bit, trial in enumerate(halves[8 * number : 8 * number + 8][::-1]):
+            table[2**bit : 2 ** (bit + 1)] = table[: 2**bit] | trial
         met |= table[byte]
-    ruled_out = np.zeros((n_stimuli, tables.shape[-1]), np.uint64)
+    ruled_out = np.zeros((n_stimuli, halves.shape[-1]), np.uint64)
     np.bitwise_or.at(ruled_out, stimuli, ~(met[:, 0] & met[:, 1]))
     return Gaps(used, scattered, ruled_out)
 
@@ -93,9 +96,9 @@ def choose_halves(gaps: Gaps) -> Mask:
     ruled_out = np.unpackbits(kinds.view(np.uint8), axis=1, count=len(splits)).astype(bool)
 
     splits, changes = _turned_towards(alternating, splits, used)
-    unevenness = np.abs(np.where(splits, 1, -1) @ gaps.used.T).sum(axis=1)
+    unevenness = np.abs([2 * splits[:, own].sum(axis=1) - own.sum() for own in gaps.used]).sum(0)
     # Trials that nobody has must not break a tie, or padding would change the result.
-    ties = *splits[:, used].T, changes, unevenness, changes > 0
+    ties = *np.packbits(splits[:, used], axis=1).T, changes, unevenness, changes > 0
     best = splits[np.lexsort([*ties, counts @ ruled_out])[0]]
 
     splits, changes = _turned_towards(best, splits, used)
@@ -118,20 +121,15 @@ def _candidates(n_trials: int) -> Mask:
     if 2 ** (n_trials - 1) <= MOST_CANDIDATES:
         return np.asarray(np.arange(2, 2**n_trials, 2)[:, None] >> numbers & 1, bool)
     # Any two numbers differ in some binary digit, so one of these splits parts any two trials.
-    digits = numbers >> np.arange(n_trials.bit_length())[:, None] & 1
-    even = np.tile(numbers % 2, (MOST_CANDIDATES - len(digits), 1))
-    return np.vstack([digits, np.random.default_rng(0).permuted(even, axis=1)]).astype(bool)
+    digits = (numbers >> np.arange(n_trials.bit_length())[:, None] & 1).astype(bool)
+    even = np.tile(digits[0], (MOST_CANDIDATES - len(digits), 1))
+    return np.vstack([digits, np.random.default_rng(0).permuted(even, axis=1)])
 
 
 @lru_cache(maxsize=4)
-def _halves_met(n_trials: int) -> Array:
-    """Return which halves a byte of ``presence`` reaches, as (byte, value, half, candidates)."""
+def _halves_by_trial(n_trials: int) -> Array:
+    """Return a bit for each (trial, half, candidate), with the trials padded to whole bytes."""
     splits = _candidates(n_trials).T
     padding = (0, -n_trials % 8), (0, 0), (0, -splits.shape[1] % 64)
     halves = np.packbits(np.pad(np.stack([~splits, splits], axis=1), padding), axis=-1)
-    by_trial = (
-        np.ascontiguousarray(halves).view(np.uint64).reshape(-1, 1, 8, 2, halves.shape[-1] // 8)
-    )
-    has = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1)
-    met: Array = np.bitwise_or.reduce(by_trial * has[..., None, None], axis=2)
-    return met
+    return np.ascontiguousarray(halves).view(np.uint64)

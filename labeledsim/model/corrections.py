@@ -45,9 +45,9 @@ def describe_corrected(
         return comparison, Corrections()
 
     split = repeated if "noise" in names else []
-    arrays = [x if other is None else (x, other)[at] for at in split]
-    if len(split) == 2 and other is not None:
-        check_same_trials({"x": x, "other": other})
+    arrays = {SIDES[at]: other if at and other is not None else x for at in split}
+    if other is not None:
+        check_same_trials(arrays)
     sides = list(job.sides)
     for at, numbers in zip(split, number_trials(arrays), strict=True):
         complain = reworded(job.sources[at], NO_HALVES)

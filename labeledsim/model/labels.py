@@ -158,7 +158,7 @@ def _mismatch(ours: "pd.Index[Any]", theirs: "pd.Index[Any]", found: Ints, dim: 
         f"{len(left)} only in {side} ({sample(left)})" for side, left in only.items() if len(left)
     ]
     remedy = "Pass join='inner' to use the shared ones." if shared else "Give both the same labels."
-    loose = [{_loosely(label): label for label in left.tolist()} for left in only.values()]
+    loose = [{loosely(label): label for label in left.tolist()} for left in only.values()]
     if (alike := next((key for key in loose[0] if key in loose[1]), None)) is not None:
         remedy = (
             f"Some differ only by case, spaces or type, as {loose[0][alike]!r} and "
@@ -167,10 +167,10 @@ def _mismatch(ours: "pd.Index[Any]", theirs: "pd.Index[Any]", found: Ints, dim: 
     return f"The {dim!r} labels differ: {shared} shared, {', '.join(counts)}. {remedy}"
 
 
-def _loosely(label: object) -> Hashable:
+def loosely(label: object) -> Hashable:
     """Return what is left of a label without its case, spaces and type."""
     if isinstance(label, tuple):
-        return tuple(map(_loosely, label))
+        return tuple(map(loosely, label))
     text = "".join(_text(label).split()).casefold()
     if isinstance(label, pd.Timestamp):
         return text.removesuffix("00:00:00")

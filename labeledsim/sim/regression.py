@@ -16,7 +16,14 @@ from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison, describe
 from labeledsim.model.options import Options, PairOptions, documents, whole_number, with_defaults
 from labeledsim.model.roles import COMPONENT
-from labeledsim.sim.whole import Variable, either_forms, evaluate_whole, product_forms, widest
+from labeledsim.sim.whole import (
+    Variable,
+    either_forms,
+    evaluate_whole,
+    product_forms,
+    smaller_forms,
+    widest,
+)
 
 
 @documents(Options, PairOptions)
@@ -66,7 +73,8 @@ def cca(
     each = Variable(comparison.new_dim(COMPONENT, np.arange(1, length + 1)))
     variables = {"n_dims": Variable(), "correlation": each, "p_value": each}
     analysis = partial(regression.cca, length, n_components, alpha, job.pooled_trials, remedy)
-    return evaluate_whole(comparison, analysis, either_forms(job), variables, attrs)
+    forms = smaller_forms(job) if job.pooled_trials else either_forms(job)
+    return evaluate_whole(comparison, analysis, forms, variables, attrs)
 
 
 @documents(Options, PairOptions)

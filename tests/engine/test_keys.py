@@ -1,5 +1,7 @@
 """A Dask key names one value for ever."""
 
+import tracemalloc
+
 import dask
 import numpy as np
 import pytest
@@ -55,3 +57,16 @@ def test_labels_that_join_to_the_same_text_get_their_own_results():
 
 def test_equal_calls_have_equal_keys():
     assert USES["other"](A).data.name == USES["other"](A.copy()).data.name
+
+
+def test_results_share_one_copy_and_a_file_is_not_copied(tmp_path):
+    values = np.random.default_rng(0).random((12, 100_000))
+    np.save(tmp_path / "a.npy", values)
+    for a, copies in ((values, 1), (np.load(tmp_path / "a.npy", "r"), 0)):
+        x = xr.DataArray(a, dims=LAZY.dims)
+        tracemalloc.start()
+        results = [x.sim.cka(LAZY + offset) for offset in range(3)]
+        held = tracemalloc.get_traced_memory()[0]
+        tracemalloc.stop()
+        assert round(held / values.nbytes) == copies
+        np.testing.assert_allclose(results, oracles.measures(values, LAZY)["cka"])

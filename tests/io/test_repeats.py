@@ -49,11 +49,33 @@ def test_other_coordinates_are_not_taken_for_runs(labels):
 
 
 def test_coordinates_that_disagree_on_the_repeat_must_be_chosen_between():
-    x = rows(run=RUN, day=RUN + 100, count=RUN - (SHOWN == 0))[1:]
+    x = rows(block=RUN, day=RUN + 100, count=RUN - (SHOWN == 0))[1:]
     assert ls.to_trials(x.drop_vars("count"))["trial"].values.tolist() == [9, 10, 11]
-    with pytest.raises(ValueError, match="Both 'run' and 'count'"):
+    with pytest.raises(ValueError, match="Both 'block' and 'count'"):
         ls.to_trials(x)
-    assert ls.to_trials(x, trial="run").sel(stimulus=0, trial=9).isnull()
+    assert ls.to_trials(x, trial="block").sel(stimulus=0, trial=9).isnull()
+    assert ls.to_trials(x.rename(block="run")).sel(stimulus=0, trial=9).isnull()
+
+
+@pytest.mark.parametrize("blemish", [np.nan, 10])
+def test_a_blemished_run_is_not_passed_over(blemish):
+    x = rows(block=np.where(np.arange(12) == 11, blemish, RUN))
+    with pytest.raises(ValueError, match="'block' seems to say which run"):
+        ls.to_trials(x[1:])
+
+
+def test_a_blank_may_come_many_times_in_each_run():
+    shown, run = np.tile([0, 1, 2, 3, 4, 4, 4], 3), np.repeat([1, 2, 3], 7)
+    x = ls.from_array(np.ones((21, 2)), stimulus=shown, run=run)
+    assert ls.to_trials(x).sizes["trial"] == 9
+
+
+def test_an_assembly_whose_repeats_are_unclear_opens_as_rows(tmp_path):
+    coords = {"stimulus_id": SHOWN, "block": RUN, "position": (RUN + SHOWN) % 3}
+    coords = {name: ("presentation", labels) for name, labels in coords.items()}
+    xr.DataArray(rows().values, coords, ("presentation", "neuroid")).to_netcdf(tmp_path / "a.nc")
+    found = ls.to_trials(ls.open(tmp_path / "a.nc"), trial="block")
+    np.testing.assert_array_equal(found, ls.to_trials(rows()))
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 """The noise correction uses one split of the trials for every neuron, whatever each one lacks."""
 
 import itertools
+import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 from hypothesis import given, settings
@@ -178,10 +180,76 @@ def test_gaps_that_a_join_leaves_out_do_not_move_the_split():
     )
 
 
-def test_trial_labels_on_one_side_alone_are_refused():
-    x, y, _ = noisy_pair(12, 4, 0)
-    with pytest.raises(ValueError, match="which trials the two sides recorded together"):
-        x.drop_vars("trial").sim.cka(y.isel(trial=[1, 2, 3]), correct="noise")
+ONSETS, DAYS = np.arange(5) * 7.1, pd.date_range("2020", periods=5)
+LEVELS = pd.MultiIndex.from_arrays([[1, 1, 2, 2, 2], [3, 2, 0, 1, 4]], names=["day", "run"])
+SPELLINGS = {
+    "text": (range(1, 6), list("12345")),
+    "bytes": (list("abcde"), np.array(list("abcde"), bytes)),
+    "dates": (DAYS, DAYS.strftime("%Y-%m-%d").to_numpy()),
+    "rounded": (ONSETS, ONSETS.astype("f4")),
+    "late": (ONSETS, ONSETS + 0.001),
+    "levels": (LEVELS, LEVELS.swaplevel()),
+}
+UNRELATED = {"unrelated": (DAYS, range(5)), "zones": (DAYS, DAYS.tz_localize("Asia/Tokyo"))}
+
+
+def with_labels(x, labels):
+    if isinstance(labels, pd.MultiIndex):
+        return x.assign_coords(xr.Coordinates.from_pandas_multiindex(labels, "trial"))
+    return x.assign_coords(trial=labels)
+
+
+@pytest.mark.parametrize("case", SPELLINGS | UNRELATED)
+def test_trials_are_the_same_however_their_labels_are_spelt(case):
+    (x, ours), (y, theirs) = (recording(np.ones((N_BLOCKS, 5, 4), bool), seed) for seed in (0, 1))
+    x, y = map(with_labels, (x, y), (SPELLINGS | UNRELATED)[case])
+    for other in [y, y[:, 1:]] if case in SPELLINGS else [y]:
+        found = x.sim.cka(other, correct="noise")
+        np.testing.assert_allclose(found, oracles.measures(ours, theirs)["cka"], 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "message"),
+    [
+        ({}, {"trial": [1, 2, 3, 4]}, "unclear which trials"),
+        ({"trial": [1, 1, 2, 2, 3]}, {"trial": [1, 2, 2, 3]}, "unclear which trials"),
+        ({"run": [1, 2, 3, 4, 5]}, {"run": [2, 3, 4, 5]}, r"set_index\(trial='run'\)"),
+    ],
+)
+def test_trials_that_cannot_be_matched_are_refused(ours, theirs, message, tmp_path):
+    x, y = (each.drop_vars("trial") for each in noisy_pair(12, 5, 0)[:2])
+    x, y = (
+        each.assign_coords({name: ("trial", labels) for name, labels in coords.items()})
+        for each, coords in ((x, ours), (y[:, 1:], theirs))
+    )
+    with pytest.raises(ValueError, match=message):
+        x.sim.cka(y, correct="noise")
+    with pytest.raises(ValueError, match=message):
+        archive(tmp_path, x, y)
+
+
+def archive(folder, *recordings):
+    paths = [folder / f"{number}.zarr" for number in range(len(recordings))]
+    for x, path in zip(recordings, paths, strict=True):
+        ls.save(x, path)
+    return ls.open(paths)
+
+
+@pytest.mark.parametrize("case", ["text", "late"])
+def test_an_archive_refuses_labels_that_nearly_agree(case, tmp_path):
+    with pytest.raises(ValueError, match="is nearly an earlier recording's"):
+        archive(tmp_path, *map(with_labels, noisy_pair(6, 5, 0)[:2], SPELLINGS[case]))
+
+
+def test_finding_the_gaps_of_many_trials_stays_within_memory():
+    x = noisy_pair(8, 2000, 0)[0]
+    x[0, ::2, 0] = np.nan
+    tracemalloc.start()
+    try:
+        x.sim.participation_ratio(correct="noise", memory="20MB")
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
 
 
 def probes(n_stimuli=5, seed=0):
@@ -196,15 +264,13 @@ def test_trials_that_a_coordinate_shows_to_differ_are_never_paired(tmp_path):
     x, y = probes()
     width = min(x.sizes["trial"], y.sizes["trial"])
     x, y = x[:, :width], y[:, :width]
-    ls.save(x, tmp_path / "x.zarr")
-    ls.save(y, tmp_path / "y.zarr")
     for call in (
         lambda: x.sim.cka(y, dim=("stimulus", "trial")),
         lambda: x.sim.cka(y, dim="trial"),
         lambda: x.sim.cka(y, correct="noise"),
         lambda: x.noise.covariate(y[..., 0]),
         lambda: ls.from_layers({"x": x, "y": y}),
-        lambda: ls.open([tmp_path / "x.zarr", tmp_path / "y.zarr"]),
+        lambda: archive(tmp_path, x, y),
     ):
         with pytest.raises(ValueError, match=r"same presentations in different trials.* onset="):
             call()
@@ -221,9 +287,5 @@ def test_separate_sessions_may_have_the_same_onsets():
 
 def test_an_archive_keeps_the_labels_of_trials_beside_a_store_that_has_none(tmp_path):
     x, y, _ = noisy_pair(6, 3, 0)
-    paths = [tmp_path / f"{name}.zarr" for name in "abc"]
-    for path, each in zip(paths, [x.drop_sel(trial=1), y, y.drop_vars("trial")], strict=True):
-        ls.save(each, path)
-    np.testing.assert_array_equal(
-        ls.open(paths), xr.concat([x.where(x["trial"] != 1), y, y], "neuron")
-    )
+    found = archive(tmp_path, x.drop_sel(trial=1), y, y.drop_vars("trial"))
+    np.testing.assert_array_equal(found, xr.concat([x.where(x["trial"] != 1), y, y], "neuron"))

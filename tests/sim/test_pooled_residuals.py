@@ -120,14 +120,24 @@ def test_independent_areas_pass_every_test_at_its_level():
     assert abs(cka.mean()) < 3 * cka.std() / 10
 
 
-def test_canonical_correlations_count_the_degrees_of_freedom():
-    x, y = (responses(20, 2, n, 0) for n in (3, 4))
-    # Two residuals are one difference. With their negatives' place taken by a row of zeros, which
-    # stands for the mean, differences that are rotated to sum to zero have the same products.
-    rotation = np.linalg.svd(np.ones((1, 21)))[2][1:].T
-    a, b = (ls.from_array(rotation @ each.diff("trial").values[:, 0]) for each in (x, y))
-    found = x.noise.residuals().sim.cca(y.noise.residuals(), dim=ROWS)
-    np.testing.assert_allclose(found["p_value"], a.sim.cca(b)["p_value"])
+@pytest.mark.parametrize("n_trials", [2, 5])
+def test_canonical_correlations_of_independent_counts_pass_at_their_level(n_trials):
+    rng, rejected = np.random.default_rng(0), 0
+    for _ in range(100):
+        rate = rng.gamma(2, 3, (100, 1, 1))
+        x, y = (
+            ls.from_array(rng.poisson(rate, (100, n_trials, 6)), (*ROWS, "neuron")) for _ in "xy"
+        )
+        found = x.noise.residuals().sim.cca(y.noise.residuals(), dim=ROWS)
+        rejected += found["p_value"][0] < 0.05
+    assert rejected <= 12
+    assert x.noise.residuals().sim.cca((x + y).noise.residuals(), dim=ROWS)["n_dims"] >= 5
+
+
+def test_layers_of_residuals_are_residuals():
+    x, y = (responses(12, 3, n, 0).noise.residuals() for n in (6, 7))
+    found = ls.from_layers({"x": x, "y": y}).sim.cka(dim=ROWS, by="layer", correct="stimuli")
+    np.testing.assert_allclose(found[0, 1], x.sim.cka(y, dim=ROWS, correct="stimuli"))
 
 
 def test_every_way_to_chance_gives_the_mean_of_the_shuffles():

@@ -13,6 +13,7 @@ from labeledsim.io.arrays.containers import with_shape
 from labeledsim.io.arrays.matching import matched
 from labeledsim.io.lazy import streamed
 from labeledsim.model.frames import Frame
+from labeledsim.model.residuals import MARK, is_residual
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
 from labeledsim.model.trials import check_same_trials
 
@@ -48,6 +49,8 @@ def from_layers(layers: Mapping[Hashable, Any], **coords: Any) -> xr.DataArray:
     names = np.array(list(layers)) if plain else np.fromiter(layers, object)
     names = names.repeat([layer.sizes[NEURON] for layer in flat.values()])
     joined = from_array(data, first.dims, layer=names, **coords)
+    if any(isinstance(layer, xr.DataArray) and is_residual(layer) for layer in layers.values()):
+        joined.attrs[MARK] = TRIAL
     return joined.assign_coords(first.coords.to_dataset().drop_vars(coords, errors="ignore").coords)
 
 

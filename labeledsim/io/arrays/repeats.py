@@ -13,6 +13,8 @@ from labeledsim.model.roles import TRIAL
 
 _MOST_PADDING = 10
 """How many times longer than the most repeats of any stimulus the trial dim may get."""
+_FEW = 0.1
+_FROM_A_READER = "from_spikes and from_nwb return the rows if you leave out stimulus=."
 
 
 class Repeats(NamedTuple):
@@ -55,15 +57,24 @@ def detected(x: xr.DataArray, row: Hashable, stimuli: Ints) -> Repeats:
     if not (stimuli.any() and counted.numbers.any()):
         return counted
     names = [name for name, coord in x.coords.items() if coord.dims == (row,)]
-    found = [
-        each for name in names if _holds_runs(stimuli, (each := Repeats(ranks(x[name]), name)))
-    ]
-    found = [each for each in found if each.name == TRIAL] or found
+    candidates = [Repeats(ranks(x[name]), name) for name in names]
+    blemishes = [_blemishes(stimuli, each.numbers) for each in candidates]
+    found = [each for each, share in zip(candidates, blemishes, strict=True) if share == 0]
+    for each, share in zip(candidates, blemishes, strict=True):
+        if not found and share <= _FEW and _slides(stimuli, counted, each):
+            raise ValueError(
+                f"{each.name!r} seems to say which run each row is from, but some rows have none, "
+                "or repeat a stimulus within their run. Mend or drop those rows, or drop "
+                f"{each.name!r} to count the repeats as they come. {_FROM_A_READER}"
+            )
+    for name in (TRIAL, "run"):
+        found = [each for each in found if each.name == name] or found
     for each in found[1:]:
         if not np.array_equal(pd.factorize(each.numbers)[0], pd.factorize(found[0].numbers)[0]):
             raise ValueError(
                 f"Both {found[0].name!r} and {each.name!r} could say which repeat each row is, and "
-                f"they differ. Choose one, as in ls.to_trials(rows, trial={found[0].name!r})."
+                f"they differ. Choose one, as in ls.to_trials(rows, trial={found[0].name!r}). "
+                f"{_FROM_A_READER}"
             )
     return found[0] if found else counted
 
@@ -83,12 +94,28 @@ def ranks(labels: xr.DataArray) -> Ints:
     return np.append(np.argsort(np.argsort(distinct, kind="stable")), -1)[numbers]
 
 
-def _holds_runs(stimuli: Ints, repeats: Repeats) -> bool:
-    """Say whether most values hold most stimuli, and none holds one twice. A run may end early."""
-    if (repeats.numbers < 0).any():
-        return False
-    full = 2 * np.bincount(repeats.numbers) > stimuli.max() + 1
-    return bool(2 * full.sum() > len(full)) and not _repeated(stimuli, repeats.numbers).any()
+def _blemishes(stimuli: Ints, numbers: Ints) -> float:
+    """Return the share of rows that keep a coordinate from being the run, or 1 if it is far off.
+
+    Most of its values must hold most stimuli, since only a few runs end early.
+    """
+    wrong = (numbers < 0) | _repeated(stimuli, numbers + 1)
+    full = 2 * np.bincount(numbers[~wrong]) > stimuli.max() + 1
+    if 2 * full.sum() <= len(full):
+        return 1
+    return float(max(wrong[_usual(stimuli)].mean(), wrong.any() / len(wrong)))
+
+
+def _slides(stimuli: Ints, counted: Repeats, runs: Repeats) -> bool:
+    """Say whether counting would put different runs in one trial."""
+    rows = _usual(stimuli) & (runs.numbers >= 0)
+    return bool(pd.Series(runs.numbers[rows]).groupby(counted.numbers[rows]).nunique().max() > 1)
+
+
+def _usual(stimuli: Ints) -> np.ndarray:
+    """Pass over a stimulus that is shown far more often than others, such as a blank."""
+    counts = np.bincount(stimuli)
+    return np.asarray(counts[stimuli] <= 1.5 * np.median(counts))
 
 
 def _repeated(stimuli: Ints, numbers: Ints) -> np.ndarray:

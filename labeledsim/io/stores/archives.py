@@ -10,11 +10,10 @@ import xarray as xr
 
 from labeledsim.engine.keys import lazy_snapshot
 from labeledsim.io.arrays.matching import matched, reordered
-from labeledsim.io.arrays.repeats import ranks
 from labeledsim.model.labels import labels_of, native, safe_to_pad
 from labeledsim.model.options import Join
 from labeledsim.model.roles import NEURON, TRIAL, check_responses
-from labeledsim.model.trials import check_same_trials
+from labeledsim.model.trials import check_same_trials, lookalikes, number_trials
 
 RECORDING = "recording"
 
@@ -34,8 +33,8 @@ def joined(recordings: Mapping[str, xr.DataArray], join: Join) -> xr.DataArray:
             recordings = matched("Recordings", recordings, dim, join)
     if TRIAL in first.dims:
         check_same_trials(recordings)
-    parts = list(recordings.values())
-    parts = [x.transpose(*first.dims) for x in (_padded(parts) if TRIAL in first.dims else parts)]
+    parts = _padded(recordings) if TRIAL in first.dims else list(recordings.values())
+    parts = [x.transpose(*first.dims) for x in parts]
 
     # Unequal chunks would cut each other into as many slivers as there are recordings.
     arrays = [lazy_snapshot(x.data) for x in parts]
@@ -60,22 +59,22 @@ def _named_by_store(paths: Sequence[str], parts: Sequence[xr.DataArray]) -> list
     ]
 
 
-def _padded(parts: Sequence[xr.DataArray]) -> list[xr.DataArray]:
-    """Give all the same trials: by label, and by position for those that have no labels."""
-    given = [labels_of(x, TRIAL) for x in parts]
-    known = [each for each in given if each is not None and each.is_unique]
-    trials = known[0].append(known[1:]).unique() if known else pd.RangeIndex(0)
-    labels = known
-    if not (labelled := len(known) == len(parts)):
-        places = ranks(xr.DataArray(trials.to_flat_index().to_numpy()))
-        labels = [
-            pd.Index(places[trials.get_indexer(each)])
-            if each is not None and each.is_unique
-            else pd.RangeIndex(x.sizes[TRIAL])
-            for x, each in zip(parts, given, strict=True)
-        ]
+def _padded(recordings: Mapping[str, xr.DataArray]) -> list[xr.DataArray]:
+    """Give all the same trials: by label if all have labels, and otherwise by their numbers."""
+    parts, padded = list(recordings.values()), []
+    labels = [each for x in parts if (each := labels_of(x, TRIAL)) is not None and each.is_unique]
+    if labelled := len(labels) == len(parts):
+        trials = labels[0]
+        for path, own in zip(recordings, labels, strict=True):
+            for label, known in lookalikes(trials, own).items():
+                raise ValueError(
+                    f"The {TRIAL!r} label {label!r} of {path} is nearly an earlier recording's "
+                    f"{known!r}. Give trials that were recorded together the very same labels."
+                )
+            trials = trials.append(own).unique()
+    else:
+        labels = list(map(pd.Index, number_trials(recordings)))
         trials = pd.RangeIndex(1 + max(each.max() for each in labels))
-    padded = []
     for x, own in zip(parts, labels, strict=True):
         if not own.equals(trials):
             x = x.drop_vars([name for name, each in x.coords.items() if TRIAL in each.dims])

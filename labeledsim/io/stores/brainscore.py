@@ -1,6 +1,7 @@
 """Brain-Score's assemblies and activations, in our data model."""
 
 from collections.abc import Hashable
+from contextlib import suppress
 
 import numpy as np
 import xarray as xr
@@ -45,9 +46,9 @@ def in_data_model(x: xr.DataArray) -> xr.DataArray:
     x = _relabelled(x, _NEUROID, NEURON, "neuroid_id")
 
     label = next((name for name in _STIMULUS_LABELS if _lies_on(x, name, row)), None)
-    if label is not None and not x[label].variable.to_index().is_unique:
-        stimuli = number_stimuli(x, label)
-        x = stacked(x, label, stimuli, _repeats(x, row, stimuli))
+    repeated = label is not None and not x[label].variable.to_index().is_unique
+    if repeated and (trials := _repeats(x, row, stimuli := number_stimuli(x, label))):
+        x = stacked(x, label, stimuli, trials)
     else:
         if TRIAL in x.coords and TRIAL not in x.dims:
             x = x.rename({TRIAL: f"{TRIAL}_label"})
@@ -62,13 +63,17 @@ def in_data_model(x: xr.DataArray) -> xr.DataArray:
     return x.transpose(STIMULUS, TRIAL, NEURON, ..., missing_dims="ignore")
 
 
-def _repeats(x: xr.DataArray, row: Hashable, stimuli: Ints) -> repeats.Repeats:
-    if not _lies_on(x, _REPETITION, row):
+def _repeats(x: xr.DataArray, row: Hashable, stimuli: Ints) -> repeats.Repeats | None:
+    """Return None if it is unclear, so that the user gets the rows and can choose."""
+    numbered = _lies_on(x, _REPETITION, row)
+    with suppress(ValueError):
+        if numbered:
+            return repeats.by_coordinate(x, stimuli, _REPETITION)
         return repeats.detected(x, row, stimuli)
-    try:
-        return repeats.by_coordinate(x, stimuli, _REPETITION)
-    except ValueError:  # It does not tell the trials apart, but it may still order them.
-        return repeats.in_order(stimuli, np.argsort(repeats.ranks(x[_REPETITION]), kind="stable"))
+    if not numbered:
+        return None
+    # It does not tell the trials apart, but it may still order them.
+    return repeats.in_order(stimuli, np.argsort(repeats.ranks(x[_REPETITION]), kind="stable"))
 
 
 def _lies_on(x: xr.DataArray, name: Hashable, dim: Hashable) -> bool:
