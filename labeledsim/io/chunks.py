@@ -1,6 +1,7 @@
 """The chunks in which stores are written and read."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -11,6 +12,7 @@ from labeledsim.engine.chunking import grow_chunk
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
 
 Shape = tuple[int, ...]
+Box = tuple[slice, ...]
 _RECHUNK_BYTES = 2**27
 _LONGEST_WHOLE_SIDE = 4096
 _MOST_WHOLE_STIMULI = 16384
@@ -59,11 +61,10 @@ def read_chunk(array: Any, unit: Shape | None, dims: Sequence[Hashable]) -> Shap
     return streaming_chunk(sizes, array.dtype, unit)
 
 
-def named(variable: xr.Variable, dims: Sequence[Hashable] | None) -> Sequence[Hashable]:
+def named(variable: Any, dims: Sequence[Hashable] | None) -> Sequence[Hashable]:
     """Return the names that a variable's dims will have, if it is the one that ``dims`` is for."""
-    return (
-        dims if dims is not None and len(dims) == len(set(dims)) == variable.ndim else variable.dims
-    )
+    own: Sequence[Hashable] = variable.dims
+    return dims if dims is not None and len(dims) == len(set(dims)) == len(own) else own
 
 
 def written_chunk(variable: xr.Variable) -> Shape:
@@ -83,3 +84,46 @@ def written_chunk(variable: xr.Variable) -> Shape:
 def is_bulk(array: Any) -> bool:
     """Say whether a data variable is read lazily; text and single values are read on opening."""
     return bool(array.dtype.kind in "biuf" and prod(array.shape) > 1)
+
+
+def whole_box(shape: Shape) -> Box:
+    return tuple(slice(0, size) for size in shape)
+
+
+def chunks_in(box: Box, chunk: Shape) -> Iterator[Shape]:
+    """Return the indices of the chunks that a box touches."""
+    pairs = zip(box, chunk, strict=True)
+    return product(
+        *(range(at.start // step, -(-at.stop // step)) if at.stop else () for at, step in pairs)
+    )
+
+
+def box_of(index: Shape, chunk: Shape, shape: Shape) -> Box:
+    """Return the part of an array that one chunk holds."""
+    return tuple(
+        slice(at * step, min(size, (at + 1) * step))
+        for at, step, size in zip(index, chunk, shape, strict=True)
+    )
+
+
+def assembled(
+    box: Box, chunk: Shape, dtype: np.dtype[Any], read: Callable[[Shape], np.ndarray]
+) -> np.ndarray:
+    """Return a box of an array that can be read only by whole chunks, given their indices."""
+
+    def overlap(index: Shape) -> tuple[Box, Box]:
+        in_box, in_chunk = [], []
+        for at, step, span in zip(index, chunk, box, strict=True):
+            start, stop = max(span.start, at * step), min(span.stop, (at + 1) * step)
+            in_box.append(slice(start - span.start, stop - span.start))
+            in_chunk.append(slice(start - at * step, stop - at * step))
+        return tuple(in_box), tuple(in_chunk)
+
+    indices = list(chunks_in(box, chunk))
+    if len(indices) == 1:
+        return read(indices[0])[*overlap(indices[0])[1], ...]
+    values = np.empty([span.stop - span.start for span in box], dtype)
+    for index in indices:
+        in_box, in_chunk = overlap(index)
+        values[in_box] = read(index)[in_chunk]
+    return values

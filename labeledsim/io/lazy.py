@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 from uuid import uuid4
 from weakref import WeakValueDictionary
@@ -13,11 +12,11 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from labeledsim.io.chunks import Box as Box
 from labeledsim.io.chunks import Shape, is_bulk, read_chunk
 from labeledsim.io.places import Place
+from labeledsim.io.versions import Version, replaced, settle, version_of
 from labeledsim.model.sides import unread
-
-Box = tuple[slice, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,13 +78,13 @@ class Watched:
     """A file as it was when an array was opened from it."""
 
     file: Place
-    state: object
-    growing: bool
+    version: Version | None
 
     @classmethod
-    def of(cls, file: Place, *, growing: bool = False) -> "Watched":
-        """Note a file's state. A ``growing`` file may be written to, but not replaced."""
-        return cls(file, _state(file, growing), growing)
+    def of(cls, file: Place) -> "Watched":
+        version = version_of(file)
+        settle([version])
+        return cls(file, version)
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
@@ -93,19 +92,8 @@ class Watched:
         try:
             yield
         finally:
-            if _state(self.file, self.growing) != self.state:
+            if version_of(self.file) != self.version:
                 raise replaced(self.file)
-
-
-def _state(file: Place, growing: bool) -> object:
-    if not (exists := file.exists()) or not isinstance(file, Path):
-        return exists
-    status = file.stat()
-    return status.st_ino if growing else (status.st_mtime_ns, status.st_size)
-
-
-def replaced(place: Place) -> OSError:
-    return OSError(f"{place} was moved or overwritten after it was opened. Open it again.")
 
 
 @contextmanager

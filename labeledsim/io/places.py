@@ -2,11 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path, PurePath, PurePosixPath
-from typing import Any, Self
+from typing import Any, Self, TypeVar
+from urllib.parse import quote, unquote
 
 from labeledsim.extras import need
 
@@ -23,81 +26,163 @@ _CREDENTIALS_IN_URL = re.compile(
 )
 _URL_MADE_A_PATH = re.compile(r"[a-z][a-z0-9]+:/(?!/)")
 _SECRET_OPTION = re.compile("key|secret|token|password|auth|credential|connection", re.IGNORECASE)
+CONCURRENT_REQUESTS = 16
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
-class Remote:
-    """A URL, with the options that reach it. They are never shown or hashed."""
+class _Site:
+    """A URL as it was given, with the options that reach it. They are never shown or hashed."""
 
     url: str
     options: StorageOptions = field(repr=False, compare=False)
 
+    def __reduce__(self) -> Any:
+        return type(self), (self.url, self.options)
+
+    @cached_property
+    def connection(self) -> tuple[Any, str]:
+        """The file system and the URL's key in it. A zip file's index is read only once."""
+        import fsspec
+
+        filesystem, key = fsspec.url_to_fs(self.url, **self.options)
+        return filesystem, key
+
+
+@dataclass(frozen=True)
+class Remote:
+    """A place at or below a URL.
+
+    It has no ``exists``, because fsspec's answers False when a request fails.
+    """
+
+    site: _Site
+    below: str = ""
+
     def __str__(self) -> str:
-        return self.url
+        before, path, after = self._links()
+        return before + path + after
 
     def __dask_tokenize__(self) -> str:
-        return self.url
+        return str(self)
 
     def __truediv__(self, name: str) -> Self:
-        return replace(self, url=f"{self.url}/{name}")
+        return replace(self, below=f"{self.below}/{quote(name) if self.on_web else name}")
+
+    @property
+    def on_web(self) -> bool:
+        return self._links()[1].startswith(("http://", "https://"))
 
     @property
     def parent(self) -> Self:
-        return replace(self, url=self.url.rpartition("/")[0])
+        before, path, after = self._links()
+        protocol, _, path = path.partition("://")
+        url = f"{before}{protocol}://{path.rpartition('/')[0]}{after}"
+        return type(self)(replace(self.site, url=url))
 
     @property
     def name(self) -> str:
-        return PurePosixPath(self.url).name
+        return self._last_name(self._links()[1].partition("://")[2])
 
-    def exists(self) -> bool:
-        with self._reached() as (filesystem, key):
-            return bool(filesystem.exists(key))
-
-    def iterdir(self) -> list[Self]:
-        """List what lies here, which is nothing on a web server that keeps no index."""
+    def info(self) -> dict[str, Any]:
         try:
             with self._reached() as (filesystem, key):
-                return [self / PurePosixPath(each).name for each in filesystem.ls(key, False)]
+                return dict(filesystem.info(key))
         except FileNotFoundError:
-            return []
+            # fsspec says this of any failure of a web server, but a read tells the truth.
+            self.read_bytes()
+        with self._reached() as (filesystem, key):
+            try:
+                return dict(filesystem.info(key))
+            except FileNotFoundError:
+                raise OSError("the file is there, but the server fails to describe it") from None
+
+    def iterdir(self) -> list[Self]:
+        with self._reached() as (filesystem, key):
+            return [self / self._last_name(each) for each in filesystem.ls(key, detail=False)]
+
+    def files(self) -> Iterator[Self]:
+        """List the files at any depth. Unlike fsspec's ``find``, this hides no failure."""
+        try:
+            with self._reached() as (filesystem, key):
+                entries = filesystem.ls(key, detail=True)
+        except FileNotFoundError:
+            return
+        for entry in entries:
+            if entry["name"].strip("/") == key.strip("/"):
+                yield from [self] if entry["type"] == "file" else []
+                continue
+            child = self / self._last_name(entry["name"])
+            yield from child.files() if entry["type"] == "directory" else [child]
 
     def read_bytes(self) -> bytes:
         with self._reached() as (filesystem, key):
             # Without a start, s3fs spends a request on the size.
-            return bytes(filesystem.cat_file(key, start=0))
+            return bytes(filesystem.cat_file(key, start=None if self.on_web else 0))
 
-    def write_text(self, text: str, *, only_if_new: bool = False) -> None:
+    def write_bytes(self, content: bytes, *, only_if_new: bool = False) -> None:
         with self._reached() as (filesystem, key):
-            filesystem.pipe_file(key, text.encode(), mode="create" if only_if_new else "overwrite")
+            filesystem.pipe_file(key, content, mode="create" if only_if_new else "overwrite")
 
-    def remove(self) -> None:
+    def unlink(self) -> None:
         with self._reached() as (filesystem, key):
-            # One by one, because rm would take brackets in a name for a pattern, and from the
-            # root down, so that what an interruption leaves is no store.
-            for each in sorted(filesystem.find(key), key=lambda each: each.count("/")):
-                filesystem.rm_file(each)
+            filesystem.rm_file(key)  # rm would take brackets in a name for a pattern.
+
+    def _links(self) -> tuple[str, str, str]:
+        """Split a chain such as ``zip://x.zarr::day1.zip`` around the link that holds the path."""
+        links = re.fullmatch(r"((?:\w+::)*)(.*?)((?:::.*)?)", self.site.url)
+        assert links is not None
+        return links[1], links[2] + self.below, links[3]
+
+    def _last_name(self, key: str) -> str:
+        name = PurePosixPath(key).name
+        return unquote(name) if self.on_web else name
 
     @contextmanager
     def _reached(self) -> Iterator[tuple[Any, str]]:
-        import fsspec
-
         try:
-            yield fsspec.url_to_fs(self.url, **self.options)
+            filesystem, key = self.site.connection
+            yield filesystem, key + self.below
         except ImportError:
             raise
         except Exception as error:
-            reason = str(error)
-            for secret in _secrets(self.options):
-                reason = reason.replace(secret, "***")
             if isinstance(error, FileNotFoundError | FileExistsError):
-                raise type(error)(f"{self}: {reason}") from None
-            raise (PermissionError if isinstance(error, PermissionError) else OSError)(
-                f"Cannot reach {self} ({type(error).__name__}: {reason}). "
+                raise type(error)(f"{self}: {reason(error, self)}") from None
+            refused = isinstance(error, PermissionError) or getattr(error, "status", 0) == 403
+            raise (PermissionError if refused else OSError)(
+                f"Cannot reach {self} ({type(error).__name__}: {reason(error, self)}). "
                 "Check the URL and storage_options."
             ) from None
 
 
 Place = Path | Remote
+
+
+def reason(error: BaseException, place: Place) -> str:
+    """Return an error's message, without the credentials of the place that it came from."""
+    message = str(error)
+    for secret in _secrets(place.site.options if isinstance(place, Remote) else {}):
+        message = message.replace(secret, "***")
+    return message
+
+
+def read_if_there(file: Place) -> bytes | None:
+    try:
+        return file.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def for_each(
+    request: Callable[[_Item], _Result], items: Iterable[_Item], at: Place
+) -> list[_Result]:
+    """Make a request for each item, several at a time if they go over a network."""
+    items = list(items)
+    if isinstance(at, Path) or len(items) < 2:
+        return list(map(request, items))
+    with ThreadPoolExecutor(CONCURRENT_REQUESTS) as pool:
+        return list(pool.map(request, items))
 
 
 def as_typed(path: PathLike) -> str:
@@ -124,15 +209,24 @@ def locate(path: PathLike, storage_options: StorageOptions | None = None) -> Pla
     if text.startswith(("s3://", "s3a://")):
         need("s3fs", "A store on S3")
     # A remembered listing would miss what other processes have written since.
-    return Remote(text.rstrip("/"), {**(storage_options or {}), "use_listings_cache": False})
+    options = {**(storage_options or {}), "use_listings_cache": False}
+    return Remote(_Site(re.sub(r"(?<![:/])/+(?=::|$)", "", text), options))
 
 
-def zarr_store(place: Place, *, read_only: bool = False) -> Any:
+def within(filesystem: Any, key: str) -> Remote:
+    """Return a place in one of zarr's fsspec file systems, which answer only asynchronously."""
+    plain = getattr(filesystem, "sync_fs", filesystem)
+    options = {**plain.storage_options, "asynchronous": False, "use_listings_cache": False}
+    return Remote(_Site(plain.unstrip_protocol(key.rstrip("/")), options))
+
+
+def zarr_store(place: Place) -> Any:
+    """Return the store through which zarr reads a place."""
     from zarr.storage import FsspecStore, LocalStore
 
     if isinstance(place, Path):
-        return LocalStore(place, read_only=read_only)
-    return FsspecStore.from_url(place.url, dict(place.options), read_only=read_only)
+        return LocalStore(place, read_only=True)
+    return FsspecStore.from_url(str(place), dict(place.site.options), read_only=True)
 
 
 def _secrets(options: StorageOptions) -> Iterator[str]:

@@ -93,7 +93,7 @@ def test_nothing_is_overwritten(url, s3, save, open_, overwrite):
 
 def test_the_loser_of_a_race_leaves_the_winners_store(url, save, open_):
     save(X, url)
-    with patch.object(Remote, "exists", return_value=False), pytest.raises(FileExistsError):
+    with patch.object(Remote, "files", return_value=iter([])), pytest.raises(FileExistsError):
         save(X + 1, url)
     xr.testing.assert_identical(open_(url), X)
 

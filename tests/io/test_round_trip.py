@@ -164,7 +164,7 @@ def test_plain_xarray_reads_our_stores(path):
     with xr.open_zarr(path) if path.suffix == ".zarr" else xr.open_dataset(path) as plain:
         np.testing.assert_array_equal(plain["rate"], x)
         assert plain["rate"]["area"].values.tolist() == ["a", "b", "a"]
-        assert plain.attrs["labeledsim_format_version"] == 1
+        assert plain.attrs["labeledsim_format_version"] == 2
 
 
 def test_a_file_opened_without_chunks_is_saved_without_loading_it(path):

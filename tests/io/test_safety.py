@@ -156,11 +156,11 @@ def test_a_flipped_bit_in_netcdf_is_caught(tmp_path, piece):
 
 def test_a_newer_format_is_refused(saved):
     if saved.suffix == ".zarr":
-        zarr.open_group(saved, use_consolidated=False).attrs["labeledsim_format_version"] = 2
+        zarr.open_group(saved, use_consolidated=False).attrs["labeledsim_format_version"] = 3
     else:
         with netCDF4.Dataset(saved, "a") as file:
-            file.labeledsim_format_version = 2
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+            file.labeledsim_format_version = 3
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         ls.open(saved)
 
 

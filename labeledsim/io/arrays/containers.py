@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -14,8 +14,12 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from labeledsim.io.arrays.checksums import checksummed
+from labeledsim.io.chunk_files import ChunkFiles, watch
 from labeledsim.io.chunks import Shape, read_chunk
 from labeledsim.io.lazy import Stored, Watched, lazily, while_unchanged
+from labeledsim.io.places import Place, within
+from labeledsim.io.versions import exists, flush
 
 
 def with_shape(a: Any) -> Any:
@@ -39,10 +43,10 @@ def as_array(a: Any, dims: Sequence[Hashable]) -> Any:
     if _is_sparse(a):
         return _from_sparse(a, read_chunk(a, None, dims))
     if _is(a, "zarr", "Array"):
-        stored, in_memory = _from_zarr(a), not _is(a.store, "zarr.storage", "LocalStore")
+        stored, in_memory = _from_zarr(a, dims), not _is(a.store, "zarr.storage", "LocalStore")
     elif _is(a, "h5py", "Dataset"):
-        stored, in_memory = _from_hdf5(a), False
-    elif isinstance(a, np.ndarray) and (mapped := _from_memory_map(a)) is not None:
+        stored, in_memory = _from_hdf5(a, dims), False
+    elif isinstance(a, np.ndarray) and (mapped := _from_memory_map(a, dims)) is not None:
         stored, in_memory = mapped, False
     else:
         return a
@@ -82,26 +86,31 @@ class _Densified:
 
 def _from_sparse(a: Any, chunk: Shape) -> da.Array:
     # A slice is quick only along the compressed axis.
-    a = a.tocoo() if a.ndim != 2 else a.tocsc() if chunk[1] < a.shape[1] else a.tocsr()
+    layout = "coo" if a.ndim != 2 else "csc" if chunk[1] < a.shape[1] else "csr"
+    a = a.asformat(layout, copy=True)  # The caller may change theirs.
     stored = Stored(partial(nullcontext, _Densified(a)), a.shape, a.dtype, random_access=True)
     return lazily(stored, chunk, in_memory=True)
 
 
-def _from_zarr(a: Any) -> Stored:
-    if not _is(a.store, "zarr.storage", "LocalStore"):
-        return Stored(partial(nullcontext, a), a.shape, a.dtype, a.chunks)
-    # Under a relative path, a worker in another folder would find no chunks, and read zeros.
-    folder, version = (a.store.root / a.path).resolve(), a.metadata.zarr_format
-    if not (metadata := folder / zarr_metadata_name(a)).exists():
-        raise FileNotFoundError(
-            f"The Zarr array is no longer at {folder}. Open it again, by its absolute path."
-        )
-    a = import_module("zarr").open_array(folder, mode="r", zarr_format=version)
-    return Stored(partial(while_unchanged, a, Watched.of(metadata)), a.shape, a.dtype, a.chunks)
-
-
-def zarr_metadata_name(a: Any) -> str:
-    return "zarr.json" if a.metadata.zarr_format == 3 else ".zarray"
+def _from_zarr(a: Any, dims: Sequence[Hashable]) -> Stored:
+    folder: Place
+    if _is(a.store, "zarr.storage", "LocalStore"):
+        # Under a relative path, a worker in another folder would find no chunks, and read zeros.
+        folder = (a.store.root / a.path).resolve()
+        if not exists(folder / ChunkFiles.of(a, folder).metadata):
+            raise FileNotFoundError(
+                f"The Zarr array is no longer at {folder}. Open it again, by its absolute path."
+            )
+        a = import_module("zarr").open_array(folder, mode="r", zarr_format=a.metadata.zarr_format)
+    elif _is(a.store, "zarr.storage", "FsspecStore"):
+        folder = within(a.store.fs, f"{a.store.path}/{a.path}")
+    else:
+        stored = Stored(partial(nullcontext, a), a.shape, a.dtype, a.chunks)
+        if _is(a.store, "zarr.storage", "ZipStore") and a.store.read_only:
+            return replace(stored, opened=partial(while_unchanged, a, Watched.of(a.store.path)))
+        return checksummed(stored, dims, "The Zarr array")
+    (watched,) = watch([ChunkFiles.of(a, folder)])
+    return Stored(partial(nullcontext, watched.guarding(a)), a.shape, a.dtype, a.chunks)
 
 
 @dataclass(frozen=True)
@@ -110,27 +119,27 @@ class _Hdf5:
 
     handle: Any
     name: str
-    watched: Watched | None
+    path: Path | None
 
     def __reduce__(self) -> Any:
-        if self.watched is None:
+        if self.path is None:
             raise TypeError(
                 "Workers cannot find the file of this h5py dataset. Open it by its absolute path."
             )
-        return type(self), (None, self.name, self.watched)
+        return type(self), (None, self.name, self.path)
 
     @contextmanager
-    def opened(self) -> Iterator[Any]:
-        if self.handle:
-            yield self.handle
-            return
-        if self.watched is None:
-            raise OSError(
-                f"The file of the h5py dataset {self.name} was closed, and has no path by which "
-                "to open it again. Keep it open while the array is in use."
-            )
-        open_file = partial(import_module("h5py").File, self.watched.file)
-        with self.watched.unchanged():
+    def opened(self, watched: Watched | None = None) -> Iterator[Any]:
+        with watched.unchanged() if watched else nullcontext():
+            if self.handle:
+                yield self.handle
+                return
+            if self.path is None:
+                raise OSError(
+                    f"The file of the h5py dataset {self.name} was closed, and has no path by "
+                    "which to open it again. Keep it open while the array is in use."
+                )
+            open_file = partial(import_module("h5py").File, self.path)
             try:
                 file = open_file()
             except BlockingIOError:  # The caller's process has it open for writing.
@@ -139,43 +148,42 @@ class _Hdf5:
                 yield file[self.name]
 
 
-def _from_hdf5(a: Any) -> Stored:
-    file, watched = a.file, None
-    path, writable = Path(file.filename).resolve(), file.mode != "r"
+def _from_hdf5(a: Any, dims: Sequence[Hashable]) -> Stored:
+    file = a.file
+    path, writable, on_disk = Path(file.filename).resolve(), file.mode != "r", file.driver == "sec2"
     if writable:
         file.flush()
     # The name is as the caller typed it, and the working directory may have changed since.
-    if (
-        file.driver == "sec2"
-        and path.exists()
+    found = (
+        on_disk
+        and exists(path)
         and os.path.samestat(path.stat(), os.fstat(file.id.get_vfd_handle()))
-    ):
-        watched = Watched.of(path, growing=writable)
-    return Stored(_Hdf5(a, a.name, watched).opened, a.shape, a.dtype, a.chunks)
+    )
+    source = _Hdf5(a, a.name, path if found else None)
+    stored = Stored(source.opened, a.shape, a.dtype, a.chunks)
+    in_other_files = a.is_virtual or a.external
+    if writable or in_other_files or (on_disk and not found):
+        return checksummed(stored, dims, f"{a.name} in {file.filename}")
+    return replace(stored, opened=partial(source.opened, Watched.of(path) if found else None))
 
 
 @dataclass(frozen=True)
 class _MemoryMap:
     """Maps the file for one read at a time, so that neither pickles nor processes hold values."""
 
-    watched: Watched
+    file: Path
     offset: int
     shape: Shape
     strides: Shape
     dtype: np.dtype[Any]
 
-    @contextmanager
-    def opened(self) -> Iterator["_MemoryMap"]:
-        with self.watched.unchanged():
-            yield self
-
     def __getitem__(self, key: Any) -> np.ndarray:
-        file = np.memmap(str(self.watched.file), mode="r")
+        file = np.memmap(self.file, mode="r")
         part: np.ndarray = np.ndarray(self.shape, self.dtype, file, self.offset, self.strides)[key]
         return part.astype(self.dtype.newbyteorder("="), copy=np.may_share_memory(part, file))
 
 
-def _from_memory_map(a: np.ndarray) -> Stored | None:
+def _from_memory_map(a: np.ndarray, dims: Sequence[Hashable]) -> Stored | None:
     """Describe any view of a memory map by its place in the file, if the file has its values."""
     whole: Any = a
     while isinstance(whole.base, np.ndarray):
@@ -184,14 +192,18 @@ def _from_memory_map(a: np.ndarray) -> Stored | None:
     if not mapped or np.ma.isMaskedArray(a) or whole.mode == "c" or whole.filename is None:
         return None
     file = Path(whole.filename)
-    if not file.exists() or file.stat().st_size != whole.base.size():
+    if not exists(file) or file.stat().st_size != whole.base.size():
         return None
-    if writable := whole.mode != "r":
-        whole.flush()
+    # A write through any map of the file changes its time only if the page has been flushed.
+    flush(file)
     offset = whole.offset + a.ctypes.data - whole.ctypes.data
-    again = _MemoryMap(Watched.of(file, growing=writable), offset, a.shape, a.strides, a.dtype)
+    again = _MemoryMap(file, offset, a.shape, a.strides, a.dtype)
     # Another file may have taken the name since it was mapped.
     probes = np.unravel_index(np.linspace(0, a.size - 1, 32).astype(int), a.shape)
     if not np.array_equal(again[probes], a[probes], equal_nan=True):
         return None
-    return Stored(again.opened, a.shape, a.dtype.newbyteorder("="), random_access=True)
+    stored = Stored(partial(nullcontext, again), a.shape, a.dtype.newbyteorder("="))
+    if whole.mode != "r":
+        return checksummed(stored, dims, str(file))
+    opened = partial(while_unchanged, again, Watched.of(file))
+    return replace(stored, opened=opened, random_access=True)

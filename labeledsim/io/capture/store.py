@@ -7,10 +7,9 @@ from typing import Any
 import dask.array as da
 import numpy as np
 import xarray as xr
-import zarr
 
-from labeledsim.io.chunks import streaming_chunk
-from labeledsim.io.stores import zarr_format
+from labeledsim.io.chunks import box_of, chunks_in, streaming_chunk, whole_box
+from labeledsim.io.stores import zarr_writing
 from labeledsim.io.stores.encoding import encode
 from labeledsim.kernels.types import Array
 
@@ -19,13 +18,10 @@ _NAME = "response"
 
 
 class GrowingStore:
-    """Gathers rows into whole chunks, so that none is written twice. ``path`` is a staging place.
-
-    The labels come last, so the chunks wait in an unlabelled store beside it.
-    """
+    """Gathers rows into whole chunks, so none is written twice. ``path`` is a staging place."""
 
     def __init__(self, path: Path, dims: tuple[str, ...]) -> None:
-        self._path, self._waiting, self._dims = path, path.with_name("rows"), dims
+        self._claim, self._dims = zarr_writing.Claim.on(path), dims
         self._buffer: Array = np.empty(0)
         self._held = self._written = 0
 
@@ -47,12 +43,12 @@ class GrowingStore:
     def finish(self, coords: Mapping[str, Any], attrs: Mapping[str, Any]) -> None:
         if not self._written:
             whole = xr.DataArray(self._buffer[: self._held], coords, self._dims, attrs=attrs)
-            zarr_format.write(encode(whole.rename(None)), self._path)
+            zarr_writing.write(encode(whole.rename(None)), self._claim.store)
             return
         self._flush()
-        self._lay_out(self._path, self._written, coords, attrs)
-        (self._waiting / _NAME / "c").rename(self._path / _NAME / "c")
-        zarr_format.mark_complete(self._path)
+        blank = da.empty((self._written, *self._buffer.shape[1:]), dtype=self._buffer.dtype)
+        x = xr.DataArray(blank, coords, self._dims, attrs=attrs).rename(None)
+        zarr_writing.finish(self._claim, zarr_writing.lay_out(encode(x), {_NAME: self._chunk}))
 
     def _allocate(self, rows: Array) -> None:
         shape = (max(1, _BUFFER_BYTES // rows[0].nbytes), *rows.shape[1:])
@@ -61,17 +57,9 @@ class GrowingStore:
 
     def _flush(self) -> None:
         if not self._written:
-            self._lay_out(self._waiting, len(self._buffer), {}, {})
-        with zarr.config.set({"array.write_empty_chunks": True}):
-            array = zarr.open_array(self._waiting / _NAME, mode="r+")
-        array.resize((self._written + self._held, *array.shape[1:]))
-        array[self._written :] = self._buffer[: self._held]
+            self._claim.take()
+        rows, before = self._buffer[: self._held], self._written // self._chunk[0]
+        for index in chunks_in(whole_box(rows.shape), self._chunk):
+            values = rows[box_of(index, self._chunk, rows.shape)]
+            self._claim.put_chunk(_NAME, (before + index[0], *index[1:]), values, self._chunk)
         self._written, self._held = self._written + self._held, 0
-
-    def _lay_out(
-        self, path: Path, n_rows: int, coords: Mapping[str, Any], attrs: Mapping[str, Any]
-    ) -> None:
-        shape = (n_rows, *self._buffer.shape[1:])
-        blank = da.empty(shape, chunks=self._chunk, dtype=self._buffer.dtype)
-        x = xr.DataArray(blank, coords, self._dims, attrs=attrs).rename(None)
-        zarr_format.lay_out(encode(x), path, {_NAME: self._chunk})

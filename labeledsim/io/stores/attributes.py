@@ -23,8 +23,9 @@ def split(attrs: Mapping[Hashable, Any], *, times: bool = False) -> tuple[dict[H
 
 
 def join(plain: Mapping[Hashable, Any], rest: Any) -> dict[Hashable, Any]:
+    """Undo ``split``. An attribute that another program has set since takes precedence."""
     native = {k: v.item() if isinstance(v, np.generic) else v for k, v in plain.items()}
-    return {**native, **from_json(rest)}
+    return {**from_json(rest), **native}
 
 
 def _is_plain(name: Hashable, value: Any) -> bool:

@@ -9,8 +9,9 @@ import xarray as xr
 
 from labeledsim.io.arrays import checked_dims, from_array
 from labeledsim.io.places import Place
-from labeledsim.io.stores import brainscore, netcdf_format, zarr_format
-from labeledsim.io.stores.encoding import NO_NAME, decode, is_ours
+from labeledsim.io.stores import brainscore, format_1, netcdf_format, zarr_format
+from labeledsim.io.stores.encoding import NO_NAME, as_saved, decode, is_ours
+from labeledsim.io.versions import exists
 
 FORMATS = {".zarr": zarr_format, ".nc": netcdf_format, ".nc4": netcdf_format}
 _THROUGH_H5PY = "ls.from_array(h5py.File(path)[name], dims=...)"
@@ -46,27 +47,29 @@ def read_array(
     else:
         stored = zarr_format.read(place, dims)
 
-    if not is_ours(stored.attrs, place):
-        stored = brainscore.with_metadata_as_coords(stored)
-        x = _chosen(stored, variable, place, in_groups)
-        x = x.assign_attrs(stored.attrs | x.attrs)
+    stored = format_1.upgraded(stored, place)
+    dataset = decode(stored, place)
+    if not is_ours(stored):
+        dataset = brainscore.with_metadata_as_coords(dataset)
+        x = _chosen(dataset, variable, place, in_groups)
+        x = x.assign_attrs(dataset.attrs | x.attrs)
         x.name = x.attrs.pop("__xarray_dataarray_name__", None) if x.name == NO_NAME else x.name
         if dims is not None or zarr_format.lacks_dim_names(x):
             x = _renamed(x, dims)
         return brainscore.in_data_model(x)
-    opened = decode(stored)
+    opened = as_saved(dataset, stored)
     if isinstance(opened, xr.Dataset):
         if variable is None and dims is None:
             return opened
         opened = _chosen(opened, variable, place, in_groups)
-    elif variable not in (None, opened.name, *stored.data_vars):
+    elif variable not in (None, opened.name, *dataset.data_vars):
         raise ValueError(f"{place} has no variable {variable!r}, only {opened.name!r}.")
     return opened if dims is None else _renamed(opened, dims)
 
 
 def _check_readable(place: Place, suffix: str) -> None:
     local = isinstance(place, Path)
-    if local and not place.exists():
+    if local and not exists(place):
         raise FileNotFoundError(f"There is nothing at {place}.")
     if suffix == ".zarr" or (isinstance(place, Path) and place.is_dir()):
         return

@@ -1,35 +1,49 @@
 """netCDF files."""
 
+import os
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
-from math import prod
 from pathlib import Path
 from typing import Any
 
+import dask.array as da
+import dask.local
+import dask.threaded
 import numpy as np
 import xarray as xr
-from dask.base import tokenize
+from dask.base import get_scheduler, tokenize
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
-from labeledsim.io.chunks import is_bulk, named, read_chunk, written_chunk
-from labeledsim.io.lazy import Stored, Watched, lazily
-from labeledsim.io.stores.encoding import allowing_spaces, is_ours
+from labeledsim.engine.chunking import CHUNK_BYTES
+from labeledsim.io.chunks import named, read_chunk, written_chunk
+from labeledsim.io.lazy import Stored, Watched
+from labeledsim.io.stores import zarr_format
+from labeledsim.io.stores.conventions import PACKING, Header, as_dataset, coordinate_names
+from labeledsim.io.stores.encoding import VERSION, allowing_spaces
+from labeledsim.io.stores.netcdf_classic import check_length
+from labeledsim.io.stores.variables import NOTES
 
-_DEFAULT_FILL = np.float32(9.969209968386869e36)
-"""What netCDF stores for a gap in floats, with no attribute that would make xarray decode it."""
 
-
-def is_store(path: Path) -> bool:
+def why_not_one_store(path: Path) -> str | None:
+    """Say why a file is not a netCDF file of one group, if it is not."""
     if not path.is_file():
-        return False
+        return "it is a folder"
     with path.open("rb") as stream:
-        return stream.read(4).startswith((b"CDF", b"\x89HDF")) or path.stat().st_size == 0
+        start = stream.read(4)
+    if not start or start.startswith(b"CDF"):
+        return None
+    try:
+        nested = nested_variables(path)
+    except OSError as error:
+        return f"it does not open as netCDF ({error.strerror})"
+    return f"it has {nested[0]} in a group of its own" if nested else None
 
 
-@allowing_spaces()
 def write(dataset: xr.Dataset, path: Path) -> None:
+    """Write into a staging folder, which may also be used for scratch files."""
+    if elsewhere := get_scheduler(cls=da.Array) not in (dask.threaded.get, dask.local.get_sync):
+        dataset = _computed_into(path.with_name("scratch"), dataset)
     variables = {}
     encoding: dict[Hashable, dict[str, Any]] = {}
     for name, variable in dataset.variables.items():
@@ -47,29 +61,69 @@ def write(dataset: xr.Dataset, path: Path) -> None:
         if variable.ndim and variable.size and variable.dtype.kind != "U":
             encoding[name] |= {"fletcher32": True} | ({} if text else {"chunksizes": chunk})
     dataset = xr.Dataset(variables, attrs=dataset.attrs).set_coords(dataset.coords)
-    dataset.to_netcdf(path, engine="netcdf4", encoding=encoding)
+    with allowing_spaces(), _explaining_failure(path):
+        writes = dataset.to_netcdf(path, engine="netcdf4", encoding=encoding, compute=False)
+        writes.compute(scheduler="threads" if elsewhere else None)
+
+
+def _computed_into(scratch: Path, dataset: xr.Dataset) -> xr.Dataset:
+    """Let other processes write the lazy variables to Zarr, as they cannot share a netCDF file."""
+    variables = dataset.variables
+    lazy = {
+        name: (each.dims, each.data) for name, each in variables.items() if each.chunks is not None
+    }
+    if not lazy:
+        return dataset
+    zarr_format.write(xr.Dataset(lazy), scratch)
+    computed, dataset = zarr_format.read(scratch), dataset.copy()
+    for name in lazy:
+        dataset.variables[name].data = computed.variables[name].data
+    return dataset
+
+
+@contextmanager
+def _explaining_failure(path: Path) -> Iterator[None]:
+    """netCDF says only "HDF error" when a write fails, so ask the file system for the cause."""
+    try:
+        yield
+    except (RuntimeError, OSError) as error:
+        if not isinstance(error, PermissionError) and "NetCDF" not in str(error):
+            raise
+        try:
+            with path.open("ab") as stream:
+                stream.write(os.urandom(CHUNK_BYTES))
+                os.fsync(stream.fileno())
+        except OSError as cause:
+            raise OSError(
+                cause.errno,
+                f"{cause.strerror}, in writing a netCDF file to {path.parent.parent}. "
+                "Make room there, or choose another path",
+            ) from error
+        raise
 
 
 def read(path: Path, dims: Sequence[Hashable] | None = None, group: str = "") -> xr.Dataset:
     """Return the variables of one group. ``dims`` guides the chunks."""
     variables, watched = {}, Watched.of(path)
-    with _opened(path, group) as dataset:
-        foreign = not is_ours(dataset.attrs, path)
-        _check_length(path, dataset)
-        for name, variable in dataset.variables.items():
-            data: Any
-            if name in dataset.data_vars and is_bulk(variable):
-                others = [each for each in dataset.variables if each != name]
-                unit = variable.encoding.get("chunksizes")
-                opened = partial(_opened_variable, watched, group, name, others, foreign)
-                stored = Stored(opened, variable.shape, variable.dtype, unit)
-                chunk = read_chunk(variable, unit, named(variable, dims))
-                data = lazily(stored, chunk, tokenize(path, watched.state, group, name, chunk))
-            else:
-                data = _without_default_fill(variable) if foreign else variable.values
-            checked = {"fletcher32": variable.encoding.get("fletcher32")}
-            variables[name] = xr.Variable(variable.dims, data, variable.attrs, checked)
-        return xr.Dataset(variables, attrs=dataset.attrs).set_coords(dataset.coords)
+    with watched.unchanged(), _opened(path, group) as dataset:
+        check_length(path)
+        ours = VERSION in dataset.attrs
+        headers = {str(name): _header(each, ours) for name, each in dataset.variables.items()}
+        coords = coordinate_names(headers, dataset.attrs)
+        for name, header in headers.items():
+            raw = dataset.variables[name]
+            if name in coords or not header.is_bulk():
+                variables[name] = header.decoded(raw.values)
+                continue
+            others, unit = (
+                [each for each in headers if each != name],
+                raw.encoding.get("chunksizes"),
+            )
+            opened = partial(_opened_variable, watched, group, name, others)
+            chunk = read_chunk(header, unit, named(header, dims))
+            token = tokenize(str(path), watched.version, group, name, chunk)
+            variables[name] = header.lazy(Stored(opened, raw.shape, raw.dtype, unit), chunk, token)
+        return as_dataset(variables, coords, dataset.attrs)
 
 
 def nested_variables(path: Path) -> list[str]:
@@ -86,51 +140,37 @@ def nested_variables(path: Path) -> list[str]:
         return list(below(file))
 
 
-def _check_length(path: Path, dataset: xr.Dataset) -> None:
-    """Refuse a classic file that is cut short, whose lost values netCDF would read as zeros."""
-    with path.open("rb") as stream:
-        if stream.read(3) != b"CDF":
-            return
-    layouts = (each.encoding for each in dataset.variables.values())
-    needed = sum(prod(each["original_shape"]) * each["dtype"].itemsize for each in layouts)
-    if path.stat().st_size < needed:
-        raise OSError(f"{path} is cut short. Copy or download it again.")
+def _header(raw: xr.Variable, ours: bool) -> Header:
+    import netCDF4
 
-
-def _without_default_fill(variable: xr.Variable) -> np.ndarray:
-    """Load values, with NaN for the floats that were masked or never written."""
-    values = variable.values
-    if values.dtype.kind == "f" and (unwritten := values == _DEFAULT_FILL).any():
-        return np.where(unwritten, np.nan, values)
-    return values
-
-
-@dataclass(frozen=True)
-class _Foreign:
-    variable: xr.Variable
-
-    def __getitem__(self, key: Any) -> np.ndarray:
-        return _without_default_fill(self.variable[key])
+    dtype, attrs, gap = raw.dtype, raw.attrs, None
+    # What was masked or never written has netCDF's default fill, and no attribute says so.
+    measured = dtype.kind == "f" or (
+        dtype.kind in "iu" and dtype.itemsize > 1 and PACKING & {*attrs}
+    )
+    if measured and not ours and NOTES not in attrs and "_FillValue" not in attrs:
+        gap = dtype.type(netCDF4.default_fillvals[dtype.str[1:]])
+    encoding: dict[Hashable, Any] = {"fletcher32": raw.encoding.get("fletcher32")}
+    if raw.encoding.get("dtype") is str:
+        encoding["dtype"] = str
+    return Header(raw.dims, raw.shape, dtype, attrs, gap, encoding)
 
 
 @contextmanager
 def _opened_variable(
-    watched: Watched, group: str, name: Hashable, others: list[Any], foreign: bool
-) -> Iterator[xr.Variable | _Foreign]:
+    watched: Watched, group: str, name: Hashable, others: list[Any]
+) -> Iterator[xr.Variable]:
     with watched.unchanged(), _opened(Path(str(watched.file)), group, others) as dataset:
-        variable = dataset.variables[name]
-        yield _Foreign(variable) if foreign else variable
+        yield dataset.variables[name]
 
 
 @contextmanager
 def _opened(path: Path, group: str, skipped: list[Any] | None = None) -> Iterator[xr.Dataset]:
     """Hold the file only briefly: xarray shares handles by path, even after it is replaced."""
     options: Any = {"cache": False, "create_default_indexes": False, "drop_variables": skipped}
+    options |= {"engine": "netcdf4", "group": group, "lock": False, "decode_cf": False}
     try:
-        with (
-            NETCDF4_PYTHON_LOCK,
-            xr.open_dataset(path, engine="netcdf4", group=group, lock=False, **options) as dataset,
-        ):
+        with NETCDF4_PYTHON_LOCK, xr.open_dataset(path, **options) as dataset:
             yield dataset
     except RuntimeError as error:
         raise OSError(f"{path} is corrupt ({error}). Restore it, or save it again.") from error

@@ -1,8 +1,13 @@
-"""Reduce one variable to a dtype that both formats hold, with notes that undo it."""
+"""Reduce one variable to a dtype that both formats hold, with notes that undo it.
 
+xarray may since have cut the variable, added to it or changed it. So each stored label has its
+meaning by itself, and the notes give back a dtype only if that changes no value.
+"""
+
+import json
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any
-from zlib import crc32
 
 import numpy as np
 import pandas as pd
@@ -10,7 +15,13 @@ import xarray as xr
 
 from labeledsim.io.stores import attributes
 
+FORMAT_VERSION = 2
+NOTES = "labeledsim_notes"
+"""The attribute that holds a variable's notes, as JSON. It goes wherever xarray copies that."""
 Notes = dict[str, Any]
+_TAG = "labeledsim:"
+"""Among text, begins the JSON of a label that is missing or is not text."""
+_LARGEST_EXACT = 2**53
 
 
 def encode_variable(name: Hashable, variable: xr.Variable) -> tuple[xr.Variable, Notes]:
@@ -28,71 +39,103 @@ def encode_variable(name: Hashable, variable: xr.Variable) -> tuple[xr.Variable,
             plain.attrs, plain.encoding = attrs, {}
             return plain, notes
     labels = np.array(variable.compute().data, str if dtype.kind == "S" else object).astype(object)
-    labels = _plain(name, labels, notes)
-    notes["checksum"] = _checksum(labels)
-    return xr.Variable(variable.dims, labels, attrs), notes
+    try:
+        stored, more = plain_labels(labels)
+    except TypeError as error:
+        raise TypeError(f"In {name!r}: {error}") from None
+    return xr.Variable(variable.dims, stored, attrs), notes | more
 
 
-def _plain(name: Hashable, labels: np.ndarray, notes: Notes) -> np.ndarray:
-    """Return labels as text or as numbers, with an unused value in place of the missing ones."""
+def plain_labels(labels: np.ndarray) -> tuple[np.ndarray, Notes]:
+    """Return objects as numbers, with NaN for the missing ones, or else as text."""
     missing = np.asarray(pd.isna(labels))
-    spelling = "None" if missing.any() and labels[missing][0] is None else "NaN"
     present = labels[~missing]
-    kind = pd.api.types.infer_dtype(present)
-    numeric = kind in ("integer", "floating", "boolean")
-    filler: Any
-    dtype: Any = np.array(present.tolist()).dtype if numeric else np.dtype(object)
-    if dtype.kind != "O":
-        filler = np.setdiff1d(np.arange(len(present) + 3), [0, 1, *present])[0].item()
-        dtype = np.int64 if kind == "boolean" and missing.any() else dtype
-        notes["boolean"] = kind == "boolean"
-    else:
-        if kind not in ("string", "empty") or "\0" in "".join(present):
-            try:
-                notes["spelled"] = {repr(label): attributes.to_json(label) for label in present}
-            except TypeError as error:
-                raise TypeError(f"In {name!r}: {error}") from None
-            present = labels[~missing] = np.array(list(map(repr, present)), object)
-        filler = "<missing>"
-        while missing.any() and filler in present:
-            filler += "?"
-    if missing.any():
-        notes["missing"], labels[missing] = [filler, spelling], filler
-    return labels.astype(dtype)
+    if pd.api.types.infer_dtype(present) in ("integer", "floating", "boolean"):
+        numbers = np.array(present.tolist())
+        if numbers.tolist() == present.tolist() and numbers.dtype != object:
+            if not missing.any():
+                return numbers.reshape(labels.shape), {}
+            if numbers.dtype.kind == "f" or np.abs(numbers.astype(float)).max() < _LARGEST_EXACT:
+                floats = np.full(labels.shape, np.nan)
+                floats[~missing] = numbers
+                return floats, {"numbers": numbers.dtype.name, "none": labels[missing][0] is None}
+    text = map(_tagged, labels.flat, missing.flat)
+    return np.fromiter(text, object, labels.size).reshape(labels.shape), {}
 
 
-def _checksum(labels: Any) -> int:
-    return crc32("\0".join(map(str, np.ravel(labels).tolist())).encode())
+def _tagged(label: Any, missing: bool) -> str:
+    if isinstance(label, str) and "\0" not in label:
+        return str(label)
+    return _TAG + json.dumps(np.nan if missing and label is not None else attributes.to_json(label))
+
+
+def _untagged(label: Any) -> Any:
+    if isinstance(label, str) and label.startswith(_TAG):
+        with suppress(ValueError):
+            return attributes.from_json(json.loads(label.removeprefix(_TAG)))
+    return label
 
 
 def decode_variable(stored: xr.Variable, notes: Notes) -> xr.Variable:
-    """Undo the encoding, unless another program has since changed the values under our notes."""
     data, dtype = stored.data, notes.get("dtype")
-    if "checksum" in notes:
-        data = np.asarray(data)
-        data = _restored(data, notes) if _checksum(data) == notes["checksum"] else data
-    elif dtype == "str" and data.dtype.kind in "OT":
-        data = np.asarray(data, object).astype(str)
-    elif dtype == "float16" and stored.encoding.get("fletcher32"):
-        data = data.astype(dtype)
-    elif data.dtype.kind in "Mm" and np.dtype(dtype).kind == data.dtype.kind:
+    if "categories" in notes or "pandas" in notes or dtype in ("object", "str", "bytes", "T"):
+        data = _restored(np.asarray(data), notes)
+    elif data.dtype.kind in "OTU" and _TAG in "".join(map(str, data.flat)):
+        data = _objects(data, notes)
+    elif dtype == "float16" and data.dtype == np.float32 and stored.encoding.get("fletcher32"):
+        data = _halved(data) if stored.chunks is None else data.map_blocks(_halved, dtype=dtype)
+    elif dtype and data.dtype.kind in "Mm" and np.dtype(dtype).kind == data.dtype.kind:
         data = data.astype(dtype) if np.array_equal(data.astype(dtype), data, True) else data
-    return xr.Variable(stored.dims, data, attributes.join(stored.attrs, notes["attrs"]))
+    attrs = {name: value for name, value in stored.attrs.items() if name != NOTES}
+    return xr.Variable(stored.dims, data, attributes.join(attrs, notes.get("attrs", {})))
+
+
+def _halved(values: np.ndarray) -> np.ndarray:
+    """Return the float16 that netCDF had to hold as float32."""
+    with np.errstate(over="ignore"):
+        halves = values.astype(np.float16)
+    if not np.array_equal(halves, values, equal_nan=True):
+        raise ValueError(
+            "This netCDF variable was saved as float16, and another program has since given it "
+            f"values that float16 cannot hold. Delete its attribute {NOTES!r} (in format 1, the "
+            "file's attribute 'labeledsim_manifest') to read it as float32."
+        )
+    return halves
+
+
+def _objects(data: np.ndarray, notes: Notes) -> np.ndarray:
+    """Undo ``plain_labels``."""
+    labels = data.astype(object)
+    if data.dtype.kind in "OTU":
+        return np.fromiter(map(_untagged, labels.flat), object, data.size).reshape(data.shape)
+    if data.dtype.kind == "f" and "numbers" in notes:
+        missing = np.isnan(data)
+        with np.errstate(invalid="ignore"):
+            numbers = data[~missing].astype(notes["numbers"])
+        if np.array_equal(numbers, data[~missing]):
+            labels[~missing] = numbers.astype(object)
+        labels[missing] = None if notes["none"] else np.nan
+    return labels
 
 
 def _restored(data: np.ndarray, notes: Notes) -> Any:
-    filler, spelling = notes.get("missing", (None, None))
-    missing = np.zeros(data.shape, bool) if filler is None else data == filler
-    data = (data.astype(bool) if notes.get("boolean") else data).astype(object)
-    if "spelled" in notes:
-        originals = (attributes.from_json(notes["spelled"][text]) for text in data[~missing])
-        data[~missing] = np.fromiter(originals, object)
-    data[missing] = None if spelling == "None" else np.nan
-    if "categories" in notes:
-        categories, ordered = notes["categories"]
-        return pd.CategoricalIndex(data, attributes.from_json(categories), ordered)
-    if "pandas" in notes:
-        labels = pd.Index(data, dtype=notes["pandas"])
-        # xarray turns an index of text into objects, and keeps the dtype of its array.
-        return labels.array if notes["pandas"] == "string" else labels
-    return data.astype(notes["dtype"], copy=False)
+    """Return labels in the dtype that they had, if they still fit it."""
+    if data.dtype.kind in "Mm":
+        return data
+    labels, dtype = _objects(data, notes), notes.get("dtype")
+    present = ~np.asarray(pd.isna(labels))
+    with suppress(TypeError, ValueError, OverflowError):
+        if "categories" in notes:
+            categories, ordered = notes["categories"]
+            if set(labels[present]) <= set(categories := attributes.from_json(categories)):
+                return pd.CategoricalIndex(labels, categories, ordered)
+        elif "pandas" in notes:
+            index = pd.Index(labels, dtype=notes["pandas"])
+            if index[present].tolist() == labels[present].tolist():
+                # xarray turns an index of text into objects, and keeps the dtype of its array.
+                return index.array if notes["pandas"] == "string" else index
+        elif dtype == "object":
+            return labels
+        elif pd.api.types.infer_dtype(labels.ravel(), skipna=False) in ("string", "empty"):
+            return labels.astype(dtype)
+    return labels if data.dtype.kind in "OTU" else data

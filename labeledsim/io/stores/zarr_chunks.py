@@ -1,94 +1,124 @@
-"""Read the arrays that ``save`` wrote straight from their chunks.
+"""The chunks of the arrays that ``save`` writes, which are encoded and decoded here.
 
-zarr would take a missing chunk for zeros, and its extra copies double the time.
+zarr would take a missing chunk for the fill value, and its extra copies double the time.
 """
 
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import product
 from typing import Any
 
 import numpy as np
-import xarray as xr
-from dask.base import tokenize
 
-from labeledsim.io.chunks import Shape, is_bulk
-from labeledsim.io.lazy import Box, Stored, lazily, replaced
-from labeledsim.io.places import Place
+from labeledsim.io.chunk_files import ChunkFiles
+from labeledsim.io.chunks import Box, Shape, assembled, whole_box
+from labeledsim.io.places import Place, read_if_there
+from labeledsim.io.stores.variables import NOTES
 
 DAMAGED = "Restore the store from a copy, or save it again."
+ALL_WRITTEN = "labeledsim.txt"
+"""This file vouches for the chunks of an array whose fill value cannot."""
 _INTACT = 0x48674BC7
 """The CRC-32C of any bytes that are followed by their own."""
 
 
-def read_variable(store: Place, name: str, write_id: str, *, is_label: bool) -> xr.Variable:
-    """Return responses lazily, and anything else at once, as stored."""
-    try:
-        metadata = json.loads((store / name / "zarr.json").read_bytes())
-        kind, chunk = metadata["data_type"], metadata["chunk_grid"]["configuration"]["chunk_shape"]
-        dtype = np.dtype(object if kind == "string" else kind)
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        raise OSError(f"The metadata of {store / name} is missing or corrupt. {DAMAGED}") from None
-    files = _ChunkFiles(store, write_id, name, tuple(metadata["shape"]), tuple(chunk), dtype)
-    dims, attrs = metadata.get("dimension_names", ()), metadata.get("attributes", {})
-    times = "since" in str(attrs.get("units")) or "dtype" in attrs
-    if is_label or times or not is_bulk(files):
-        return xr.Variable(dims, files.whole(), attrs)
-    stored = Stored(files.opened, files.shape, dtype, files.chunk)
-    return xr.Variable(
-        dims, lazily(stored, files.chunk, tokenize(str(store), write_id, name)), attrs
-    )
+def spare_value(dtype: np.dtype[Any]) -> Any:
+    """Return a fill value that no chunk will be full of, or None if the dtype has none to spare.
+
+    xarray leaves out a chunk that holds only the fill value. With this one it writes every chunk,
+    even of zeros or NaN, and so a chunk that is absent has been lost.
+    """
+    if dtype.kind == "f":
+        return float(np.finfo(dtype).min)
+    if dtype.kind in "iuMm":
+        # A saturated sensor gives the largest value itself.
+        return int(np.iinfo(dtype if dtype.kind in "iu" else np.int64).max) - 1
+    return "<lost>" if dtype.kind in "OTU" else None
+
+
+def dtype_of(metadata: Mapping[str, Any]) -> np.dtype[Any] | None:
+    """Return the dtype of an array in Zarr's format 3, if it is one that ``save`` writes."""
+    kind = metadata.get("data_type")
+    if kind == "string":
+        return np.dtype(object)
+    simple = isinstance(kind, str) and kind.startswith(("bool", "int", "uint", "float"))
+    return np.dtype(kind) if simple else None
+
+
+def has_our_codecs(metadata: Mapping[str, Any]) -> bool:
+    """Say whether ``save`` wrote an array, or xarray copied it from one that ``save`` wrote."""
+    match metadata:
+        case {
+            "chunk_grid": {"name": "regular"},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
+            "codecs": [
+                {"name": "bytes" | "vlen-utf8"} as first,
+                {"name": "blosc", "configuration": {"cname": "lz4"}},
+                {"name": "crc32c"},
+            ],
+        }:
+            little = first.get("configuration", {}).get("endian", "little") == "little"
+            return little and dtype_of(metadata) is not None
+    return False
+
+
+def has_spare_fill(metadata: Mapping[str, Any]) -> bool:
+    ours = has_our_codecs(metadata) or NOTES in metadata.get("attributes", {})
+    dtype = dtype_of(metadata)
+    return ours and dtype is not None and metadata["fill_value"] == spare_value(dtype)
+
+
+def shuffle_for(dtype: np.dtype[Any]) -> Any:
+    """Shuffling by bit halves counts, and only slows floats down."""
+    return "shuffle" if dtype.kind == "f" else "bitshuffle"
+
+
+def encoded(values: np.ndarray, chunk: Shape) -> bytes:
+    """Return the file of one chunk. At the array's edge, ``values`` may be smaller than it."""
+    import google_crc32c
+    from numcodecs import Blosc, VLenUTF8
+
+    dtype = object if values.dtype.kind in "OTU" else values.dtype.newbyteorder("<")
+    values = values.astype(dtype, copy=False)
+    if values.shape != chunk:
+        values, given = np.full(chunk, spare_value(values.dtype) or 0, values.dtype), values
+        values[whole_box(given.shape)] = given
+    shuffle = getattr(Blosc, shuffle_for(values.dtype).upper())
+    flat = VLenUTF8().encode(values.ravel()) if values.dtype == object else values.ravel()
+    payload: bytes = Blosc("lz4", shuffle=shuffle).encode(flat)
+    checksum: int = google_crc32c.value(payload)
+    return payload + checksum.to_bytes(4, "little")
 
 
 @dataclass(frozen=True)
-class _ChunkFiles:
-    store: Place
-    write_id: str
-    name: str
-    shape: Shape
-    chunk: Shape
+class OurArray:
+    """Reads an array that has our codecs and all its chunks."""
+
+    files: ChunkFiles
     dtype: np.dtype[Any]
 
-    @contextmanager
-    def opened(self) -> Iterator["_ChunkFiles"]:
-        try:
-            yield self
-        finally:
-            try:
-                metadata = (self.store / "zarr.json").read_bytes()
-            except FileNotFoundError:
-                metadata = b""
-            if self.write_id.encode() not in metadata:
-                raise replaced(self.store)
-
     def __getitem__(self, box: Box) -> np.ndarray:
-        """Return the chunk that ``box`` covers."""
+        return assembled(box, self.files.chunk, self.dtype, self._read)
+
+    def _read(self, index: Shape) -> np.ndarray:
         import google_crc32c
         from numcodecs import VLenUTF8, blosc
 
-        numbers = [each.start // step for each, step in zip(box, self.chunk, strict=True)]
-        file = self.store / "/".join([self.name, "c", *map(str, numbers)])
-        try:
-            content = file.read_bytes()
-        except FileNotFoundError:
-            raise OSError(f"The chunk {file} is missing. {DAMAGED}") from None
+        file = self.files.folder / self.files.name(index)
+        if (content := read_if_there(file)) is None:
+            raise missing(file)
         if len(content) <= 4 or google_crc32c.value(content) != _INTACT:
             raise OSError(f"The chunk {file} is corrupt: its checksum does not match. {DAMAGED}")
         payload = memoryview(content)[:-4]
         if self.dtype == object:
-            values = VLenUTF8().decode(blosc.decompress(payload)).reshape(self.chunk)
-        else:
-            blosc.decompress(payload, values := np.empty(self.chunk, self.dtype))
-        return np.asarray(values[(*(slice(each.stop - each.start) for each in box), ...)])
-
-    def whole(self) -> np.ndarray:
-        values = np.empty(self.shape, self.dtype)
-        spans = (
-            [slice(start, min(size, start + step)) for start in range(0, size, step)]
-            for size, step in zip(self.shape, self.chunk, strict=True)
-        )
-        for box in product(*spans):
-            values[box] = self[box][()]
+            text: np.ndarray = VLenUTF8().decode(blosc.decompress(payload))
+            return text.reshape(self.files.chunk)
+        blosc.decompress(payload, values := np.empty(self.files.chunk, self.dtype))
         return values
+
+
+def missing(chunk: Place) -> OSError:
+    return OSError(
+        f"The chunk {chunk} is missing. If it was lost, restore the store from a copy. If you "
+        "wrote there with xarray, it left out a chunk that held only the array's fill value: write "
+        "that part again with to_zarr(..., write_empty_chunks=True)."
+    )
