@@ -69,14 +69,12 @@ class WatchedChunks:
         # Another store that is moved here has old chunks, and only its metadata shows it.
         keys = self.files.names(box) + ([] if self.since is None else [self.files.metadata])
         for key, version in self.files.versions(keys).items():
-            if (
-                version != self.versions[key]
-                if key in self.versions
-                else self._is_new(key, version)
-            ):
+            if self._has_changed(key, version):
                 raise replaced(self.files.folder)
 
-    def _is_new(self, key: str, version: Version | None) -> bool:
+    def _has_changed(self, key: str, version: Version | None) -> bool:
+        if key in self.versions:
+            return version != self.versions[key]
         if version is None and isinstance(self.files.folder, Path):
             # Deleting a chunk changes the time of its folder.
             version = next(filter(None, map(version_of, (self.files.folder / key).parents)))

@@ -121,7 +121,7 @@ def assembled(
 
     indices = list(chunks_in(box, chunk))
     if len(indices) == 1:
-        return read(indices[0])[*overlap(indices[0])[1], ...]
+        return np.asarray(read(indices[0])[overlap(indices[0])[1]], dtype)
     values = np.empty([span.stop - span.start for span in box], dtype)
     for index in indices:
         in_box, in_chunk = overlap(index)

@@ -204,11 +204,82 @@ def test_floats_that_netcdf_masked_or_never_got_are_missing(dtype, tmp_path):
     np.testing.assert_array_equal(ls.open(tmp_path / "a.nc").values, expected, strict=True)
 
 
-def test_a_classic_netcdf_file_that_is_cut_short(tmp_path):
-    ls.from_array(np.ones((50, 50))).to_netcdf(path := tmp_path / "a.nc", format="NETCDF3_CLASSIC")
-    path.write_bytes(path.read_bytes()[:-1000])
-    with pytest.raises(OSError, match="cut short"):
-        ls.open(path)
+@pytest.mark.parametrize("kind", ["CLASSIC", "64BIT_OFFSET", "64BIT_DATA"])
+@pytest.mark.parametrize("n_growing", [0, 1, 2])
+def test_a_classic_netcdf_file_that_is_cut_short(kind, n_growing, tmp_path):
+    values = np.arange(1, 16, dtype=np.int16).reshape(5, 3)
+    with netCDF4.Dataset(path := tmp_path / "a.nc", "w", format=f"NETCDF3_{kind}") as file:
+        file.setncatts({"note": "odd", "window": [0.5, 1.0]})
+        file.createDimension("stimulus", None if n_growing else 5)
+        file.createDimension("neuron", 3)
+        if n_growing == 2:
+            file.createVariable("stimulus", "i1", "stimulus")[:] = range(5)
+        file.createVariable("a", "i2", ("stimulus", "neuron"))[:] = values
+    whole = path.read_bytes()
+    needed = whole.rindex(b"\0\x0f") + 2  # Padding may follow the last value.
+    path.write_bytes(whole[:needed])
+    np.testing.assert_array_equal(ls.open(path), values)
+    for length in (needed - 1, needed - 20, 40):
+        path.write_bytes(whole[:length])
+        with pytest.raises(OSError, match="cut short"):
+            ls.open(path)
+
+
+@pytest.mark.parametrize("kind", ["NETCDF4", "NETCDF3_CLASSIC"])
+def test_packed_values_that_netcdf_never_got_are_missing(kind, tmp_path):
+    with netCDF4.Dataset(tmp_path / "a.nc", "w", format=kind) as file:
+        for dim, size in zip(DIMS, VALUES.shape, strict=True):
+            file.createDimension(dim, size)
+        file.createVariable("rate", "i2", DIMS).scale_factor = 0.25
+        file["rate"][:3] = VALUES[:3]
+    np.testing.assert_array_equal(ls.open(tmp_path / "a.nc"), [*VALUES[:3], VALUES[3] * np.nan])
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("dtype", ["int16", "float32"])
+@pytest.mark.parametrize("fill", [-9999, 0, 1])
+def test_a_zarr_fill_value_is_missing_unless_it_is_a_count(version, dtype, fill, tmp_path):
+    options = {"dtype": dtype, "fill_value": fill, "zarr_format": version, "chunks": (1, 3, 2)}
+    array = zarr.create_array(tmp_path / "a.zarr", shape=VALUES.shape, **options)
+    array[:3] = np.where(VALUES == 4, fill, VALUES)[:3]
+    expected = np.where(array[:] == -9999, np.nan, array[:])
+    assert np.isnan(expected).sum() == (9 if fill == -9999 else 0)
+    np.testing.assert_array_equal(ls.open(tmp_path / "a.zarr", dims=DIMS), expected)
+
+
+@pytest.mark.parametrize(
+    ("version", "encoding"),
+    [
+        (3, {"fill_value": -9999.0}),
+        (3, {"fill_value": -9999.0, "_FillValue": -1.0}),
+        (2, {"dtype": "uint8", "_FillValue": 0, "add_offset": -1.0}),
+        (2, {"dtype": "uint8", "_FillValue": 0, "add_offset": -1.0, "scale_factor": 0.5}),
+    ],
+)
+def test_gaps_and_absent_chunks_of_an_xarray_store_are_missing(version, encoding, tmp_path):
+    x = ls.from_array(np.where(VALUES == 4, np.nan, VALUES), DIMS).rename("a")
+    encoding = {"a": {"chunks": (1, 3, 2), **encoding}}
+    x.to_zarr(
+        path := tmp_path / "a.zarr", encoding=encoding, zarr_format=version, consolidated=False
+    )
+    (path / ("a/c/3/0/0" if version == 3 else "a/3.0.0")).unlink()
+    x[3] = np.nan
+    xr.testing.assert_identical(ls.open(path), x)
+
+
+@pytest.mark.parametrize("suffix", [".zarr", ".nc"])
+def test_units_since_something_that_is_no_date(suffix, tmp_path):
+    onset = {"units": "ms since stimulus onset"}
+    x = ls.from_array(VALUES, DIMS).rename("latency").assign_attrs(onset)
+    x = x.assign_coords(
+        time=("trial", [0, 50, 100], onset),
+        length=("trial", [1, 2, 3], {"units": "seconds"}),
+        day=("neuron", np.array(["2020-01-01", "2020-01-03"], "datetime64[ns]")),
+    )
+    path = tmp_path / f"a{suffix}"
+    x.to_zarr(path, consolidated=False) if suffix == ".zarr" else x.to_netcdf(path)
+    assert ls.open(path).chunks is not None
+    xr.testing.assert_identical(ls.open(path), x)
 
 
 def test_an_array_inside_a_store_of_ours_keeps_its_labels_and_checks(tmp_path):

@@ -4,10 +4,9 @@ import json
 import pickle
 import subprocess
 import sys
-import threading
 import traceback
+from contextlib import nullcontext
 from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from unittest.mock import patch
 from uuid import uuid4
 
@@ -15,9 +14,13 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
+from fsspec.implementations.memory import MemoryFileSystem
 
 import labeledsim as ls
-from labeledsim.io.places import Remote
+from labeledsim.io import chunk_files
+from labeledsim.io.places import Remote, locate
+from labeledsim.io.stores.zarr_writing import Claim
+from tests.io.failing import failing_early
 from tests.oracles import population
 
 s3fs = pytest.importorskip("s3fs")
@@ -154,20 +157,97 @@ def test_other_peoples_stores(url, options, open_, version, client):
     np.testing.assert_array_equal(ls.from_array(array).compute(), x)
 
 
-def test_a_web_server_without_listings(tmp_path):
-    class Handler(SimpleHTTPRequestHandler):
-        def list_directory(self, path):
-            self.send_error(404)
+@pytest.mark.parametrize("failing", ["head_object", "list_objects_v2", "get_object", "put_object"])
+def test_a_save_during_an_outage_leaves_the_store_that_was_there(url, save, open_, failing):
+    save(X, url)
+    call = s3fs.S3FileSystem._call_s3
 
-    ls.save(X, tmp_path / "ours.zarr")
-    theirs = X.rename("x").drop_vars("area")
-    theirs.to_zarr(tmp_path / "theirs.zarr", zarr_format=2)
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        site = f"http://127.0.0.1:{server.server_port}"
-        xr.testing.assert_identical(ls.open(f"{site}/ours.zarr"), X)
-        xr.testing.assert_identical(ls.open(f"{site}/theirs.zarr"), theirs)
-        server.shutdown()
+    async def flaky(self, method, *args, **kwargs):
+        if method == failing:
+            raise OSError("Service unavailable")
+        return await call(self, method, *args, **kwargs)
+
+    with (
+        patch.object(s3fs.S3FileSystem, "_call_s3", flaky),
+        patch.object(Remote, "files", lambda _: iter([])) if "put" in failing else nullcontext(),
+        pytest.raises(OSError, match=r"exists|Service unavailable"),
+    ):
+        save(X + 1, url)
+    xr.testing.assert_identical(open_(url), X)
+
+
+def test_a_file_system_whose_exists_fails_loses_no_store():
+    ls.save(X, url := f"memory://{uuid4().hex}/x.zarr")
+    with (
+        patch.object(MemoryFileSystem, "exists", return_value=False),
+        pytest.raises(FileExistsError),
+    ):
+        ls.save(X + 1, url)
+    xr.testing.assert_identical(ls.open(url), X)
+
+
+def test_a_failed_save_leaves_what_others_put_among_its_files(url, s3, save):
+    def fail(block):
+        s3.pipe_file(f"{url}/notes.txt", b"mine")
+        raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        save(X.copy(data=X.chunk().data.map_blocks(fail, meta=X.values[:0, :0])), url)
+    assert s3.find(url) == [f"{url}/notes.txt".removeprefix("s3://")]
+
+
+@pytest.mark.parametrize("retried", [False, True])
+def test_tasks_that_outlive_a_failed_save_write_nothing(url, s3, save, open_, retried):
+    retry = ls.from_array(np.eye(2)).rename("a")
+    with failing_early() as x:
+        with pytest.raises(ZeroDivisionError):
+            save(x, url)
+        if retried:
+            save(retry, url)
+    assert open_(url).identical(retry) if retried else not s3.find(url)
+
+
+def test_a_write_that_lands_after_the_clean_up_is_taken_back(url, s3, options):
+    claim, write = Claim.on(locate(url, options)), Remote.write_bytes
+    claim.take()
+
+    def late(file, *args, **kwargs):
+        s3.rm_file(f"{url}/zarr.json")
+        write(file, *args, **kwargs)
+
+    with patch.object(Remote, "write_bytes", late):
+        claim.put("a/c/0", b"late")
+    assert not s3.find(url)
+
+
+@pytest.mark.parametrize("most_surveyed", [0, 100])
+def test_a_region_write_is_noticed(url, options, save, open_, most_surveyed, monkeypatch):
+    monkeypatch.setattr(chunk_files, "_MOST_SURVEYED", most_surveyed)
+    save(X, url)
+    array = zarr.open_array(f"{url}/response", storage_options=options)
+    opened = open_(url), ls.from_array(array)
+    np.testing.assert_array_equal(opened, [X, X])
+    array[:, :3] = 0
+    for before in opened:
+        with pytest.raises(OSError, match="after it was opened"):
+            before.compute()
+    np.testing.assert_array_equal(open_(url), np.where(np.arange(20) < 3, 0, X))
+
+
+def test_a_bucket_that_may_not_be_listed(url, save, open_):
+    save(X, url)
+    call = s3fs.S3FileSystem._call_s3
+
+    async def without_listing(self, method, *args, **kwargs):
+        if method.startswith("list"):
+            raise PermissionError("Access denied")
+        return await call(self, method, *args, **kwargs)
+
+    with (
+        patch.object(s3fs.S3FileSystem, "_call_s3", without_listing),
+        patch.object(s3fs.S3FileSystem, "_lsdir", side_effect=PermissionError("Access denied")),
+    ):
+        xr.testing.assert_identical(open_(url).compute(), X)
 
 
 def test_credentials_show_nowhere(url, s3, save, open_):

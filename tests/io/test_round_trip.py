@@ -1,5 +1,6 @@
 """What is saved comes back as it was."""
 
+import netCDF4
 import numpy as np
 import pandas as pd
 import pytest
@@ -219,3 +220,27 @@ def test_saving_one_stimulus_a_chunk_gathers_few_at_a_time():
     variable = ls.datasets.power_law(500, 4_000_000, n_dims=1)[0].variable
     rows, _ = written_chunk(variable.chunk({"stimulus": 1, "neuron": -1}))
     assert rows * 4_000_000 * 4 <= 2**27
+
+
+def test_chunks_that_are_not_what_their_array_declares(tmp_path):
+    lazy = X.chunk().data
+    ls.save(X.copy(data=lazy.map_blocks(np.float32, meta=lazy._meta)), tmp_path / "x.zarr")
+    np.testing.assert_array_equal(ls.open(tmp_path / "x.zarr"), X.values.astype("float32"))
+    with pytest.raises(ValueError, match=r"shape \(2, 3\).*declares \(4, 3\)"):
+        ls.save(X.copy(data=lazy.map_blocks(lambda block: block[:2])), tmp_path / "y.zarr")
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_arrays_with_no_values_or_one(lazy, path):
+    x = X.assign_coords(area=("neuron", list("abc")))
+    for number, part in enumerate([x[:, :0], x[0, 0], x[:1, :1]]):
+        assert_survives(part.chunk() if lazy else part, path.with_stem(str(number)))
+
+
+def test_labels_of_one_character_in_netcdf(tmp_path):
+    with netCDF4.Dataset(tmp_path / "x.nc", "w") as file:
+        for dim, size in X.sizes.items():
+            file.createDimension(dim, size)
+        file.createVariable("sex", "S1", "neuron")[:] = np.array([b"F", b"M", b"F"])
+        file.createVariable("rate", "f8", X.dims).coordinates = "sex"
+    assert ls.open(tmp_path / "x.nc")["sex"].values.tolist() == [b"F", b"M", b"F"]

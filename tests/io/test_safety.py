@@ -1,9 +1,15 @@
 """No failure loses a store, and no damaged store gives numbers."""
 
+import errno
+import os
+import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
+from unittest.mock import patch
 
+import dask
 import netCDF4
 import numpy as np
 import pytest
@@ -11,6 +17,7 @@ import xarray as xr
 import zarr
 
 import labeledsim as ls
+from tests.io.failing import failing_early
 from tests.oracles import population
 
 X = population(area=["a", "b"] * 10)
@@ -154,6 +161,12 @@ def test_a_flipped_bit_in_netcdf_is_caught(tmp_path, piece):
         ls.open(tmp_path / "x.nc").compute()
 
 
+def test_a_chunk_of_another_array_is_caught(store):
+    shutil.copy(store / "stimulus/c/0", store / "response/c/0/0")
+    with pytest.raises(OSError, match="belongs to another array"):
+        ls.open(store).compute()
+
+
 def test_a_newer_format_is_refused(saved):
     if saved.suffix == ".zarr":
         zarr.open_group(saved, use_consolidated=False).attrs["labeledsim_format_version"] = 3
@@ -177,3 +190,97 @@ def test_bad_paths(tmp_path):
         ls.save(X, tmp_path / "x.csv")
     with pytest.raises(FileNotFoundError, match="nothing at"):
         ls.open(tmp_path / "x.zarr")
+
+
+@pytest.mark.parametrize(
+    "inside",
+    ["gram.zarr", "day1/gram.zarr", "response/gram.nc", "response/c/0/gram.zarr", ".gram.nc"],
+)
+def test_a_store_that_holds_another_is_not_overwritten(store, inside):
+    ls.save(X, store / inside)
+    with pytest.raises(FileExistsError, match=f"it holds .*{inside.split('/')[0]}"):
+        ls.save(X + 1, store, overwrite=True)
+    xr.testing.assert_identical(ls.open(store / inside), X)
+    xr.testing.assert_identical(ls.open(store), X * 0)
+
+
+@pytest.mark.parametrize("kind", ["folder", "zarr groups", "netcdf groups", "previous"])
+def test_several_stores_under_one_name_are_not_overwritten(kind, tmp_path):
+    target, x = tmp_path / ("x.nc" if kind == "netcdf groups" else "x.zarr"), X.drop_vars("area")
+    if kind == "netcdf groups":
+        x.to_netcdf(target, group="day1")
+    elif kind == "zarr groups":
+        x.to_zarr(target, group="day1", consolidated=False)
+    else:
+        ls.save(x, tmp_path / ("x.zarr" if kind == "folder" else ".x.zarr.previous") / "day1.zarr")
+    before = contents(tmp_path)
+    with pytest.raises(FileExistsError, match="day1"):
+        ls.save(X, target, overwrite=True)
+    assert contents(tmp_path) == before
+
+
+def contents(folder):
+    return {each: each.is_file() and each.read_bytes() for each in folder.rglob("*")}
+
+
+@pytest.mark.parametrize("workers", ["do not see the folder", "write to a copy of it"])
+def test_workers_elsewhere_leave_the_old_store_whole(saved, workers):
+    def elsewhere(graph, keys, **_):
+        (staging,) = saved.parent.glob(".*.partial")
+        hidden = staging.rename(saved.with_name("hidden"))
+        if workers == "write to a copy of it":
+            shutil.copytree(hidden, staging)
+        try:
+            return dask.get(graph, keys)
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
+            hidden.rename(staging)
+
+    before, lazy = contents(saved.parent), X.copy(data=X.chunk().data + 1)
+    with dask.config.set(scheduler=elsewhere), pytest.raises(OSError, match="all workers share"):
+        ls.save(lazy, saved, overwrite=True)
+    assert contents(saved.parent) == before
+
+
+def test_tasks_that_outlive_a_failed_save_leave_nothing(saved):
+    before = contents(saved.parent)
+    with failing_early() as x, pytest.raises(ZeroDivisionError):
+        ls.save(x, saved, overwrite=True)
+    assert contents(saved.parent) == before
+
+
+@pytest.mark.parametrize("suffix", [".zarr", ".nc"])
+def test_saving_with_a_pool_of_processes(suffix, tmp_path):
+    x = X.astype("float16").chunk().to_dataset(name="a").assign(n=X.chunk().count())
+    with dask.config.set(scheduler="processes", num_workers=1):
+        ls.save(x, tmp_path / f"x{suffix}")
+    xr.testing.assert_identical(ls.open(tmp_path / f"x{suffix}"), x)
+    assert [each.name for each in tmp_path.iterdir()] == [f"x{suffix}"]
+
+
+def test_a_lazy_result_is_saved_on_a_cluster(saved, client):
+    ls.save(X.chunk().sim.compare(by="area"), saved, overwrite=True)
+    expected, opened = X.sim.compare(by="area"), ls.open(saved).compute()
+    xr.testing.assert_allclose(opened, expected)
+    assert opened["status"].dtype.kind == "U"
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_write_that_the_file_system_refuses_gives_its_cause(saved, lazy):
+    resource = pytest.importorskip("resource")
+    large = ls.from_array(np.random.default_rng(0).random((1000, 1000)))
+    before, limits = contents(saved.parent), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**22, limits[1]))
+    try:
+        with pytest.raises(OSError, match=os.strerror(errno.EFBIG)):
+            ls.save(large.chunk() if lazy else large, saved, overwrite=True)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert contents(saved.parent) == before
+
+
+def test_a_folder_that_may_not_be_listed(store):
+    with patch.object(Path, "iterdir", side_effect=PermissionError("no listing")):
+        xr.testing.assert_identical(ls.open(store), X * 0)
+        with pytest.raises(PermissionError):
+            ls.save(X, store, overwrite=True)

@@ -1,6 +1,6 @@
 """Watch an array whose file cannot say whether it has changed, such as one open for writing."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -8,7 +8,7 @@ from zlib import crc32
 
 import numpy as np
 
-from labeledsim.io.chunks import Box, Shape, assembled, box_of, chunks_in, read_chunk, whole_box
+from labeledsim.io.chunks import Box, Shape, assembled, box_of, read_chunk
 from labeledsim.io.lazy import Stored
 from labeledsim.io.versions import replaced
 
@@ -16,10 +16,9 @@ from labeledsim.io.versions import replaced
 def checksummed(stored: Stored, dims: Sequence[Hashable], description: str) -> Stored:
     """Read an array once, a chunk at a time, so that a later read can be compared with this."""
     chunk = read_chunk(stored, stored.unit, dims)
-    checksums = {
-        index: _checksum(stored.read(box_of(index, chunk, stored.shape)))
-        for index in chunks_in(whole_box(stored.shape), chunk)
-    }
+    checksums = np.empty(-(-np.array(stored.shape) // chunk), np.uint32)
+    for index in np.ndindex(checksums.shape):
+        checksums[index] = _checksum(stored.read(box_of(index, chunk, stored.shape)))
     checked = _Checked(stored, chunk, checksums, description)
     return Stored(partial(nullcontext, checked), stored.shape, stored.dtype, chunk)
 
@@ -28,7 +27,7 @@ def checksummed(stored: Stored, dims: Sequence[Hashable], description: str) -> S
 class _Checked:
     stored: Stored
     chunk: Shape
-    checksums: Mapping[Shape, int]
+    checksums: np.ndarray
     description: str
 
     def __getitem__(self, box: Box) -> np.ndarray:

@@ -108,7 +108,9 @@ def _from_zarr(a: Any, dims: Sequence[Hashable]) -> Stored:
         stored = Stored(partial(nullcontext, a), a.shape, a.dtype, a.chunks)
         if _is(a.store, "zarr.storage", "ZipStore") and a.store.read_only:
             return replace(stored, opened=partial(while_unchanged, a, Watched.of(a.store.path)))
-        return checksummed(stored, dims, "The Zarr array")
+        at_hand = any(_is(a.store, "zarr.storage", kind) for kind in ("MemoryStore", "ZipStore"))
+        # Any other store says nothing of changes, and may be far too large to read now.
+        return checksummed(stored, dims, "The Zarr array") if at_hand else stored
     (watched,) = watch([ChunkFiles.of(a, folder)])
     return Stored(partial(nullcontext, watched.guarding(a)), a.shape, a.dtype, a.chunks)
 

@@ -31,7 +31,7 @@ class Header:
     """A value that the format itself uses for missing data, whatever the attributes say."""
     encoding: Mapping[Hashable, Any] = field(default_factory=dict)
 
-    def decoded(self, raw: np.ndarray) -> xr.Variable:
+    def decoded(self, raw: np.ndarray, *, characters: bool = False) -> xr.Variable:
         attrs = self._own_attrs()
         if self.gap is not None and (missing := raw == self.gap).any():
             declared = next((attrs[name] for name in _GAPS if name in attrs), None)
@@ -43,7 +43,8 @@ class Header:
         plain = raw.dtype.kind in "biuf" or (raw.dtype == object and "dtype" not in self.encoding)
         if plain and raw.dtype.isnative and not _INSTRUCTIONS & {*attrs} and not _has_epoch(attrs):
             return variable
-        decode = partial(xr.decode_cf, xr.Dataset({_ANY_NAME: variable}), decode_coords=False)
+        alone = xr.Dataset({_ANY_NAME: variable})
+        decode = partial(xr.decode_cf, alone, concat_characters=characters, decode_coords=False)
         try:
             return decode().variables[_ANY_NAME].load()
         except (ValueError, OverflowError):  # Such units as "ms since stimulus onset" are no date.
@@ -92,6 +93,14 @@ class _Decoded:
 def _decoding(stored: Stored, header: Header, dtype: np.dtype[Any]) -> Iterator[_Decoded]:
     with stored.opened() as array:
         yield _Decoded(array, header, dtype)
+
+
+def loaded(name: str, raw: np.ndarray, headers: Mapping[str, Header]) -> xr.Variable:
+    """Decode a whole variable. Its last dim counts characters if only text has that dim."""
+    last = headers[name].dims[-1:]
+    sharing = (each for each in headers.values() if {*last} & {*each.dims})
+    only_text = all(each.dtype.kind == "S" and each.dims[-1:] == last for each in sharing)
+    return headers[name].decoded(raw, characters=only_text and not {*last} & {*headers})
 
 
 def coordinate_names(headers: Mapping[str, Header], attrs: Mapping[Hashable, Any]) -> set[str]:

@@ -19,7 +19,7 @@ from labeledsim.engine.chunking import CHUNK_BYTES
 from labeledsim.io.chunks import named, read_chunk, written_chunk
 from labeledsim.io.lazy import Stored, Watched
 from labeledsim.io.stores import zarr_format
-from labeledsim.io.stores.conventions import PACKING, Header, as_dataset, coordinate_names
+from labeledsim.io.stores.conventions import PACKING, Header, as_dataset, coordinate_names, loaded
 from labeledsim.io.stores.encoding import VERSION, allowing_spaces
 from labeledsim.io.stores.netcdf_classic import check_length
 from labeledsim.io.stores.variables import NOTES
@@ -62,8 +62,11 @@ def write(dataset: xr.Dataset, path: Path) -> None:
             encoding[name] |= {"fletcher32": True} | ({} if text else {"chunksizes": chunk})
     dataset = xr.Dataset(variables, attrs=dataset.attrs).set_coords(dataset.coords)
     with allowing_spaces(), _explaining_failure(path):
-        writes = dataset.to_netcdf(path, engine="netcdf4", encoding=encoding, compute=False)
-        writes.compute(scheduler="threads" if elsewhere else None)
+        to_netcdf: Any = partial(dataset.to_netcdf, path, engine="netcdf4", encoding=encoding)
+        if elsewhere:
+            to_netcdf(compute=False).compute(scheduler="threads")
+        else:
+            to_netcdf()
 
 
 def _computed_into(scratch: Path, dataset: xr.Dataset) -> xr.Dataset:
@@ -113,7 +116,7 @@ def read(path: Path, dims: Sequence[Hashable] | None = None, group: str = "") ->
         for name, header in headers.items():
             raw = dataset.variables[name]
             if name in coords or not header.is_bulk():
-                variables[name] = header.decoded(raw.values)
+                variables[name] = loaded(name, raw.values, headers)
                 continue
             others, unit = (
                 [each for each in headers if each != name],

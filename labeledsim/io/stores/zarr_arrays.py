@@ -44,13 +44,16 @@ def _open_array(folder: Place, metadata: Metadata, name: str) -> ZarrArray:
     values: Any
     if complete and our_codecs:
         unit = tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"])
-        files, attrs = ChunkFiles(folder, tuple(metadata["shape"]), unit), metadata["attributes"]
+        files, attrs = (
+            ChunkFiles(folder, tuple(metadata["shape"]), unit),
+            metadata.get("attributes", {}),
+        )
         dtype, fill = np.dtype(zarr_chunks.dtype_of(metadata)), None
         values = zarr_chunks.OurArray(files, dtype)
     else:
         import zarr  # Slow to load.
 
-        array = zarr.open_array(zarr_store(folder), mode="r", zarr_format=metadata["zarr_format"])
+        array = zarr.Array.from_dict(zarr.storage.StorePath(zarr_store(folder)), dict(metadata))
         files, unit, attrs = ChunkFiles.of(array, folder), array.chunks, array.attrs
         dtype, fill = array.dtype, None if spare else array.fill_value
         values = _ThroughZarr(array, files, complete)
@@ -65,9 +68,12 @@ def _open_array(folder: Place, metadata: Metadata, name: str) -> ZarrArray:
 
         attrs["_FillValue"] = FillValueCoder.decode(attrs["_FillValue"], dtype)
     gap = _gap(fill, dtype, attrs, as_xarray=has_names and metadata["zarr_format"] == 2)
-    encoding = {format_1.LOOKALIKE: our_codecs and not spare and NOTES not in attrs}
+    lookalike = our_codecs and not spare and NOTES not in attrs
     return ZarrArray(
-        Header(tuple(dims), files.shape, dtype, attrs, gap, encoding), files, values, unit
+        Header(tuple(dims), files.shape, dtype, attrs, gap, {format_1.LOOKALIKE: lookalike}),
+        files,
+        values,
+        unit,
     )
 
 

@@ -112,7 +112,10 @@ class OurArray:
         if self.dtype == object:
             text: np.ndarray = VLenUTF8().decode(blosc.decompress(payload))
             return text.reshape(self.files.chunk)
-        blosc.decompress(payload, values := np.empty(self.files.chunk, self.dtype))
+        values = np.empty(self.files.chunk, self.dtype)
+        if int.from_bytes(payload[4:8], "little") != values.nbytes:  # From Blosc's header.
+            raise OSError(f"The chunk {file} is corrupt: it belongs to another array. {DAMAGED}")
+        blosc.decompress(payload, values)
         return values
 
 

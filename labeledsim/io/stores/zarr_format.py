@@ -17,7 +17,7 @@ from labeledsim.io.chunks import named, read_chunk, whole_box
 from labeledsim.io.lazy import Stored, Watched
 from labeledsim.io.places import Place, Remote, for_each, read_if_there
 from labeledsim.io.stores import format_1
-from labeledsim.io.stores.conventions import as_dataset, coordinate_names
+from labeledsim.io.stores.conventions import as_dataset, coordinate_names, loaded
 from labeledsim.io.stores.encoding import NO_NAME, VERSION, check_version
 from labeledsim.io.stores.zarr_arrays import UNNAMED, Metadata, ZarrArray, open_array
 from labeledsim.io.stores.zarr_chunks import ALL_WRITTEN, DAMAGED, OurArray, has_our_codecs
@@ -35,23 +35,22 @@ def read(path: Place, dims: Sequence[Hashable] | None = None) -> xr.Dataset:
     root_file = _root_file(path)
     # Labels from one store must not meet the values of another that takes its place.
     with root_file.unchanged():
-        root = _json(root_file.file) or {}
+        root = _metadata(path, root_file.file.name)
         if _is_array(root):
             attrs, arrays = {}, {NO_NAME: open_array(path, root, "")}
         else:
             attrs = _group_attrs(path, root)
             arrays = _arrays(path, root, ours=VERSION in attrs)
-        coords = coordinate_names({name: each.header for name, each in arrays.items()}, attrs)
-        bulk = [
-            name for name, each in arrays.items() if name not in coords and each.header.is_bulk()
-        ]
+        headers = {name: each.header for name, each in arrays.items()}
+        coords = coordinate_names(headers, attrs)
+        bulk = [name for name, each in headers.items() if name not in coords and each.is_bulk()]
         watched = dict(zip(bulk, watch([arrays[name].files for name in bulk]), strict=True))
 
         def variable(name: str) -> xr.Variable:
             array = arrays[name]
             if name in watched:
                 return _lazy(array, watched[name], dims)
-            return array.header.decoded(array.values[whole_box(array.header.shape)])
+            return loaded(name, array.values[whole_box(array.header.shape)], headers)
 
         variables = dict(zip(arrays, for_each(variable, arrays, path), strict=True))
     try:
@@ -108,7 +107,15 @@ def _json(file: Place) -> dict[str, Any] | None:
 
 def _node(folder: Place) -> Metadata:
     """Return the metadata of an array or a group, which is empty if the folder is neither."""
-    return next(filter(None, (_json(folder / name) for name in _NODES)), {})
+    return next(filter(None, (_metadata(folder, name) for name in _NODES)), {})
+
+
+def _metadata(folder: Place, name: str) -> Metadata:
+    """Read one kind of metadata file. Zarr's format 2 keeps the attributes in another."""
+    metadata = _json(folder / name) or {}
+    if metadata.get("zarr_format") == 2:
+        metadata["attributes"] = _json(folder / ".zattrs") or {}
+    return metadata
 
 
 def _is_array(metadata: Metadata) -> bool:
@@ -125,8 +132,7 @@ def _root_file(path: Place) -> Watched:
 
 
 def _group_attrs(path: Place, root: Metadata) -> dict[Hashable, Any]:
-    found = _json(path / ".zattrs") if root.get("zarr_format") == 2 else root.get("attributes")
-    attrs: dict[Hashable, Any] = dict(found or {})
+    attrs: dict[Hashable, Any] = dict(root.get("attributes") or {})
     check_version(attrs.get(VERSION), path)
     if UNFINISHED in attrs or format_1.is_unfinished(root):
         raise OSError(

@@ -189,16 +189,25 @@ class _Target:
     claim: Claim
     name: Hashable
     chunk: Shape
+    dtype: np.dtype[Any]
 
     def __setitem__(self, box: Box, values: Any) -> None:
+        # Dask does not check that a task returns the dtype and the shape that its array declares.
+        values = np.asarray(values, object if self.dtype.kind == "U" else self.dtype)
+        if values.shape != (shape := tuple(span.stop - span.start for span in box)):
+            raise ValueError(
+                f"A chunk of {self.name!r} has the shape {values.shape}, and its Dask array "
+                f"declares {shape}. Correct the chunks= of the step that made it."
+            )
         (index,) = chunks_in(box, self.chunk)
-        self.claim.put_chunk(self.name, index, np.asarray(values), self.chunk)
+        self.claim.put_chunk(self.name, index, values, self.chunk)
 
 
 def _write_arrays(claim: Claim, layout: Layout) -> None:
-    lazy, targets = [], []
+    lazy = []
+    targets: list[Any] = []
     for name, variable in layout.arrays.items():
-        target = _Target(claim, name, layout.chunks[name])
+        target = _Target(claim, name, layout.chunks[name], variable.dtype)
         if variable.chunks is None:
             _write_from_memory(variable.values, target)
         else:
