@@ -11,6 +11,7 @@ import scipy.sparse
 import zarr
 
 import labeledsim as ls
+from labeledsim.io.lazy import stored_behind
 
 h5py = pytest.importorskip("h5py")
 
@@ -186,3 +187,14 @@ def test_a_closed_hdf5_file_that_has_no_path():
         x = ls.from_array(file.create_dataset("a", data=VALUES))
     with pytest.raises(OSError, match="Keep it open"):
         x.compute()
+
+
+@pytest.mark.parametrize("unit", [None, (1, 400), (7, 33)])
+def test_any_part_of_a_file_that_is_open_for_writing_is_read_and_checked(unit):
+    with h5py.File("a.h5", "w") as file:
+        dataset = file.create_dataset("a", data=VALUES, chunks=unit)
+        stored, box = stored_behind(ls.from_array(dataset).data), np.s_[5:300, 30:70]
+        np.testing.assert_array_equal(stored.read(box), VALUES[box], strict=True)
+        dataset[299, 69] += 1
+        with pytest.raises(OSError, match="changed"):
+            stored.read(box)

@@ -69,12 +69,8 @@ def _open_array(folder: Place, metadata: Metadata, name: str) -> ZarrArray:
         attrs["_FillValue"] = FillValueCoder.decode(attrs["_FillValue"], dtype)
     gap = _gap(fill, dtype, attrs, as_xarray=has_names and metadata["zarr_format"] == 2)
     lookalike = our_codecs and not spare and NOTES not in attrs
-    return ZarrArray(
-        Header(tuple(dims), files.shape, dtype, attrs, gap, {format_1.LOOKALIKE: lookalike}),
-        files,
-        values,
-        unit,
-    )
+    header = Header(tuple(dims), files.shape, dtype, attrs, gap, {format_1.LOOKALIKE: lookalike})
+    return ZarrArray(header, files, values, unit)
 
 
 def _gap(fill: Any, dtype: np.dtype[Any], attrs: Metadata, as_xarray: bool) -> Any:
