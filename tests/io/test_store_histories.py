@@ -134,6 +134,11 @@ class History(RuleBasedStateMachine):
         self.model.values[:, span] = values
 
     @precondition(editable)
+    @rule()
+    def blank_every_chunk(self):
+        self.write_a_region(seed=1, start=0, width=self.model.sizes["neuron"])
+
+    @precondition(editable)
     @rule(seed=SEEDS, picks=st.lists(SEEDS, min_size=1, max_size=4), append=st.booleans())
     def append_or_keep_a_subset(self, seed, picks, append):
         picks = np.array(picks) % self.model.sizes["neuron"]
@@ -174,7 +179,7 @@ class History(RuleBasedStateMachine):
 
 
 def test_any_history():
-    examples = settings().max_examples // 5
+    examples = settings().max_examples // 3
     with warnings.catch_warnings(), dask.config.set(scheduler="sync"):
         warnings.filterwarnings("ignore", "Consolidated metadata")
         run_state_machine_as_test(
