@@ -12,6 +12,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from labeledsim.engine.resources import require_task_graphs
 from labeledsim.io.chunks import Box as Box
 from labeledsim.io.chunks import Shape, is_bulk, read_chunk
 from labeledsim.io.places import Place
@@ -43,6 +44,7 @@ def lazily(
     stored: Stored, chunk: Shape, token: str | None = None, *, in_memory: bool = False
 ) -> da.Array:
     """Put Dask over an array. Without a ``token`` for its contents, it gets a new name."""
+    require_task_graphs()
     name = f"open-{token or uuid4().hex}"
     array: da.Array = da.from_array(
         stored,
