@@ -3,6 +3,7 @@
 import asyncio
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from math import inf
+from pathlib import Path
 
 import dask
 import pytest
@@ -159,11 +160,15 @@ def test_a_system_without_control_groups_has_no_limit(tmp_path):
     assert cgroup_limits(tmp_path) == (inf, inf)
 
 
+STORE = "fixtures/format-2/recording.zarr"
+
+
 def with_query_planning():
     x = ls.from_array([[[1.0, 0], [1, 0]], [[-1, 0], [-1, 0]]], ("stimulus", "trial", "neuron"))
     assert x.sim.participation_ratio() == pytest.approx(1)
     lazy = x.chunk(neuron=1)
-    for call in (lazy.sim.cka, lazy.sim.spectrum, lazy.noise.summary, lazy.noise.residuals):
+    methods = lazy.sim.cka, lazy.sim.spectrum, lazy.noise.summary, lazy.noise.residuals
+    for call in (*methods, lambda: ls.open(Path(__file__).parents[1] / STORE)):
         with pytest.raises(RuntimeError, match=r"'array\.query-planning' is on\. Remove"):
             call()
 
