@@ -3,7 +3,6 @@
 A write to a region changes some chunks and nothing else, so each chunk is checked as it is read.
 """
 
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
@@ -17,7 +16,7 @@ from labeledsim.io.places import Place, for_each
 from labeledsim.io.versions import Version, next_moment, replaced, settle, version_of
 
 _MOST_SURVEYED = 256
-"""Asking for the versions of more chunks than this would make opening slow."""
+"""The versions of more chunks than this would be slow to ask for, and to send with each task."""
 
 
 @dataclass(frozen=True)
@@ -100,15 +99,10 @@ def watch(arrays: Sequence[ChunkFiles]) -> list[WatchedChunks]:
     if sum(each.count for each in arrays) > _MOST_SURVEYED:
         last = [each.names(tuple(slice(size - 1, size) for size in each.shape)) for each in arrays]
         seen = [each.versions([each.metadata, *at]) for each, at in zip(arrays, last, strict=True)]
-        found = [version for each in seen for version in each.values() if version]
-        if found and all(map(_has_usable_time, found)):
-            since = next_moment(max(version.tick for version in found))
+        times = [version.time for each in seen for version in each.values() if version]
+        since = all(times) and next_moment([each.folder / each.metadata for each in arrays])
+        if since and all(each and each < since for each in times):
             return [WatchedChunks(*each, since) for each in zip(arrays, seen, strict=True)]
     seen = [each.versions([each.metadata, *each.names()]) for each in arrays]
     settle(version for each in seen for version in each.values())
     return [WatchedChunks(*each) for each in zip(arrays, seen, strict=True)]
-
-
-def _has_usable_time(version: Version) -> bool:
-    """Say whether the file system keeps times, by a clock that is not seen to be ahead of ours."""
-    return version.time is not None and version.time <= time.time_ns()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property
 from pathlib import Path, PurePath, PurePosixPath
 from typing import Any, Self, TypeVar
@@ -116,6 +117,29 @@ class Remote:
             child = self / self._last_name(entry["name"])
             yield from child.files() if entry["type"] == "directory" else [child]
 
+    def infos(self) -> list[dict[str, Any]]:
+        """Describe the files at any depth, in as few requests as the file system can."""
+        with self._reached() as (filesystem, key):
+            return list(filesystem.find(key, detail=True).values())
+
+    def server_time(self) -> float | None:
+        """Ask a web server or S3 for this file's headers, which say what time it is there."""
+        from fsspec.asyn import sync
+
+        with self._reached() as (filesystem, key):
+            if "s3" in filesystem.protocol:
+                bucket, key, _ = filesystem.split_path(key)
+                options = {"Bucket": bucket, "Key": key, **filesystem.req_kw}
+                reply = filesystem.call_s3("head_object", **options)
+                headers = reply["ResponseMetadata"]["HTTPHeaders"]
+            elif "http" in filesystem.protocol:
+                headers = sync(filesystem.loop, _headers, filesystem, key)
+            else:
+                return None
+        date = parsedate_tz(headers.get("date", ""))
+        # A cache repeats the date of the first reply, and says how old that is.
+        return None if date is None else mktime_tz(date) + float(headers.get("age", 0))
+
     def read_bytes(self) -> bytes:
         with self._reached() as (filesystem, key):
             # Without a start, s3fs spends a request on the size.
@@ -157,6 +181,12 @@ class Remote:
 
 
 Place = Path | Remote
+
+
+async def _headers(web: Any, url: str) -> Any:
+    session = await web.set_session()
+    async with session.get(web.encode_url(url), **web.kwargs) as reply:
+        return reply.headers
 
 
 def reason(error: BaseException, place: Place) -> str:

@@ -3,7 +3,8 @@
 import errno
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from email.utils import parsedate_to_datetime
 from pathlib import Path
@@ -28,24 +29,30 @@ class Version(NamedTuple):
     exact: bool = False
     """Whether the mark tells apart two writes that have the same time."""
 
-    @property
-    def tick(self) -> int:
-        """How finely the time is kept: by many servers, only to the second."""
-        return _KERNEL_TICK if self.time is None or self.time % _SECOND else _SECOND
+
+def _tick(time: int) -> int:
+    """Return how finely a time is kept: by many servers, only to the second."""
+    return _KERNEL_TICK if time % _SECOND else _SECOND
 
 
 def version_of(file: Place) -> Version | None:
     """Return None if the file is absent. Any other failure is raised."""
     try:
         if isinstance(file, Remote):
-            info = file.info()
-            digest = next((info[name] for name in _DIGESTS if info.get(name)), None)
-            written = next((_nanoseconds(info[name]) for name in _TIMES if info.get(name)), None)
-            # A web server's ETag is often made from the time.
-            return Version(info.get("size"), digest, written, bool(digest) and not file.on_web)
-        status = file.stat()
+            return _remote_version(file.info(), file.on_web)
+        return _local_version(file.stat())
     except (FileNotFoundError, NotADirectoryError):
         return None
+
+
+def _remote_version(info: Mapping[str, Any], on_web: bool) -> Version:
+    digest = next((info[name] for name in _DIGESTS if info.get(name)), None)
+    written = next((_nanoseconds(info[name]) for name in _TIMES if info.get(name)), None)
+    # A web server's ETag is often made from the time.
+    return Version(info.get("size"), digest, written, bool(digest) and not on_web)
+
+
+def _local_version(status: os.stat_result) -> Version:
     # A program that copies files can set the mtime back, but not the ctime.
     return Version(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
@@ -58,20 +65,48 @@ def settle(versions: Iterable[Version | None]) -> None:
     """Wait, if a file is so new that a write now would get the same time as the last."""
     now = time.time_ns()
     waits = [
-        each.time + each.tick - now
+        each.time + _tick(each.time) - now
         for each in versions
-        if each and each.time and not each.exact and abs(now - each.time) < each.tick
+        if each and each.time and not each.exact and abs(now - each.time) < _tick(each.time)
     ]
     if waits:
         time.sleep((max(waits) + _KERNEL_TICK) / _SECOND)
 
 
-def next_moment(tick: int) -> int:
-    """Wait for, and return, a time that no earlier write has reached and every later one will."""
-    now = time.time_ns()
-    moment = now + 1 if tick < _SECOND else (now // tick + 1) * tick
-    time.sleep((moment - now + _KERNEL_TICK) / _SECOND)
-    return moment
+def next_moment(files: Sequence[Place]) -> int | None:
+    """Wait for, and return, a time that only later writes in these files' folders will reach.
+
+    It is by the clock that stamps the files, which may differ from ours, or None if there is none.
+    """
+    if isinstance(files[0], Remote) and (now := files[0].server_time()) is not None:
+        latest = _nanoseconds(now)
+    else:
+        try:
+            latest = max((each for file in files for each in _times_in(file.parent)), default=0)
+        except PermissionError:
+            return None
+        # A time in the future may be from a clock that has since been set back.
+        if not 0 < latest <= time.time_ns():
+            return None
+    tick = _tick(latest)
+    time.sleep((tick + _KERNEL_TICK) / _SECOND)
+    return (latest // tick + 1) * tick
+
+
+def _times_in(folder: Place) -> Iterator[int]:
+    """List when each file at any depth, and each local folder, was last changed."""
+    if isinstance(folder, Remote):
+        infos = [] if folder.on_web else folder.infos()
+        yield from (_remote_version(info, on_web=False).time or 0 for info in infos)
+        return
+    yield _local_version(folder.stat()).time or 0
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(FileNotFoundError):  # A broken link, or a writer's temporary file.
+                if entry.is_dir():
+                    yield from _times_in(folder / entry.name)
+                else:
+                    yield _local_version(entry.stat()).time or 0
 
 
 def flush(file: Path) -> None:
@@ -85,7 +120,10 @@ def flush(file: Path) -> None:
 
 
 def replaced(what: object) -> OSError:
-    return OSError(f"{what} was changed, moved or overwritten after it was opened. Open it again.")
+    return OSError(
+        f"{what} was changed, moved or overwritten after it was opened. Open it again. "
+        "(To a file system, new permissions and hard links are changes too.)"
+    )
 
 
 def _nanoseconds(when: Any) -> int:

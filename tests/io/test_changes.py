@@ -1,7 +1,6 @@
 """An array that is open gives the values that it had at the opening, or an OSError."""
 
 import os
-import time
 from pathlib import Path
 
 import dask
@@ -108,7 +107,7 @@ def test_a_chunk_that_was_absent_and_a_new_coordinate(tmp_path):
         before.compute()
 
 
-def test_opening_does_not_look_at_each_of_many_chunks(tmp_path, monkeypatch):
+def test_opening_does_not_ask_for_each_of_many_absent_chunks(tmp_path, monkeypatch):
     zarr.create_array(tmp_path / "x.zarr", shape=(1000, 1000), chunks=(1, 2), dtype="f4")
     looks, stat = [], Path.stat
     monkeypatch.setattr(Path, "stat", lambda file, **kw: looks.append(file) or stat(file, **kw))
@@ -116,14 +115,23 @@ def test_opening_does_not_look_at_each_of_many_chunks(tmp_path, monkeypatch):
     assert 0 < len(looks) < 30
 
 
-def test_a_file_server_whose_clock_is_ahead(tmp_path, monkeypatch):
-    monkeypatch.setattr(chunk_files, "_MOST_SURVEYED", 0)
+@pytest.mark.parametrize("edit", ["region", "blanked region"])
+def test_a_file_server_with_another_clock(edit, other_clock, tmp_path):
     theirs()(OLD, path := tmp_path / "x.zarr")
-    now = time.time_ns
-    monkeypatch.setattr(time, "time_ns", lambda: now() - 60 * 10**9)
+    write_region(OLD, path)  # Now the newest chunk is not the last.
     before = ls.open(path)
     np.testing.assert_array_equal(before, OLD)
-    write_region(NEW, path)
+    EDITS[edit](path)
+    with pytest.raises(OSError, match=CHANGED):
+        before.compute()
+
+
+def test_a_file_system_that_does_not_tell_the_time(other_clock, tmp_path):
+    theirs()(OLD, url := f"memory://{tmp_path.name}/x.zarr")
+    write_region(OLD, url)
+    before = ls.open(url)
+    np.testing.assert_array_equal(before, OLD)
+    write_region(NEW, url)
     with pytest.raises(OSError, match=CHANGED):
         before.compute()
 

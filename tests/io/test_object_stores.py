@@ -282,3 +282,14 @@ def test_mistakes(url, options, save, open_, tmp_path):
         open_(url.replace(".zarr", ".nc"))
     with pytest.raises(ValueError, match="local path"):
         save(X, tmp_path / "x.zarr")
+
+
+def test_a_server_with_another_clock(other_clock, url, s3, open_, options):
+    array = zarr.create_array(url, shape=(3, 2), chunks=(1, 2), dtype=int, storage_options=options)
+    array[:] = values = np.arange(6).reshape(3, 2)
+    with patch.object(Remote, "infos", side_effect=AssertionError("Listing is slow.")):
+        before = open_(url)
+    np.testing.assert_array_equal(before, values)
+    array[0] = 9
+    with pytest.raises(OSError, match="after it was opened"):
+        before.compute()

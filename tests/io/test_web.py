@@ -100,6 +100,18 @@ def test_an_edit_behind_the_server(most_surveyed, site, tmp_path, monkeypatch):
     np.testing.assert_array_equal(ls.open(f"{site.url}/x.zarr"), -X)
 
 
+def test_a_server_with_another_clock(other_clock, site, tmp_path):
+    PLAIN.to_zarr(tmp_path / "x.zarr", encoding={"rate": {"chunks": (1, 4)}}, zarr_format=2)
+    asked = []
+    site.refuse = asked.append
+    before = ls.open(f"{site.url}/x.zarr")
+    assert "/x.zarr/rate/0.0" not in asked
+    np.testing.assert_array_equal(before, X)
+    zarr.open_array(tmp_path / "x.zarr/rate")[0] = 0
+    with pytest.raises(OSError, match="after it was opened"):
+        before.compute()
+
+
 @pytest.mark.parametrize("link", ["zip://x.zarr::{0}/all.zip", "zip://::{0}/one.zip"])
 @pytest.mark.parametrize("writer", ["ours", 2, 3])
 def test_a_store_in_a_zip_file(link, writer, tmp_path, client):
