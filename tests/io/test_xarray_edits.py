@@ -63,6 +63,28 @@ def test_labels_outlast_a_new_coordinate_a_subset_and_an_append(kind, path):
     assert_same(ls.open(path), x[:, [0, 1, 2, 3, 4, 5, 5, 1, 3]])
 
 
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("kind", ["text", "categories", "mixed", "intervals", "letters"])
+@pytest.mark.filterwarnings("ignore:The data type .* does not have a Zarr V3 specification")
+def test_text_that_xarray_copies_from_netcdf_to_zarr_as_bytes(kind, zarr_format, path):
+    x = X.assign_coords(area=("neuron", LABELS.get(kind, list("abcdef"))))
+    ls.save(x, file := path.with_suffix(".nc"))
+    xr.load_dataset(file).to_zarr(path, zarr_format=zarr_format)
+    assert_same(ls.open(path), x)
+
+
+def test_categories_that_are_integers_with_gaps(path):
+    ls.save(X.assign_coords(depth=("neuron", pd.Categorical([5, None, 7] * 2))), path)
+    np.testing.assert_array_equal(ls.open(path)["depth"].values, [5, np.nan, 7] * 2)
+
+
+def test_categories_that_xarray_gave_a_second_dim(path):
+    ls.save(X.assign_coords(area=("neuron", pd.Categorical(list("aabbcc")))), path)
+    both = xr.concat([xr.load_dataset(path)] * 2, "day", coords="all").drop_encoding()
+    both.to_zarr(copy := path.with_name("copy.zarr"))
+    assert ls.open(copy)["area"].values.tolist() == [list("aabbcc")] * 2
+
+
 @pytest.mark.parametrize("source", [".zarr", ".nc"])
 @pytest.mark.parametrize("target", [".zarr", ".nc"])
 def test_a_copy_keeps_its_multiindex_and_attributes(source, target, tmp_path):

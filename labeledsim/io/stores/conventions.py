@@ -33,6 +33,9 @@ class Header:
 
     def decoded(self, raw: np.ndarray, *, characters: bool = False) -> xr.Variable:
         attrs = self._own_attrs()
+        if raw.dtype.kind == "S" and "_Encoding" in attrs and not characters:
+            # xarray decodes text only along with joining characters, which these are not.
+            raw = np.strings.decode(raw, attrs.pop("_Encoding")).astype(object)
         if self.gap is not None and (missing := raw == self.gap).any():
             declared = next((attrs[name] for name in _GAPS if name in attrs), None)
             if declared is None:

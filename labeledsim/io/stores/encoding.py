@@ -100,7 +100,7 @@ def decode(stored: xr.Dataset, path: Place) -> xr.Dataset:
         if name in stored.coords or "coordinate" in roles[name]:
             coords.append(name)
             variable = variable if variable.chunks is None else variable.compute(scheduler="sync")
-        variables[name] = decode_variable(variable, notes[name])
+        variables[name] = decode_variable(name, variable, notes[name])
     plain = {name: value for name, value in stored.attrs.items() if name not in (VERSION, NOTES)}
     attrs = attributes.join(plain, _notes(stored.attrs).get("attrs", {}))
     x = xr.Dataset(variables, attrs=attrs).set_coords(coords)

@@ -76,17 +76,17 @@ def _untagged(label: Any) -> Any:
     return label
 
 
-def decode_variable(stored: xr.Variable, notes: Notes) -> xr.Variable:
+def decode_variable(name: Hashable, stored: xr.Variable, notes: Notes) -> xr.Variable:
     data, dtype = stored.data, notes.get("dtype")
     if "categories" in notes or "pandas" in notes or dtype in ("object", "str", "bytes", "T"):
-        data = _restored(np.asarray(data), notes)
+        data = _restored(np.asarray(data), notes, indexed=name in stored.dims)
     elif data.dtype.kind in "OTU" and _TAG in "".join(map(str, data.flat)):
         data = _objects(data, notes)
     elif dtype == "float16" and data.dtype == np.float32 and stored.encoding.get("fletcher32"):
         data = _halved(data) if stored.chunks is None else data.map_blocks(_halved, dtype=dtype)
     elif dtype and data.dtype.kind in "Mm" and np.dtype(dtype).kind == data.dtype.kind:
         data = data.astype(dtype) if np.array_equal(data.astype(dtype), data, True) else data
-    attrs = {name: value for name, value in stored.attrs.items() if name != NOTES}
+    attrs = {key: value for key, value in stored.attrs.items() if key != NOTES}
     return xr.Variable(stored.dims, data, attributes.join(attrs, notes.get("attrs", {})))
 
 
@@ -118,17 +118,21 @@ def _objects(data: np.ndarray, notes: Notes) -> np.ndarray:
     return labels
 
 
-def _restored(data: np.ndarray, notes: Notes) -> Any:
+def _restored(data: np.ndarray, notes: Notes, indexed: bool) -> Any:
     """Return labels in the dtype that they had, if they still fit it."""
     if data.dtype.kind in "Mm":
         return data
     labels, dtype = _objects(data, notes), notes.get("dtype")
     present = ~np.asarray(pd.isna(labels))
+    index: pd.Index
     with suppress(TypeError, ValueError, OverflowError):
         if "categories" in notes:
             categories, ordered = notes["categories"]
-            if set(labels[present]) <= set(categories := attributes.from_json(categories)):
-                return pd.CategoricalIndex(labels, categories, ordered)
+            categories = attributes.from_json(categories)
+            if labels.ndim == 1 and set(labels[present]) <= set(categories):
+                index = pd.CategoricalIndex(labels, categories, ordered)
+                # From an index, xarray's values give a missing integer as the lowest one.
+                return index if indexed else index.array
         elif "pandas" in notes:
             index = pd.Index(labels, dtype=notes["pandas"])
             if index[present].tolist() == labels[present].tolist():
