@@ -201,10 +201,59 @@ def test_a_result_keeps_its_variables_and_their_checks(path):
 
 
 class TestFormat1:
+    FILE = Path(__file__).parents[1] / "fixtures/format-1/recording.nc"
+
     @pytest.fixture
     def old(self, tmp_path):
-        source = Path(__file__).parents[1] / "fixtures/format-1/recording.zarr"
-        return Path(shutil.copytree(source, tmp_path / "old.zarr"))
+        return Path(shutil.copytree(self.FILE.with_suffix(".zarr"), tmp_path / "old.zarr"))
+
+    def relabelled(self, old, name, labels):
+        """Copy the array with one coordinate, which is stored as format 1 stored labels."""
+        stored = xr.open_zarr(old)
+        labels = np.array(labels, "T" if isinstance(labels[0], str) else int)
+        x = stored["rate"].reset_coords(drop=True).assign_coords({name: ("neuron", labels)})
+        x[name].encoding = {"compressors": stored["id"].encoding["compressors"]}
+        x.to_zarr(copy := old.with_name("copy.zarr"))
+        return copy
+
+    @pytest.mark.parametrize(
+        ("name", "labels"),
+        [("neuron", [3, 1, 0, 2, 4, 5]), ("angle", ["0", "45", "090"] * 2), ("dose", ["0.5"] * 6)],
+    )
+    def test_ordinary_labels_need_no_notes(self, name, labels, old):
+        assert ls.open(self.relabelled(old, name, labels))[name].values.tolist() == labels
+
+    @pytest.mark.parametrize(
+        ("name", "labels"),
+        [
+            ("neuron", [10, 2, 30, 40, 50, 60]),
+            ("layer", [3, 1, 0, 2, 4, 5]),
+            ("dose", ["1", "2.5"] * 3),
+            ("pair", ["(1, 2)"] * 6),
+        ],
+    )
+    def test_labels_that_may_stand_for_others_are_refused(self, name, labels, old):
+        with pytest.raises(ValueError, match=rf"dropped its notes on \['{name}'\]"):
+            ls.open(self.relabelled(old, name, labels))
+
+    def test_a_netcdf_file_that_is_copied_as_an_array(self, tmp_path):
+        x = xr.load_dataset(self.FILE).rename({"cell type": "kind"}).set_coords("kind")["rate"]
+        del x.encoding["coordinates"]
+        x.to_netcdf(tmp_path / "all.nc")
+        with pytest.raises(ValueError, match=r"dropped its notes on.*'kind'"):
+            ls.open(tmp_path / "all.nc")
+        x.drop_vars(["id", "unit", "kind"]).to_netcdf(tmp_path / "plain.nc")
+        np.testing.assert_array_equal(ls.open(tmp_path / "plain.nc"), recording())
+
+    def test_another_programs_checksums_are_not_taken_for_ours(self, tmp_path):
+        x = X.assign_coords(layer=("neuron", [2, 2, 3, 3, 5, 5]))
+        x.to_netcdf(tmp_path / "x.nc", encoding={"layer": {"fletcher32": True, "zlib": True}})
+        assert ls.open(tmp_path / "x.nc")["layer"].equals(x["layer"])
+
+    @pytest.mark.parametrize("options", [{"zarr_format": 2}, {"consolidated": False}])
+    def test_a_netcdf_file_that_is_copied_to_zarr(self, options, path):
+        xr.load_dataset(self.FILE).drop_encoding().to_zarr(path, **options)
+        assert_same(ls.open(path).astype("float16"), recording())
 
     def test_a_new_coordinate_with_the_attributes_kept(self, old):
         DEPTH.assign_attrs(xr.open_zarr(old).attrs).to_zarr(old, mode="a")

@@ -7,7 +7,7 @@ types were *spelled* as their ``repr``.
 
 import json
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 from zlib import crc32
 
@@ -16,7 +16,7 @@ import xarray as xr
 
 from labeledsim.io.places import Place
 from labeledsim.io.stores import attributes
-from labeledsim.io.stores.conventions import as_dataset
+from labeledsim.io.stores.conventions import Header, as_dataset
 from labeledsim.io.stores.encoding import VERSION, written_notes
 from labeledsim.io.stores.variables import NOTES, Notes, plain_labels
 
@@ -24,15 +24,20 @@ LOOKALIKE = "like_format_1"
 """In a variable's encoding, says that it is stored just as format 1 stored it."""
 _MANIFEST, _WRITE_ID = "labeledsim_manifest", "labeledsim_write_id"
 _REPR = re.compile(
-    r"""'.*'|".*"|\(.*\)|\[.*\]|\{.*\}|[\w.]+\(.*\)|True|False|-?(inf|\d[\d.e+-]*)"""
+    r"""
+    (?P<boolean>True|False) | (?P<integer>-?\d{1,18}) | (?P<float>-?(inf|\d+[.e][\d.e+-]*))
+    | (?P<other>'.*' | ".*" | \(.*\) | \[.*\] | \{.*\} | [\w.]+\(.*\) | -?\d+)
+    """,
+    re.VERBOSE,
 )
 
 
-def is_unfinished(root: Mapping[str, Any]) -> bool:
+def is_unfinished(root: Mapping[str, Any], arrays: Collection[Header]) -> bool:
     """Say whether a Zarr group's save ended early. A netCDF file's copy has no write id either."""
     attrs = root.get("attributes", {})
     finished = _WRITE_ID in attrs or root.get("consolidated_metadata")
-    return attrs.get(VERSION) == 1 and not finished
+    copied = arrays and not any(each.encoding[LOOKALIKE] for each in arrays)
+    return attrs.get(VERSION) == 1 and not finished and not copied
 
 
 def upgraded(stored: xr.Dataset, path: Place) -> xr.Dataset:
@@ -46,6 +51,7 @@ def upgraded(stored: xr.Dataset, path: Place) -> xr.Dataset:
         if name not in notes
         and (renamed or each.encoding.get(LOOKALIKE))
         and (name in stored.coords or each.ndim == 1)
+        and not (name in each.dims and _is_numbering(each.values))
         and _may_have_stand_ins(each.values)
     ]:
         raise _doubt(path, f"xarray has dropped its notes on {doubtful}")
@@ -99,18 +105,25 @@ def _labels(data: np.ndarray, notes: Notes, name: Hashable, path: Place) -> np.n
     return labels
 
 
+def _is_numbering(labels: np.ndarray) -> bool:
+    """Say whether labels are a run of integers, each once, and so only number a dim's entries."""
+    return labels.dtype.kind in "iu" and bool((np.diff(np.sort(labels)) == 1).all())
+
+
 def _may_have_stand_ins(labels: np.ndarray) -> bool:
     if labels.dtype.kind in "iuf":
         # The stand-in is 2 unless that is taken. Floats that could hold NaN had no need of one.
         return bool((labels == 2).any() and not np.isnan(labels).any())
     text = list(map(str, labels.flat)) if labels.dtype.kind in "OTU" else []
-    spelled = bool(text) and all(map(_REPR.fullmatch, text))
+    kinds = {found.lastgroup if (found := _REPR.fullmatch(each)) else None for each in text}
+    # Numbers of one type were stored as numbers, so text such as "45" and "90" was always text.
+    spelled = None not in kinds and (len(kinds) > 1 or "other" in kinds)
     return spelled or any(each.startswith("<missing>") for each in text)
 
 
 def _doubt(path: Place, cause: str) -> ValueError:
     return ValueError(
-        f"{path} has store format 1, and {cause}. That format wrote a missing label as "
+        f"{path} is laid out in store format 1, and {cause}. That format wrote a missing label as "
         "'<missing>' or as the first unused number from 2, and labels of mixed types as text, so "
         "these cannot now be told from real labels. Open the store with xarray, correct those "
         "labels if they need it, and give the array to ls.save, whose format xarray can edit."

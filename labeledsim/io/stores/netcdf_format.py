@@ -21,8 +21,11 @@ from labeledsim.io.lazy import Stored, Watched
 from labeledsim.io.stores import zarr_format
 from labeledsim.io.stores.conventions import PACKING, Header, as_dataset, coordinate_names, loaded
 from labeledsim.io.stores.encoding import VERSION, allowing_spaces
+from labeledsim.io.stores.format_1 import LOOKALIKE
 from labeledsim.io.stores.netcdf_classic import check_length
 from labeledsim.io.stores.variables import NOTES
+
+_FILTERS = ("fletcher32", "shuffle", "zlib", "szip", "zstd", "bzip2", "blosc")
 
 
 def why_not_one_store(path: Path) -> str | None:
@@ -154,6 +157,9 @@ def _header(raw: xr.Variable, ours: bool) -> Header:
     if measured and not ours and NOTES not in attrs and "_FillValue" not in attrs:
         gap = dtype.type(netCDF4.default_fillvals[dtype.str[1:]])
     encoding: dict[Hashable, Any] = {"fletcher32": raw.encoding.get("fletcher32")}
+    # Other programs that ask for checksums compress too, and xarray's copies keep these filters.
+    checksum_only = {name for name in _FILTERS if raw.encoding.get(name)} == {"fletcher32"}
+    encoding[LOOKALIKE] = checksum_only and not ours and NOTES not in attrs
     if raw.encoding.get("dtype") is str:
         encoding["dtype"] = str
     return Header(raw.dims, raw.shape, dtype, attrs, gap, encoding)

@@ -36,11 +36,11 @@ def read(path: Place, dims: Sequence[Hashable] | None = None) -> xr.Dataset:
     # Labels from one store must not meet the values of another that takes its place.
     with root_file.unchanged():
         root = _metadata(path, root_file.file.name)
+        attrs: dict[Hashable, Any]
         if _is_array(root):
             attrs, arrays = {}, {NO_NAME: open_array(path, root, "")}
         else:
-            attrs = _group_attrs(path, root)
-            arrays = _arrays(path, root, ours=VERSION in attrs)
+            attrs, arrays = _group(path, root)
         headers = {name: each.header for name, each in arrays.items()}
         coords = coordinate_names(headers, attrs)
         bulk = [name for name, each in headers.items() if name not in coords and each.is_bulk()]
@@ -131,15 +131,17 @@ def _root_file(path: Place) -> Watched:
     raise FileNotFoundError(f"There is nothing at {path}.")
 
 
-def _group_attrs(path: Place, root: Metadata) -> dict[Hashable, Any]:
+def _group(path: Place, root: Metadata) -> tuple[dict[Hashable, Any], dict[str, ZarrArray]]:
+    """Return a group's attributes and its arrays."""
     attrs: dict[Hashable, Any] = dict(root.get("attributes") or {})
     check_version(attrs.get(VERSION), path)
-    if UNFINISHED in attrs or format_1.is_unfinished(root):
+    arrays = {} if UNFINISHED in attrs else _arrays(path, root, ours=VERSION in attrs)
+    if UNFINISHED in attrs or format_1.is_unfinished(root, [a.header for a in arrays.values()]):
         raise OSError(
             f"{path} is incomplete: the save that made it has not finished. "
             "If it was stopped, delete the store and save it again."
         )
-    return attrs
+    return attrs, arrays
 
 
 def _arrays(path: Place, root: Metadata, ours: bool) -> dict[str, ZarrArray]:
