@@ -284,3 +284,26 @@ def test_a_folder_that_may_not_be_listed(store):
         xr.testing.assert_identical(ls.open(store), X * 0)
         with pytest.raises(PermissionError):
             ls.save(X, store, overwrite=True)
+
+
+@pytest.mark.parametrize(
+    ("file", "content"), [("zarr.json", "{"), ("area/zarr.json", ""), ("area/zarr.json", None)]
+)
+def test_a_damaged_store_is_saved_again_as_its_error_advises(store, file, content):
+    (store / file).unlink() if content is None else (store / file).write_text(content)
+    with pytest.raises(OSError, match="save it again"):
+        ls.open(store)
+    (notes := store / "area/notes.txt").write_text("mine")
+    with pytest.raises(FileExistsError, match=r"notes\.txt"):
+        ls.save(X, store, overwrite=True)
+    notes.unlink()
+    ls.save(X, store, overwrite=True)
+    xr.testing.assert_identical(ls.open(store), X)
+
+
+@pytest.mark.parametrize("length", [2, 3000])
+def test_a_netcdf_file_that_is_cut_short_names_the_remedy(length, tmp_path):
+    ls.save(X, path := tmp_path / "x.nc")
+    os.truncate(path, length)
+    with pytest.raises(OSError, match=r"x\.nc.*cut short.*download it again"):
+        ls.open(path)

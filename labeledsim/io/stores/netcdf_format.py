@@ -39,7 +39,7 @@ def why_not_one_store(path: Path) -> str | None:
     try:
         nested = nested_variables(path)
     except OSError as error:
-        return f"it does not open as netCDF ({error.strerror})"
+        return f"it does not open as netCDF ({error.__cause__ or error})"
     return f"it has {nested[0]} in a group of its own" if nested else None
 
 
@@ -142,7 +142,7 @@ def nested_variables(path: Path) -> list[str]:
             yield from (f"{group.path[1:]}/{name}" for name in names)
             yield from below(group)
 
-    with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path) as file:
+    with _explaining_damage(path), NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path) as file:
         return list(below(file))
 
 
@@ -178,8 +178,20 @@ def _opened(path: Path, group: str, skipped: list[Any] | None = None) -> Iterato
     """Hold the file only briefly: xarray shares handles by path, even after it is replaced."""
     options: Any = {"cache": False, "create_default_indexes": False, "drop_variables": skipped}
     options |= {"engine": "netcdf4", "group": group, "lock": False, "decode_cf": False}
+    with _explaining_damage(path), NETCDF4_PYTHON_LOCK, xr.open_dataset(path, **options) as dataset:
+        yield dataset
+
+
+@contextmanager
+def _explaining_damage(path: Path) -> Iterator[None]:
     try:
-        with NETCDF4_PYTHON_LOCK, xr.open_dataset(path, **options) as dataset:
-            yield dataset
+        yield
     except RuntimeError as error:
         raise OSError(f"{path} is corrupt ({error}). Restore it, or save it again.") from error
+    except OSError as error:
+        if (error.errno or 0) >= 0:  # netCDF's own errors have negative numbers.
+            raise
+        raise OSError(
+            f"{path} does not open ({error.strerror}). If another program is writing it, let that "
+            "close it. Otherwise it is cut short, corrupt or not netCDF: copy or download it again."
+        ) from error

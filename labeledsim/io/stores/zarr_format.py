@@ -30,6 +30,10 @@ _BOOKKEEPING = {*_NODES, ".zattrs", ".zmetadata", ALL_WRITTEN, ".DS_Store"}
 _CHUNK_OR_FOLDER = re.compile(r"(c|\d+)(\.\d+)*(\.[0-9a-f]{32}\.partial)?")
 
 
+class _CorruptError(OSError):
+    """A metadata file was read, and makes no sense."""
+
+
 def read(path: Place, dims: Sequence[Hashable] | None = None) -> xr.Dataset:
     """Return a group's variables, or a bare array as the only one. ``dims`` guides the chunks."""
     root_file = _root_file(path)
@@ -78,19 +82,33 @@ def why_not_one_store(path: Path) -> str | None:
     if not path.is_dir():
         return "it is a file"
     entries = [each for each in path.iterdir() if each.name not in _BOOKKEEPING]
-    arrays = [path]
-    if not _is_array(root := _node(path)):
-        for entry in entries:
-            if not root or entry.suffix == ".zarr" or not _is_array(_node(entry)):
-                return f"it holds {entry}"
-        arrays = entries
-    for array in arrays:
-        for folder, folders, files in os.walk(array, onerror=_raise):
-            own = _BOOKKEEPING if folder == str(array) else {".DS_Store"}
-            for name in (*folders, *files):
-                if name not in own and not _CHUNK_OR_FOLDER.fullmatch(name):
-                    return f"it holds {Path(folder, name)}"
+    root = _node_if_intact(path)
+    if root and _is_array(root):
+        return _why_not_only_chunks(path)
+    listed = _consolidated_names(path, root or {})
+    for entry in entries:
+        # A damaged store may be replaced: an array's metadata may be corrupt, or lost.
+        node = _node_if_intact(entry)
+        is_array = node is None or _is_array(node or listed.get(entry.name, {}))
+        if root == {} or entry.suffix == ".zarr" or not entry.is_dir() or not is_array:
+            return f"it holds {entry}"
+    return next(filter(None, map(_why_not_only_chunks, entries)), None)
+
+
+def _why_not_only_chunks(array: Path) -> str | None:
+    for folder, folders, files in os.walk(array, onerror=_raise):
+        own = _BOOKKEEPING if folder == str(array) else {".DS_Store"}
+        for name in (*folders, *files):
+            if name not in own and not _CHUNK_OR_FOLDER.fullmatch(name):
+                return f"it holds {Path(folder, name)}"
     return None
+
+
+def _node_if_intact(folder: Path) -> Metadata | None:
+    try:
+        return _node(folder)
+    except _CorruptError:
+        return None
 
 
 def _raise(error: OSError) -> None:
@@ -102,7 +120,7 @@ def _json(file: Place) -> dict[str, Any] | None:
     try:
         return None if content is None else dict(json.loads(content))
     except (ValueError, TypeError):
-        raise OSError(f"The metadata in {file} is corrupt. {DAMAGED}") from None
+        raise _CorruptError(f"The metadata in {file} is corrupt. {DAMAGED}") from None
 
 
 def _node(folder: Place) -> Metadata:
