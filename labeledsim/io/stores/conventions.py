@@ -49,9 +49,11 @@ class Header:
         alone = xr.Dataset({_ANY_NAME: variable})
         decode = partial(xr.decode_cf, alone, concat_characters=characters, decode_coords=False)
         try:
-            return decode().variables[_ANY_NAME].load()
+            variable = decode().variables[_ANY_NAME].load()
         except (ValueError, OverflowError):  # Such units as "ms since stimulus onset" are no date.
-            return decode(decode_times=False).variables[_ANY_NAME].load()
+            variable = decode(decode_times=False).variables[_ANY_NAME].load()
+        variable.encoding = dict(self.encoding)  # xarray drops that of text.
+        return variable
 
     def lazy(self, stored: Stored, chunk: Shape, token: str | None) -> xr.Variable:
         """Return a variable that is decoded as its chunks are read."""
