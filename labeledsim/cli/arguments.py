@@ -10,7 +10,7 @@ from typing import Any, NoReturn, get_args
 from labeledsim.cli import commands
 from labeledsim.cli.demo import demo
 from labeledsim.engine.job import Missing
-from labeledsim.kernels.distributions.families import At, Kind
+from labeledsim.kernels.noise.distributions.families import At, Kind
 from labeledsim.model.options import Join, Sampled
 
 _SOURCE = "a Zarr store, a netCDF or .npy file, or a URL"

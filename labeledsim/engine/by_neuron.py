@@ -14,10 +14,10 @@ from labeledsim.engine.preparing import Recipe, check_gaps
 from labeledsim.engine.schedule import Panel
 from labeledsim.engine.source import Complaint
 from labeledsim.engine.sweeps import Site, Sweeps
-from labeledsim.kernels import eigen, neuron_side
-from labeledsim.kernels.blocks import Block
-from labeledsim.kernels.influence import by_factor
-from labeledsim.kernels.terms import Terms
+from labeledsim.kernels.blocks.block import Block
+from labeledsim.kernels.terms import eigen, neuron_side
+from labeledsim.kernels.terms.influence import by_factor
+from labeledsim.kernels.terms.record import Terms
 from labeledsim.kernels.types import Floats, Segments
 
 Pair = tuple[Panel, Panel]

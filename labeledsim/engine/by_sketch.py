@@ -13,11 +13,11 @@ from labeledsim.engine.schedule import Panel, Schedule
 from labeledsim.engine.source import Complaint
 from labeledsim.engine.sweeps import Site, Sweeps
 from labeledsim.engine.tracks import listed
-from labeledsim.kernels.blocks import Block
-from labeledsim.kernels.sketch import by_columns, by_rows, estimates
-from labeledsim.kernels.sketch.by_columns import Sketches
-from labeledsim.kernels.sketch.by_rows import Weights
-from labeledsim.kernels.sketch.probes import Probes, Signs, draw
+from labeledsim.kernels.blocks.block import Block
+from labeledsim.kernels.terms.sketch import by_columns, by_rows, estimates
+from labeledsim.kernels.terms.sketch.by_columns import Sketches
+from labeledsim.kernels.terms.sketch.by_rows import Weights
+from labeledsim.kernels.terms.sketch.probes import Probes, Signs, draw
 from labeledsim.kernels.types import Floats, Mask
 
 

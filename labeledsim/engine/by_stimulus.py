@@ -10,11 +10,11 @@ from labeledsim.engine.graph import Ref
 from labeledsim.engine.preparing import Recipe
 from labeledsim.engine.schedule import Panel
 from labeledsim.engine.sweeps import Site, Sweeps
-from labeledsim.kernels import eigen, mixed, stimulus_side
-from labeledsim.kernels.blocks import Block
-from labeledsim.kernels.influence import by_gram
-from labeledsim.kernels.stimulus_side import Grams, matrices
-from labeledsim.kernels.terms import PLAIN, Own, Terms
+from labeledsim.kernels.blocks.block import Block
+from labeledsim.kernels.terms import eigen, mixed, stimulus_side
+from labeledsim.kernels.terms.influence import by_gram
+from labeledsim.kernels.terms.record import PLAIN, Own, Terms
+from labeledsim.kernels.terms.stimulus_side import Grams, matrices
 
 
 def grams(sweeps: Sweeps, tile: tuple[int, int] = (0, 0)) -> dict[int, Ref]:

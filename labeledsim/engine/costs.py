@@ -8,11 +8,11 @@ import numpy as np
 
 from labeledsim.engine.job import Job, Sides, Wishes
 from labeledsim.engine.schedule import Basis, Lane, Schedule
-from labeledsim.kernels import devices
-from labeledsim.kernels.influence import NARROWEST_SLICE, SLICE_VALUES
-from labeledsim.kernels.sketch import sums as sketch_sums
-from labeledsim.kernels.sketch.estimates import FOLDS
-from labeledsim.kernels.splits import MOST_CANDIDATES
+from labeledsim.kernels.blocks.splits import MOST_CANDIDATES
+from labeledsim.kernels.products import devices
+from labeledsim.kernels.terms.influence import NARROWEST_SLICE, SLICE_VALUES
+from labeledsim.kernels.terms.sketch import sums as sketch_sums
+from labeledsim.kernels.terms.sketch.estimates import FOLDS
 
 # Times, in float32 multiply-adds on the same core. They only rank schedules.
 _PER_BYTE_READ = 30

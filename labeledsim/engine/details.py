@@ -9,12 +9,12 @@ import numpy as np
 
 from labeledsim.engine.preparing import Recipe
 from labeledsim.engine.tracks import Index
-from labeledsim.kernels import margins
-from labeledsim.kernels.blocks import Block
-from labeledsim.kernels.influence import Context, Operator, influence
-from labeledsim.kernels.pooled import weighted
-from labeledsim.kernels.stimulus_side import Grams, diagonals
-from labeledsim.kernels.terms import Details, Terms
+from labeledsim.kernels.blocks.block import Block
+from labeledsim.kernels.blocks.pooled import weighted
+from labeledsim.kernels.terms import margins
+from labeledsim.kernels.terms.influence import Context, Operator, influence
+from labeledsim.kernels.terms.record import Details, Terms
+from labeledsim.kernels.terms.stimulus_side import Grams, diagonals
 from labeledsim.kernels.types import Bulky, Floats
 
 _BY_STIMULUS = {"diagonal", "own_noise", "cross_noise"}

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 
 from labeledsim.engine.resources import Resources
 from labeledsim.engine.source import Source, StoredGram
-from labeledsim.kernels.products import on_device
-from labeledsim.kernels.sketch.probes import Probes
+from labeledsim.kernels.products.product import on_device
+from labeledsim.kernels.terms.sketch.probes import Probes
 from labeledsim.kernels.types import Center
 
 Missing = Literal["raise", "drop_neurons", "drop_stimuli"]

@@ -14,7 +14,7 @@ from labeledsim.engine.schedule import Panel
 from labeledsim.engine.source import Complaint
 from labeledsim.engine.sweeps import Site, Sweeps
 from labeledsim.engine.tracks import listed
-from labeledsim.kernels.magnitudes import check_neurons
+from labeledsim.kernels.blocks.magnitudes import check_neurons
 from labeledsim.kernels.types import Array, Floats, Ints
 
 

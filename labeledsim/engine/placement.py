@@ -3,7 +3,7 @@
 import re
 
 from labeledsim.engine.resources import cluster_client
-from labeledsim.kernels.devices import locate
+from labeledsim.kernels.products.devices import locate
 
 
 def find_device(device: object, *, lazy: bool) -> str | None:

@@ -10,13 +10,13 @@ import numpy as np
 from labeledsim.engine.job import Missing
 from labeledsim.engine.source import Complaint
 from labeledsim.engine.tracks import Index, Region, listed, runs
-from labeledsim.kernels.blocks import Block
-from labeledsim.kernels.centring import centre_columns, cover_rows, subtract_means
-from labeledsim.kernels.crossvalidation import repeated_means
-from labeledsim.kernels.gaps import Census, peaks, take_census
-from labeledsim.kernels.magnitudes import bring_into_range, safe_in_float32
-from labeledsim.kernels.pooled import centre_runs, count_trials
-from labeledsim.kernels.products import Mean
+from labeledsim.kernels.blocks.block import Block
+from labeledsim.kernels.blocks.centring import centre_columns, cover_rows, subtract_means
+from labeledsim.kernels.blocks.crossvalidation import repeated_means
+from labeledsim.kernels.blocks.gaps import Census, peaks, take_census
+from labeledsim.kernels.blocks.magnitudes import bring_into_range, safe_in_float32
+from labeledsim.kernels.blocks.pooled import centre_runs, count_trials
+from labeledsim.kernels.products.product import Mean
 from labeledsim.kernels.types import Bulky, Center, Floats, Ints, Mask, Segments
 
 

@@ -13,7 +13,7 @@ from labeledsim.engine.graph import Graph, Ref, Visit
 from labeledsim.engine.source import Axes, Cells, Grid
 from labeledsim.engine.splitting import second_half
 from labeledsim.engine.tracks import Cut, Index
-from labeledsim.kernels.trials import HalfSums, TrialSums, sum_halves, sum_trials
+from labeledsim.kernels.blocks.trials import HalfSums, TrialSums, sum_halves, sum_trials
 from labeledsim.kernels.types import Array, Floats, Mask
 
 _SHORT_SIDE = 48

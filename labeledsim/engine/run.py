@@ -12,10 +12,10 @@ from labeledsim.engine.job import Job
 from labeledsim.engine.keys import fingerprint
 from labeledsim.engine.plan import choose, is_small
 from labeledsim.engine.sweeps import Shared, Sweeps
-from labeledsim.kernels.magnitudes import check_range
-from labeledsim.kernels.pooled import count_trials
-from labeledsim.kernels.stimulus_side import Grams
-from labeledsim.kernels.terms import Terms
+from labeledsim.kernels.blocks.magnitudes import check_range
+from labeledsim.kernels.blocks.pooled import count_trials
+from labeledsim.kernels.terms.record import Terms
+from labeledsim.kernels.terms.stimulus_side import Grams
 from labeledsim.kernels.types import Array, Ints, Mask
 
 Measure = Callable[[Terms, Ints], Mapping[str, Array]]

@@ -9,7 +9,7 @@ import numpy as np
 from labeledsim.engine.graph import Graph, Ref, Visit
 from labeledsim.engine.schedule import Schedule
 from labeledsim.engine.source import Axes, Grid
-from labeledsim.kernels import splits
+from labeledsim.kernels.blocks import splits
 from labeledsim.kernels.types import Array, Ints, Mask
 
 _FIRST_PASS = Visit("gaps")

@@ -8,10 +8,10 @@ import numpy as np
 from labeledsim.engine.graph import Graph, Ref
 from labeledsim.engine.job import Job
 from labeledsim.engine.source import Complaint, StoredGram
-from labeledsim.kernels.centring import cover_rows, recentre_gram
-from labeledsim.kernels.pooled import recentre_runs
-from labeledsim.kernels.products import Scatter
-from labeledsim.kernels.stimulus_side import Gram, Grams
+from labeledsim.kernels.blocks.centring import cover_rows, recentre_gram
+from labeledsim.kernels.blocks.pooled import recentre_runs
+from labeledsim.kernels.products.product import Scatter
+from labeledsim.kernels.terms.stimulus_side import Gram, Grams
 from labeledsim.kernels.types import Center, Floats, Ints, Mask
 
 

@@ -25,8 +25,8 @@ from labeledsim.engine.reading import Reading, Window
 from labeledsim.engine.schedule import Panel, Schedule
 from labeledsim.engine.source import Complaint
 from labeledsim.engine.splitting import split_trials
-from labeledsim.kernels.blocks import Block
-from labeledsim.kernels.gaps import count_values
+from labeledsim.kernels.blocks.block import Block
+from labeledsim.kernels.blocks.gaps import count_values
 from labeledsim.kernels.types import Floats, Mask
 
 

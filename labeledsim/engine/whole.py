@@ -14,9 +14,9 @@ from labeledsim.engine.job import Job
 from labeledsim.engine.run import over_batches
 from labeledsim.engine.sweeps import Site, Sweeps
 from labeledsim.engine.tracks import listed
-from labeledsim.kernels import populations
-from labeledsim.kernels.blocks import Block
-from labeledsim.kernels.populations import Population, UndefinedError
+from labeledsim.kernels.blocks.block import Block
+from labeledsim.kernels.matrices import populations
+from labeledsim.kernels.matrices.populations import Population, UndefinedError
 from labeledsim.kernels.reasons import OK
 from labeledsim.kernels.types import Array, Floats, Ints, Mask, Segments
 

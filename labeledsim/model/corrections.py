@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from labeledsim.engine.job import Goal, Job, Wishes
-from labeledsim.kernels.corrections import Corrections
+from labeledsim.kernels.measures.corrections import Corrections
 from labeledsim.kernels.types import Floats
 from labeledsim.model.comparison import SIDES, Comparison, describe
 from labeledsim.model.complaints import NO_HALVES, SINGLE_REPEAT, reworded

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from labeledsim.engine.plan import sketch_is_cheaper
-from labeledsim.kernels.sketch.probes import FEWEST_PROBES, Probes
+from labeledsim.kernels.terms.sketch.probes import FEWEST_PROBES, Probes
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison
 from labeledsim.model.corrections import describe_corrected

@@ -10,7 +10,7 @@ import xarray as xr
 from numpy.typing import DTypeLike
 
 from labeledsim.engine.graph import Outputs
-from labeledsim.kernels.measures import OK
+from labeledsim.kernels.measures.formulas import OK
 from labeledsim.model.frames import Frame
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from labeledsim.engine.neuronwise import Neurons, map_neurons
-from labeledsim.kernels.magnitudes import check_neurons
+from labeledsim.kernels.blocks.magnitudes import check_neurons
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 from labeledsim.model.frames import Frame
 from labeledsim.model.labels import match
@@ -153,7 +153,7 @@ def _tabulate(v: xr.Variable, repeats: Repeats) -> _Table:
 
 
 def _correlate(stimuli: Stimuli, table: _Table, at: Over, block: Neurons) -> dict[str, Array]:
-    from labeledsim.kernels.variability import noise_correlation
+    from labeledsim.kernels.noise.variability import noise_correlation
 
     responses, v = np.moveaxis(stimuli.by_stimulus(block.values), -1, 0), table.values
     which = np.broadcast_to(table.columns, table.neurons).flat[block.numbers]

@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from labeledsim.engine.neuronwise import Neurons, map_neurons
-from labeledsim.kernels.distributions.families import FAMILIES, At, Family, FitOptions, Kind
+from labeledsim.kernels.noise.distributions.families import FAMILIES, At, Family, FitOptions, Kind
 from labeledsim.kernels.types import Array
 from labeledsim.model.frames import Frame
 from labeledsim.model.options import check_choice, documents
@@ -163,7 +163,7 @@ def _fields(samples: Frame, families: tuple[Family, ...]) -> dict[str, Field]:
 
 
 def _fit(stimuli: Stimuli, options: FitOptions, block: Neurons) -> dict[str, Array]:
-    from labeledsim.kernels.distributions.verdicts import judge
+    from labeledsim.kernels.noise.distributions.verdicts import judge
 
     responses = stimuli.by_neuron(block.values)
     if options.at == "all":

@@ -29,7 +29,7 @@ from labeledsim.noise.recording import (
 )
 
 if TYPE_CHECKING:
-    from labeledsim.kernels.coupling import Population
+    from labeledsim.kernels.noise.coupling import Population
 
 Split = Literal["interleaved", "halves"]
 Clustering = Literal["each", "shared"]
@@ -143,7 +143,7 @@ def _check_memory(job: Job, clustering: Clustering) -> None:
 def _prepare(
     stimuli: Stimuli, trial_order: Ints, recipe: _Recipe, values: Floats
 ) -> tuple["Population", dict[str, Array]]:
-    from labeledsim.kernels.coupling import Population, training_rows
+    from labeledsim.kernels.noise.coupling import Population, training_rows
 
     responses = stimuli.by_neuron(values)
     training = training_rows(responses, trial_order, interleaved=recipe.split == "interleaved")
@@ -155,7 +155,7 @@ def _prepare(
 def _predict(
     ridge: bool, prepared: tuple["Population", dict[str, Array]], neurons: range
 ) -> dict[str, Array]:
-    from labeledsim.kernels.coupling import predict
+    from labeledsim.kernels.noise.coupling import predict
 
     population, preferred = prepared
     labels = {name: each[neurons.start : neurons.stop] for name, each in preferred.items()}

@@ -99,14 +99,14 @@ class Stimuli:
 
     def preferred(self, means: Floats) -> tuple[Ints, dict[str, Array]]:
         """Return the position and the labels of the stimulus with each neuron's highest mean."""
-        from labeledsim.kernels.variability import preferred
+        from labeledsim.kernels.noise.variability import preferred
 
         chosen = preferred(means, self.ranks)
         return chosen, {name: labels[chosen] for name, labels in self.labels.items()}
 
     def at_preferred(self, responses: Floats) -> tuple[Any, dict[str, Array]]:
         """Return the index that keeps just that stimulus of each neuron, and its labels."""
-        from labeledsim.kernels.variability import trial_moments
+        from labeledsim.kernels.noise.variability import trial_moments
 
         chosen, labels = self.preferred(trial_moments(responses).mean)
         return (np.arange(len(chosen))[:, None], chosen[:, None]), labels

@@ -14,7 +14,7 @@ from labeledsim.engine.chunking import CHUNK_BYTES
 from labeledsim.engine.job import KernelNeeds
 from labeledsim.engine.neuronwise import map_neurons, sum_neurons
 from labeledsim.engine.source import Grid, Source
-from labeledsim.kernels.subspaces.design import SUBSPACES
+from labeledsim.kernels.noise.subspaces.design import SUBSPACES
 from labeledsim.model.complaints import GapComplaint
 from labeledsim.model.options import check_choice, documents
 from labeledsim.model.repeats import Repeats
@@ -23,7 +23,7 @@ from labeledsim.noise.recording import NoiseOptions, check_whole, describe, refu
 from labeledsim.noise.subspaces_layout import Layout
 
 if TYPE_CHECKING:
-    from labeledsim.kernels.subspaces.analysis import Analysis
+    from labeledsim.kernels.noise.subspaces.analysis import Analysis
 
 _NO_TRIAL = (
     "{side} has no trial at {place}, so it has no mean there. Pass missing='drop_neurons' to leave "
@@ -105,7 +105,7 @@ def subspaces(
     >>> [round(result[name].item(), 3) for name in ("effect", "surrogate_effect", "p_excess")]
     [0.029, 0.015, 0.005]
     """
-    from labeledsim.kernels.subspaces.analysis import Analysis
+    from labeledsim.kernels.noise.subspaces.analysis import Analysis
 
     _check_options(min_reliability, min_neurons, n_draws, seed)
     check_choice("missing", missing, ("raise", "drop_neurons"))
@@ -161,7 +161,7 @@ def _check_options(min_reliability: object, min_neurons: int, n_draws: int, seed
 
 
 def _statistics(repeats: Repeats, layout: Layout, analysis: "Analysis") -> dict[str, Any]:
-    from labeledsim.kernels.subspaces.analysis import conclude, tally
+    from labeledsim.kernels.noise.subspaces.analysis import conclude, tally
 
     wanted = outputs(layout.statistics(tests=analysis.n_draws > 0), layout.summary)
     n_populations, n_kept = repeats.job.n_populations[0], len(repeats.populations.sizes)
@@ -187,7 +187,7 @@ def _streamed(x: xr.DataArray, source: Source) -> xr.DataArray:
 
 
 def _masks(repeats: Repeats, layout: Layout, analysis: "Analysis") -> dict[str, Any]:
-    from labeledsim.kernels.subspaces.analysis import masks
+    from labeledsim.kernels.noise.subspaces.analysis import masks
 
     wanted, n_neuron_dims = outputs(layout.masks(), layout.whole), len(repeats.neurons.sizes)
     each = {

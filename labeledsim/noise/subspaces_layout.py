@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from labeledsim.kernels.measures import STATUS
-from labeledsim.kernels.subspaces.design import LEVELS, RELATIONS, SUBSPACES
+from labeledsim.kernels.measures.formulas import STATUS
+from labeledsim.kernels.noise.subspaces.design import LEVELS, RELATIONS, SUBSPACES
 from labeledsim.kernels.types import Ints
 from labeledsim.model.frames import Frame
 from labeledsim.model.labels import sample

@@ -6,7 +6,7 @@ from typing import Unpack
 import xarray as xr
 
 from labeledsim.engine.neuronwise import Neurons, map_neurons
-from labeledsim.kernels.trials import sum_trials
+from labeledsim.kernels.blocks.trials import sum_trials
 from labeledsim.kernels.types import Array
 from labeledsim.model.frames import Frame
 from labeledsim.model.options import documents
@@ -79,7 +79,7 @@ def residuals(x: xr.DataArray, **options: Unpack[NoiseOptions]) -> xr.DataArray:
 
 
 def _summary(stimuli: Stimuli, block: Neurons) -> dict[str, Array]:
-    from labeledsim.kernels.variability import summarise, trial_moments
+    from labeledsim.kernels.noise.variability import summarise, trial_moments
 
     responses = stimuli.by_neuron(block.values)
     moments = trial_moments(responses)

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 from dask.base import compute
 
-from labeledsim.kernels.distributions.families import FAMILIES
+from labeledsim.kernels.noise.distributions.families import FAMILIES
 from labeledsim.kernels.types import Floats
 from labeledsim.model.options import check_choice
 from labeledsim.model.roles import COMPONENT, TRIAL, check_responses

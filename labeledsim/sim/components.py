@@ -11,9 +11,9 @@ from typing import Any, Unpack, get_args
 import numpy as np
 import xarray as xr
 
-from labeledsim.kernels import overlaps
-from labeledsim.kernels.shuffles import significance
-from labeledsim.kernels.shuffles.draws import Null, Shuffles
+from labeledsim.kernels.matrices import overlaps
+from labeledsim.kernels.matrices.shuffles import significance
+from labeledsim.kernels.matrices.shuffles.draws import Null, Shuffles
 from labeledsim.model.comparison import Comparison, describe
 from labeledsim.model.options import (
     Options,

@@ -74,8 +74,8 @@ def cka_denoised(
     [0.4, 0.5, 0.5]
     """
     # Imported here because SciPy is slow to load.
-    from labeledsim.kernels.intervals import denoised
-    from labeledsim.kernels.spectral import spectral
+    from labeledsim.kernels.measures.intervals import denoised
+    from labeledsim.kernels.measures.spectral import spectral
 
     check_choice("method", method, ("moment", "spectral"))
     chosen = with_defaults(options, CorrectedPairOptions)
@@ -126,7 +126,7 @@ def resolvable(x: xr.DataArray, threshold: float = 0.6, **options: Unpack[Option
     >>> round(result["exponent"].item()), bool(result["self_overlap"].sel(component=1) > 0.9)
     (1, True)
     """
-    from labeledsim.kernels import spectral
+    from labeledsim.kernels.measures import spectral
 
     if not 0 < threshold <= 1:
         raise ValueError(f"threshold is a squared cosine, above 0 and at most 1; got {threshold}.")
@@ -179,7 +179,7 @@ def cka_curve(
     >>> curve["predicted"].values.round(1)
     array([[0.4, 0.5]])
     """
-    from labeledsim.kernels.curve import Curve
+    from labeledsim.kernels.matrices.curve import Curve
 
     chosen = with_defaults(options, CorrectedPairOptions)
     chosen["correct"] = True if chosen["correct"] is None else chosen["correct"]

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from labeledsim.engine.run import Measure, measure
-from labeledsim.kernels.measures import STATUS
+from labeledsim.kernels.measures.formulas import STATUS
 from labeledsim.model.comparison import Comparison
 from labeledsim.model.frames import Frame
 from labeledsim.model.results import Field, labelled, outputs, warn_if_undefined

@@ -12,8 +12,8 @@ from typing import Any, Unpack, get_args
 import xarray as xr
 
 from labeledsim.engine.job import Wishes
-from labeledsim.kernels import geometry
-from labeledsim.kernels.geometry import Method, Metric
+from labeledsim.kernels.matrices import geometry
+from labeledsim.kernels.matrices.geometry import Method, Metric
 from labeledsim.model.comparison import Comparison, describe
 from labeledsim.model.corrections import describe_crossvalidated
 from labeledsim.model.options import (

@@ -59,7 +59,7 @@ def cca(
     >>> x.sim.cca(y)["n_dims"].compute().item()
     3.0
     """
-    from labeledsim.kernels import regression
+    from labeledsim.kernels.matrices import regression
 
     comparison = _describe("cca", x, other, with_defaults(options, PairOptions))
     if not 0 < alpha < 1:
@@ -109,7 +109,7 @@ def rrr(
     >>> x.sim.rrr(y)["n_dims"].compute().item()
     3.0
     """
-    from labeledsim.kernels import regression
+    from labeledsim.kernels.matrices import regression
 
     comparison = _describe("rrr", x, other, with_defaults(options, PairOptions))
     job, n_folds, seed = (

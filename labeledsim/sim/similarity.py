@@ -16,10 +16,10 @@ import xarray as xr
 
 from labeledsim.engine.job import Whole
 from labeledsim.engine.plan import Plan, describe_plan
-from labeledsim.kernels import measures
-from labeledsim.kernels.corrections import Corrections
-from labeledsim.kernels.matched import matched
-from labeledsim.kernels.sketch import errors
+from labeledsim.kernels.matrices.matched import matched
+from labeledsim.kernels.measures import formulas as measures
+from labeledsim.kernels.measures import sketch_errors as errors
+from labeledsim.kernels.measures.corrections import Corrections
 from labeledsim.model.comparison import Comparison, describe
 from labeledsim.model.corrections import describe_corrected
 from labeledsim.model.options import (

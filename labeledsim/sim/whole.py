@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from labeledsim.engine.job import Job, Sides, Whole
 from labeledsim.engine.whole import Analysis, Level, Slot, analyse
-from labeledsim.kernels.measures import STATUS
+from labeledsim.kernels.measures.formulas import STATUS
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison
 from labeledsim.model.frames import Frame

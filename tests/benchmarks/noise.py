@@ -45,7 +45,7 @@ def labelled(values):
 
 def first_fit(x, **options):
     """Fit as a process does the first time: with no null tables at hand."""
-    from labeledsim.kernels.distributions.tables import forget_tables
+    from labeledsim.kernels.noise.distributions.tables import forget_tables
 
     forget_tables()
     return x.noise.fit(**options).compute()["p_mixture"].mean().values
@@ -81,8 +81,8 @@ def pairs_of_clusters():
 def ours_mixtures(folder):
     import dask.array as da
 
-    from labeledsim.kernels.distributions.continuous import fit_mixtures
-    from labeledsim.kernels.distributions.mixture import Search
+    from labeledsim.kernels.noise.distributions.continuous import fit_mixtures
+    from labeledsim.kernels.noise.distributions.mixture import Search
 
     def fit(block):
         return fit_mixtures(np.sort(block), Search(n_starts=1, tolerance=1e-3))[:, :1]

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import numpy as np
 import xarray as xr
 
-from labeledsim.kernels.sketch.errors import ESTIMATED
+from labeledsim.kernels.measures.sketch_errors import ESTIMATED
 from tests.sim.test_sketch import power_laws
 
 

@@ -34,7 +34,7 @@ def scipy_distances(folder):
 
 def our_distances(folder):
     """Each side gets the masks in the memory order that it makes and likes."""
-    from labeledsim.kernels.subspaces.distances import Overlaps
+    from labeledsim.kernels.noise.subspaces.distances import Overlaps
 
     noise, *signal = np.load(folder / "masks.npz").values()
     noise, signal = np.moveaxis(noise, -1, 0).copy(), np.concatenate(signal).T.copy()

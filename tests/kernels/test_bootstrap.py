@@ -3,17 +3,17 @@
 import numpy as np
 import pytest
 
-from labeledsim.kernels.distributions.bootstrap import bootstrap_p_values
-from labeledsim.kernels.distributions.continuous import fit_continuous
-from labeledsim.kernels.distributions.counts import fit_counts
-from labeledsim.kernels.distributions.families import (
+from labeledsim.kernels.noise.distributions.bootstrap import bootstrap_p_values
+from labeledsim.kernels.noise.distributions.continuous import fit_continuous
+from labeledsim.kernels.noise.distributions.counts import fit_counts
+from labeledsim.kernels.noise.distributions.families import (
     GAUSSIAN,
     LOGNORMAL,
     MIXTURE,
     NEGATIVE_BINOMIAL,
     POISSON,
 )
-from labeledsim.kernels.distributions.tables import table_p_values
+from labeledsim.kernels.noise.distributions.tables import table_p_values
 
 N_DRAWS = 4000
 LEVELS = np.array([0.5, 0.05, 0.01])

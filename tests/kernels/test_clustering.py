@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from scipy.cluster.hierarchy import fcluster, linkage
 
-from labeledsim.kernels.clustering import cluster, correlation_distances
+from labeledsim.kernels.noise.clustering import cluster, correlation_distances
 
 
 @pytest.mark.parametrize("n_clusters", [1, 7, 59, 100])

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from labeledsim.kernels import devices
-from labeledsim.kernels.products import Mean, Scatter, on_device, product
+from labeledsim.kernels.products import devices
+from labeledsim.kernels.products.product import Mean, Scatter, on_device, product
 
 torch = pytest.importorskip("torch")
 

@@ -1,7 +1,14 @@
 import numba
 import numpy as np
 
-from labeledsim.kernels.distributions.lanes import exp2, highest, lane, log2, spread, with_lane
+from labeledsim.kernels.noise.distributions.lanes import (
+    exp2,
+    highest,
+    lane,
+    log2,
+    spread,
+    with_lane,
+)
 
 
 @numba.njit

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from labeledsim.kernels.distributions.lattice import count_steps, offset_steps
+from labeledsim.kernels.noise.distributions.lattice import count_steps, offset_steps
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 import labeledsim as ls
-from labeledsim.kernels.subspaces import surrogates
-from labeledsim.kernels.subspaces.masks import Responses
+from labeledsim.kernels.noise.subspaces import surrogates
+from labeledsim.kernels.noise.subspaces.masks import Responses
 from tests.benchmarks.subspaces_calibration import SCENARIOS, SIZES, rejections
 from tests.noise.test_subspaces import assert_same, continuous, counts, labelled, literal_sets
 

@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import stats
 
 import labeledsim as ls
-from labeledsim.kernels.shuffles.draws import Shuffles, with_same_marginals
+from labeledsim.kernels.matrices.shuffles.draws import Shuffles, with_same_marginals
 from tests import oracles
 from tests.harness import Reads
 from tests.oracles import assert_measures, measures, population

@@ -63,7 +63,8 @@ def test_jackknife_of_two_sampled_sides_that_share_some_neurons(route, n_trials)
     options = {"by": "area", "by_other": "depth", "correct": True}
     # The noise has a term of its own, which the coverage tests check.
     silent = patch(
-        "labeledsim.kernels.intervals._noise_effects", lambda _, cka: (0 * cka[..., None], 0 * cka)
+        "labeledsim.kernels.measures.intervals._noise_effects",
+        lambda _, cka: (0 * cka[..., None], 0 * cka),
     )
     with forced(route), silent:
         found = x.sim.cka_denoised(**options).sel(area=0, depth=1)
@@ -156,7 +157,7 @@ def test_spectral_returns_its_spectrum_and_overlaps(tmp_path):
 
 def test_a_solver_that_does_not_converge_says_so():
     with (
-        patch("labeledsim.kernels.random_matrix._NEWTON_STEPS", 1),
+        patch("labeledsim.kernels.measures.random_matrix._NEWTON_STEPS", 1),
         pytest.warns(RuntimeWarning, match="did not converge"),
     ):
         found = (

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import labeledsim as ls
-from labeledsim.kernels import devices
+from labeledsim.kernels.products import devices
 from tests import oracles
 from tests.harness import ROUTES, forced
 

@@ -17,8 +17,8 @@ from hypothesis import strategies as st
 import labeledsim as ls
 from labeledsim.engine import resources
 from labeledsim.engine.plan import choose
-from labeledsim.kernels.sketch.errors import ESTIMATED
-from labeledsim.kernels.sketch.probes import Probes, draw
+from labeledsim.kernels.measures.sketch_errors import ESTIMATED
+from labeledsim.kernels.terms.sketch.probes import Probes, draw
 from labeledsim.model.options import CorrectedPairOptions, with_defaults
 from labeledsim.model.probes import describe_probed
 from tests import oracles

@@ -1,0 +1,1 @@
+"""One block of responses: trial means, gaps and centring."""

@@ -1,0 +1,1 @@
+"""The measures, their corrections and their error bars, as formulas on the terms."""

@@ -1,0 +1,132 @@
+"""The bootstrap test for counts, whose null depends on each sample's own parameters."""
+
+import math
+
+import numpy as np
+
+from labeledsim.kernels.compiling import compiled, inner
+from labeledsim.kernels.noise.distributions.counts import (
+    fit_binned_mixture,
+    fit_single,
+    histogram,
+    log_probability,
+)
+from labeledsim.kernels.noise.distributions.families import GAUSSIAN
+from labeledsim.kernels.noise.distributions.normal import moments
+from labeledsim.kernels.types import Array, Floats, Ints, Mask
+
+_DOUBT = 0.01
+"""Drawing stops once the chance that the remaining draws overturn the verdict is below this."""
+_FEWEST_DRAWS = 19
+_MOST_IN_VAIN = 99
+"""The draws for a mixture that has lost on AIC, and that no p-value could make the best."""
+_TIE = 1e-3
+"""Counts repeat whole histograms, so ratios this close are the same ratio."""
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+@compiled
+def bootstrap_p_values(
+    samples: Floats,
+    nulls: Ints,
+    fits: Floats,
+    ratios: Floats,
+    contends: Mask,
+    n_draws: int,
+    alpha: float,
+    seed: np.uint64,
+) -> Floats:
+    """Return how often draws from each sample's null family, refitted, reach its ratio."""
+    p_values, draw = np.empty(len(samples)), np.empty(samples.shape[1])
+    for at, sample in enumerate(samples):
+        state = _seeded(seed, sample)
+        first, cdf = _distribution(nulls[at], fits[at, 1], fits[at, 2], sample)
+        most = n_draws if contends[at] else min(n_draws, _MOST_IN_VAIN)
+        done = reached = 0
+        while not _is_clear(reached, done, most, alpha):
+            _draw_sorted(state, first, cdf, draw)
+            if draw[0] < draw[-2] and draw[1] < draw[-1]:  # Or it would not have been tested.
+                done += 1
+                reached += _reaches(nulls[at], draw, ratios[at] - _TIE)
+        p_values[at] = (1 + reached) / (1 + done)
+    return p_values
+
+
+@inner
+def _reaches(null: int, sample: Floats, ratio: float) -> bool:
+    values, weights = histogram(sample)
+    target = fit_single(null, values, weights)[0] + ratio
+    saturated = 0.0
+    for weight in weights:
+        saturated += weight * math.log(weight / len(sample))
+    # No distribution fits better than the histogram itself.
+    return saturated >= target and fit_binned_mixture(values, weights, target)[0] >= target
+
+
+@inner
+def _is_clear(reached: int, done: int, most: int, alpha: float) -> bool:
+    """Say whether all ``most`` draws would give the verdict of those that are done.
+
+    This is Chernoff's bound on a tally, with the correction for sampling from a finite set.
+    """
+    if done < _FEWEST_DRAWS:
+        return done == most
+    evidence = 0.0
+    for found, chance in ((reached, alpha), (done - reached, 1 - alpha)):
+        evidence += found * math.log(found / (done * chance)) if found else 0.0
+    return done == most or evidence > -math.log(_DOUBT) * (1 - done / most)
+
+
+@inner
+def _distribution(
+    family: int, centre: float, spread: float, sample: Floats
+) -> tuple[float, Floats]:
+    """Return the first count of a table, and the cumulative probabilities from there on."""
+    _, mean, variance = moments(sample, np.ones(len(sample)))
+    first = math.floor(mean - 8 * math.sqrt(variance + mean + 1))
+    first = first if family == GAUSSIAN else max(first, 0)
+    # Only a log-normal's tail runs further. Draws beyond the table count as its last entry.
+    cdf, total = np.empty(int(50 * (sample[-1] + 10 - first))), 0.0
+    for at in range(len(cdf)):
+        cdf[at] = total = total + math.exp(log_probability(family, centre, spread, first + at))
+        if total > 1 - 1e-7:
+            break
+    return float(first), cdf[: at + 1]
+
+
+@inner
+def _draw_sorted(state: Array, first: float, cdf: Floats, out: Floats) -> None:
+    """Fill ``out`` in order: running sums of exponentials, scaled, are sorted uniforms."""
+    total = 0.0
+    for i in range(len(out)):
+        out[i] = total = total + _exponential(state)
+    scale, at = 1 / (total + _exponential(state)), 0
+    for i in range(len(out)):
+        while at < len(cdf) - 1 and cdf[at] < out[i] * scale:
+            at += 1
+        out[i] = first + at
+
+
+@inner
+def _seeded(seed: np.uint64, sample: Floats) -> Array:
+    """Key a stream by the sample itself, so that chunking and neuron order cannot matter."""
+    state = np.empty(1, np.uint64)
+    state[0] = seed
+    for count in sample:
+        state[0] = _next_bits(state) ^ np.uint64(count)
+    return state
+
+
+@inner
+def _next_bits(state: Array) -> np.uint64:
+    """Advance SplitMix64, which costs nothing to seed, unlike NumPy's generators."""
+    state[0] += _GOLDEN
+    bits: np.uint64 = state[0]
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@inner
+def _exponential(state: Array) -> float:
+    return -math.log((np.int64(_next_bits(state) >> np.uint64(11)) + 1) / 2.0**53)

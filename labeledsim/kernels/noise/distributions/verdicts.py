@@ -1,0 +1,177 @@
+"""From a block of neurons to each sample's fits and best family."""
+
+import numpy as np
+
+from labeledsim.kernels.measures.formulas import OK
+from labeledsim.kernels.noise.distributions.bootstrap import bootstrap_p_values
+from labeledsim.kernels.noise.distributions.continuous import fit_continuous
+from labeledsim.kernels.noise.distributions.counts import fit_counts
+from labeledsim.kernels.noise.distributions.families import (
+    FAMILIES,
+    FIT_SIZE,
+    LOGNORMAL,
+    MIXTURE,
+    N_PARAMETERS,
+    NEGATIVE_BINOMIAL,
+    POISSON,
+    FitOptions,
+)
+from labeledsim.kernels.noise.distributions.lattice import (
+    LARGEST_COUNT,
+    count_steps,
+    offset_steps,
+    own_steps,
+)
+from labeledsim.kernels.noise.distributions.tables import table_p_values
+from labeledsim.kernels.reasons import first_reason
+from labeledsim.kernels.types import Array, Floats, Ints, Mask
+
+FEWEST_TRIALS = max(N_PARAMETERS) + 1
+_NAMES = np.array([*FAMILIES, "none"], object)
+
+
+def judge(responses: Floats, samples: Floats, options: FitOptions) -> dict[str, Array]:
+    """Fit ``samples`` (neuron, stimulus, trial), which are some or all of ``responses``.
+
+    The last axis of each result runs over the samples as (stimulus, neuron), flattened.
+    """
+    step = np.tile(_steps(responses, options), samples.shape[1])
+    samples = np.sort(samples.swapaxes(0, 1).reshape(len(step), -1))  # NaN goes last.
+    n_trials, origin = (samples == samples).sum(axis=1), np.zeros(len(step))
+    if options.step is None and responses.shape[1] > 1:
+        step = own_steps(samples, step)
+    if options.kind == "auto":
+        rest = np.isnan(step)
+        origin[rest] = samples[rest, 0]
+        step[rest] = offset_steps(samples[rest], origin[rest])
+    binned = ~np.isnan(step)
+    origin[~binned] = np.nan
+    samples[binned] = np.rint((samples[binned] - origin[binned, None]) / step[binned, None])
+
+    status = _status(samples, n_trials, binned, options)
+    shifted = np.where(binned, origin != 0, samples[:, 0] <= 0)
+    fits = np.full((len(FAMILIES), len(step), FIT_SIZE), np.nan)
+    p_mixture = np.full(len(step), np.nan)
+    groups = np.where(status == OK, 2 * n_trials + binned, 0)
+    for group in np.unique(groups[groups > 0]):
+        (n, in_bins), rows = divmod(int(group), 2), groups == group
+        alike = np.ascontiguousarray(samples[rows, :n])
+        fits[:, rows], p_mixture[rows] = _fit_and_test(alike, bool(in_bins), shifted[rows], options)
+
+    aic = _aic(fits, shifted)
+    best_aic = _lowest(aic)
+    rejected = (best_aic == MIXTURE) & ~(p_mixture <= options.alpha)
+    best = np.where(rejected, _best_single(aic), best_aic)
+    parameters = _parameters(fits, np.where(binned, step, 1), np.where(binned, origin, 0))
+    near_zero = np.abs(parameters["mixture_mean"][0]) < 2 * parameters["mixture_sd"][0]
+    wanted = [FAMILIES.index(family) for family in options.families]
+    return parameters | {
+        "best": _NAMES[best],
+        "best_aic": _NAMES[best_aic],
+        "aic": aic[wanted],
+        "loglik": fits[wanted, :, 0],
+        "p_mixture": p_mixture,
+        "dropout_like": (best == MIXTURE) & near_zero,
+        "n_trials": n_trials,
+        "step": step,
+        "origin": origin,
+        "status": status,
+    }
+
+
+def _steps(responses: Floats, options: FitOptions) -> Floats:
+    """Return the size of one count for each neuron, or NaN if its responses are not counts."""
+    rows = responses.reshape(len(responses), -1)
+    if options.kind == "continuous":
+        return np.full(len(rows), np.nan)
+    if options.step is not None:
+        counts = np.rint(rows / options.step)
+        if (wrong := counts[(counts < 0) | (counts > LARGEST_COUNT)]).size:
+            raise ValueError(
+                f"Counts must lie between 0 and {LARGEST_COUNT}, and step={options.step:g} gives "
+                f"{wrong[0]:g}. Correct step=, or leave it out."
+            )
+        return np.full(len(rows), options.step)
+    steps = count_steps(rows, certain=options.kind == "counts")
+    if options.kind == "counts":
+        wrong = rows[np.isnan(steps)]
+        if (wrong := wrong[(wrong != 0) & (wrong == wrong)]).size:
+            raise ValueError(
+                f"kind='counts', but a neuron's values, such as {wrong[:3]}, are not counts times "
+                "a constant. For rounded rates, pass the rate of one count as step=."
+            )
+    return steps
+
+
+def _status(samples: Floats, n_trials: Ints, binned: Mask, options: FitOptions) -> Array:
+    def ranked(rank: Ints) -> Floats:
+        return samples[np.arange(len(samples)), np.clip(rank, 0, samples.shape[1] - 1)]
+
+    least, second = samples[:, 0], ranked(np.array(1))
+    last_but_one, last = ranked(n_trials - 2), ranked(n_trials - 1)
+    reasons = {
+        "no trials": n_trials == 0,
+        f"fewer than {FEWEST_TRIALS} trials": n_trials < FEWEST_TRIALS,
+        "constant": least == last,
+        "only one trial differs": (least == last_but_one) | (second == last),
+        "not counts": ~binned & {"gaussian", "lognormal"}.isdisjoint(options.families),
+    }
+    return first_reason(reasons)
+
+
+def _fit_and_test(
+    samples: Floats, binned: bool, shifted: Mask, options: FitOptions
+) -> tuple[Floats, Floats]:
+    """Return the fits (family, sample, fit) and p-values of samples of one size and kind."""
+    fits = np.full((len(FAMILIES), len(samples), FIT_SIZE), np.nan)
+    for family in map(FAMILIES.index, options.families):
+        fits[family] = (fit_counts if binned else fit_continuous)(family, samples)
+    if "mixture" not in options.families:
+        return fits, np.full(len(samples), np.nan)
+
+    aic = _aic(fits, shifted)
+    nulls = _best_single(aic)
+    null_fits = fits[nulls, np.arange(len(samples))]
+    ratios = fits[MIXTURE, :, 0] - null_fits[:, 0]
+    if binned:
+        seed = np.random.SeedSequence(options.seed).generate_state(1, np.uint64)[0]
+        test = _lowest(aic) == MIXTURE, options.n_draws, options.alpha, seed
+        return fits, bootstrap_p_values(samples, nulls, null_fits, ratios, *test)
+    skewed = nulls == LOGNORMAL
+    null = np.where(skewed, null_fits[:, 2], 0), skewed & shifted, samples.shape[1]
+    return fits, table_p_values(ratios, *null, options.n_draws, options.seed)
+
+
+def _aic(fits: Floats, shifted: Mask) -> Floats:
+    """A shift is a parameter of each family that has a lower end."""
+    n_parameters = np.repeat(np.array(N_PARAMETERS)[:, None], len(shifted), axis=1)
+    n_parameters[[LOGNORMAL, POISSON, NEGATIVE_BINOMIAL]] += shifted
+    aic: Floats = 2 * (n_parameters - fits[..., 0])
+    return aic
+
+
+def _lowest(aic: Floats) -> Ints:
+    """Return each sample's family with the lowest AIC, or -1 if none was fitted."""
+    return np.where(np.isnan(aic).all(axis=0), -1, np.fmin(aic, np.inf).argmin(axis=0))
+
+
+def _best_single(aic: Floats) -> Ints:
+    return _lowest(np.where(np.arange(len(aic))[:, None] == MIXTURE, np.nan, aic))
+
+
+def _parameters(fits: Floats, step: Floats, origin: Floats) -> dict[str, Array]:
+    """Name the parameters, and turn counts back into the unit of the responses."""
+    gaussian, mixture, lognormal, poisson, negative_binomial = fits[..., 1:].mT
+    return {
+        "gaussian_mean": origin + step * gaussian[0],
+        "gaussian_sd": step * gaussian[1],
+        "mixture_weight": np.stack([mixture[0], 1 - mixture[0]]),
+        "mixture_mean": origin + step * mixture[[1, 3]],
+        "mixture_sd": step * np.sqrt(mixture[[2, 4]]),
+        "lognormal_mu": lognormal[0] + np.log(step),
+        "lognormal_sigma": lognormal[1].copy(),  # A view would keep all fits alive.
+        "lognormal_shift": lognormal[2] - origin,
+        "poisson_mean": origin + step * poisson[0],
+        "negative_binomial_mean": origin + step * negative_binomial[0],
+        "negative_binomial_dispersion": negative_binomial[1].copy(),
+    }

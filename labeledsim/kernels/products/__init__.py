@@ -1,0 +1,1 @@
+"""The one matrix product, on the host or on a device."""

@@ -1,0 +1,44 @@
+"""A block's sums by stimulus and by neuron, which the corrections need."""
+
+import numpy as np
+
+from labeledsim.kernels.blocks.block import Block, sum_by_population
+from labeledsim.kernels.blocks.pooled import weighted
+from labeledsim.kernels.products.product import strips
+from labeledsim.kernels.types import Floats
+
+
+def diagonal(block: Block, n_populations: int) -> Floats:
+    """Return what a block adds to Gₚₚ, as (batch, population, stimulus)."""
+    _, n_batch, n_rows, _ = block.values.shape
+    sums = np.zeros((n_batch, n_populations, n_rows))
+    for rows in strips(block.values):
+        a, b = block.values[0, :, rows], block.values[-1, :, rows]
+        sums[:, list(block.segments), rows] = sum_by_population(a * b, block.segments).mT
+    return sums
+
+
+@np.errstate(over="ignore")
+def norms(block: Block) -> Floats:
+    """Return each neuron's a·b, a·a, b·b and S₄ with itself."""
+    values, counts = block.values, block.counts
+    run = 1 if counts is None else values.shape[2] // counts.shape[1]
+    sums = np.zeros((4, values.shape[1], values.shape[3]))
+    for runs in strips(values[:, :, ::run], copies=run):
+        a, b = (values[half, :, runs.start * run : runs.stop * run] for half in (0, -1))
+        ab = np.multiply(a, b, dtype=np.float64)
+        weights = weighted(ab.mT, None if counts is None else counts[:, runs]).mT
+        sums[0] += ab.sum(axis=1)
+        sums[3] += np.einsum("bpn,bpn->bn", ab, weights)
+        if len(values) > 1:
+            sums[1:3] += [np.einsum("bpn,bpn->bn", each, each, dtype=float) for each in (a, b)]
+    if len(values) == 1:
+        sums[1:3] = sums[0]
+    return sums
+
+
+def membership(block: Block) -> Floats:
+    """Return each (batch, neuron)'s population plus one, or zero if it is left out."""
+    widths = [segment.stop - segment.start for segment in block.segments.values()]
+    numbers: Floats = np.repeat(np.array(list(block.segments)) + 1.0, widths) * block.census.usable
+    return numbers

@@ -1,0 +1,46 @@
+"""Terms from one whole block against Gram matrices."""
+
+import numpy as np
+
+from labeledsim.kernels.blocks.block import Block, sum_by_population
+from labeledsim.kernels.products.product import product
+from labeledsim.kernels.terms import neuron_side
+from labeledsim.kernels.terms.record import PLAIN, Own, Terms
+from labeledsim.kernels.terms.stimulus_side import Grams, matrices, tile_terms
+from labeledsim.kernels.types import Floats, middle
+
+
+def wide_terms(grams: Grams) -> Own:
+    return tile_terms([grams], (0, 0), paired=False).sides[0]
+
+
+def mixed_terms(block: Block, grams: Grams, wide: Own) -> Terms:
+    """Return the terms with the block as the first side, given the ``wide_terms`` of the second."""
+    own = Own.zeros(block.values.shape[1], len(block.segments))
+    products = {at: each.matrix for at, each in neuron_side.within(block, block).items()}
+    neuron_side.add_squares(own, products, diagonal=True)
+    neuron_side.add_neurons(
+        own, block.segments, block.census.usable, neuron_side.column_sums(block)
+    )
+    cross = [
+        sum_by_population(shares(block.values, each), block.segments) for each in matrices(grams)
+    ]
+    return Terms((own, wide), np.stack(cross, axis=-1))
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def shares(values: Floats, gram: Floats) -> Floats:
+    """Return each neuron's bᵀGa, aᵀGb and plain xᵀLx, which sum to the three cross sums."""
+
+    def form(left: Floats, matrix: Floats, right: Floats) -> Floats:
+        # In float64, because this is a fourth power of the responses.
+        applied = product(right.mT.astype(np.float64), matrix)
+        forms: Floats = np.vecdot(left.mT, applied)
+        return forms
+
+    plain = form(middle(values), gram[PLAIN], middle(values))
+    if len(values) == len(gram) == 1:
+        return np.stack([plain] * 3)
+    return np.stack(
+        [form(values[-1], gram[0], values[0]), form(values[0], gram[0], values[-1]), plain]
+    )

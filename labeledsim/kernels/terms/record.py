@@ -1,0 +1,112 @@
+"""The additive record that every route produces and every measure reads.
+
+Each population has a Gram matrix G = ABᵀ over stimuli, which is XXᵀ unless trials are split.
+Two of them give four sums: S₁ = tr GₓGᵧ, S₂ = tr GₓGᵧᵀ, S₃ = tr Gₓ tr Gᵧ and S₄ = Σₚ (Gₓ)ₚₚ(Gᵧ)ₚₚ.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from labeledsim.kernels.blocks.pooled import degrees_of_freedom
+from labeledsim.kernels.types import Bulky, Floats, Ints
+
+PLAIN = -1
+"""Where a leading axis holds the value for the mean of all trials."""
+
+
+@dataclass(frozen=True)
+class Own(Bulky):
+    """Sums over one side alone, each (batch, population)."""
+
+    squares: Floats
+    """S₁, S₂ and the plain S₁ of each population with itself, along a leading axis."""
+    trace: Floats
+    """tr G and the plain trace, along a leading axis."""
+    total: Floats
+    """The sum of all entries of G; zero when neurons are centred."""
+    n_neurons: Floats
+
+    @classmethod
+    def zeros(cls, n_batch: int, n_populations: int) -> Self:
+        sums = np.zeros((7, n_batch, n_populations))
+        return cls(sums[:3], sums[3:5], *sums[5:])
+
+    def __add__(self, other: Self) -> "Own":
+        return Own(*map(np.add, vars(self).values(), vars(other).values()))
+
+
+def _absent() -> Floats:
+    return np.empty(0)
+
+
+@dataclass(frozen=True)
+class Details(Bulky):
+    """One side's sums by stimulus and by neuron, empty unless they were asked for.
+
+    Below, ``other`` runs over the populations of the other side.
+    """
+
+    diagonal: Floats = field(default_factory=_absent)
+    """Gₚₚ, as (batch, population, stimulus)."""
+    membership: Floats = field(default_factory=_absent)
+    """Each (batch, neuron)'s population plus one, or zero if it is left out."""
+    norms: Floats = field(default_factory=_absent)
+    """a·b, a·a, b·b and Σₚ aₚ²bₚ², as (4, batch, neuron)."""
+    own_shares: Floats = field(default_factory=_absent)
+    """A neuron's share in S₁, S₂ and S₄ of its own population, as (3, batch, neuron)."""
+    cross_shares: Floats = field(default_factory=_absent)
+    """The same with the other side, as (3, batch, other, neuron)."""
+    own_noise: Floats = field(default_factory=_absent)
+    """How each stimulus's noise moves S₁, tr G and Σ(a·b)²: (3, batch, population, stimulus)."""
+    cross_noise: Floats = field(default_factory=_absent)
+    """How it moves S₁ with the other side: (batch, population, other, stimulus)."""
+    noise_moments: Floats = field(default_factory=_absent)
+    """Products of those four, summed over single responses: (4, 4, batch, population, other)."""
+    eigenvalues: Floats = field(default_factory=_absent)
+    """Of the plain Gram matrix, largest first: (batch, population, component)."""
+    projections: Floats = field(default_factory=_absent)
+    """uᵀLu for its eigenvectors u and the other side's L: (batch, population, other, component)."""
+
+    def populations(self) -> Ints:
+        """Return each (batch, neuron)'s population, or -1."""
+        return np.asarray(self.membership - 1, int)
+
+
+@dataclass(frozen=True)
+class Probed(Bulky):
+    """Each probe's estimates of the plain S₁, along a leading axis."""
+
+    squares: tuple[Floats, ...]
+    cross: Floats
+
+
+@dataclass(frozen=True)
+class Terms(Bulky):
+    """Sums for each side, and between them; one side alone stands for itself twice."""
+
+    sides: tuple[Own, ...]
+    cross: Floats
+    """S₁, S₂ and the plain S₁, as (3, batch, population, other population)."""
+    details: tuple[Details, ...] = ()
+    """Attached once the sums are complete."""
+    probed: Probed | None = None
+    """Given if the sums come from a sketch."""
+    counts: Ints | None = None
+    """For pooled residuals, the trials in use of each (batch, stimulus)."""
+
+    @classmethod
+    def zeros(cls, n_batch: int, n_populations: Sequence[int], *, paired: bool) -> Self:
+        pairs = (n_populations[0], n_populations[-1] if paired else 0)
+        sides = tuple(Own.zeros(n_batch, count) for count in n_populations)
+        return cls(sides, np.zeros((3, n_batch, *pairs)))
+
+    def freedom(self, n_stimuli: Ints) -> Ints:
+        """Return the degrees of freedom that centring leaves to each batch's rows."""
+        return n_stimuli - 1 if self.counts is None else degrees_of_freedom(self.counts)
+
+    def __add__(self, other: Self) -> "Terms":
+        sides = tuple(own + more for own, more in zip(self.sides, other.sides, strict=True))
+        return Terms(sides, self.cross + other.cross)
