@@ -14,8 +14,8 @@ import numpy as np
 from distributed import LocalCluster, WorkerPlugin
 from hypothesis import strategies as st
 
-from labeledsim.engine import plan
-from labeledsim.engine.schedule import Lane, Schedule
+from labeledsim.engine.blocks.schedule import Lane, Schedule
+from labeledsim.engine.planning import search as plan
 
 ROUTES = ["stimulus", "neuron", "mixed", "stimulus tiles", "neuron tiles"]
 
@@ -108,7 +108,7 @@ def forced(route, *, tiles=2, blocks=3, batches=1, rounds=1, kept=False):
 
     with (
         patch("labeledsim.engine.run.choose", choose),
-        patch("labeledsim.engine.plan.choose", choose),
+        patch("labeledsim.engine.planning.search.choose", choose),
     ):
         yield
 

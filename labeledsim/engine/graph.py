@@ -1,14 +1,12 @@
 """The one graph builder."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial, reduce
 from itertools import count
 from math import prod
 from typing import Any, NamedTuple
 
 import dask.array as da
-import dask.threaded
 import numpy as np
 from dask._task_spec import convert_legacy_graph  # Dask has no public way to copy a tuple task.
 from dask.base import tokenize
@@ -17,10 +15,10 @@ from dask.task_spec import Alias, DataNode, List, Task, TaskRef
 from dask.typing import Key
 from numpy.typing import DTypeLike
 
-from labeledsim.engine.blas import blas_threads
+from labeledsim.engine.blocks.tracks import chunk_slices
 from labeledsim.engine.chunking import CHUNK_BYTES
 from labeledsim.engine.resources import require_task_graphs
-from labeledsim.engine.tracks import chunk_slices
+from labeledsim.engine.tasks import run_graph, run_task
 from labeledsim.kernels.types import Array
 
 Ref = Any
@@ -60,9 +58,8 @@ class Graph:
         if self.immediate:
             return function(*args)
         key = key or self._key(getattr(function, "func", function).__name__.lstrip("_"))
-        if rivals > 1:
-            function, args = _limited, (max(1, self.threads // rivals), function, *args)
-        self._tasks[key] = _task(key, function, args)
+        threads = max(1, self.threads // rivals) if rivals > 1 else None
+        self._tasks[key] = _task(key, run_task, (None, threads, function, *args))
         return TaskRef(key)
 
     def nested(self, function: Callable[..., Any], *args: Any) -> Ref:
@@ -173,10 +170,7 @@ class Graph:
     def _run(self, refs: Sequence[Ref]) -> Any:
         if self.immediate:
             return refs
-        # A pool in Dask's settings may be of another size, or of processes, which share no arrays.
-        pool = ThreadPoolExecutor(self.threads) if dask.config.get("pool", None) else None
-        keys = [ref.key for ref in refs]
-        return dask.threaded.get(self._tasks, keys, num_workers=self.threads, pool=pool)
+        return run_graph(self._tasks, [ref.key for ref in refs], self.threads)
 
     def _lazily(
         self, parts: Sequence[Ref], tails: Sequence[tuple[int, ...]], outputs: Outputs
@@ -252,11 +246,6 @@ def after(gate: None, value: Any) -> Any:
 
 def _wait(*_: object) -> None:
     return None
-
-
-def _limited(threads: int, function: Callable[..., Any], *args: Any) -> Any:
-    with blas_threads(threads):
-        return function(*args)
 
 
 def _output(result: Mapping[str, Any], name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Any:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
+from labeledsim.engine.blocks.source import Source, StoredGram
 from labeledsim.engine.resources import Resources
-from labeledsim.engine.source import Source, StoredGram
 from labeledsim.kernels.products.product import on_device
 from labeledsim.kernels.terms.sketch.probes import Probes
 from labeledsim.kernels.types import Center

@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from labeledsim.engine import by_neuron, by_sketch, by_stimulus
+from labeledsim.engine.blocks.stream import Shared, Sweeps
 from labeledsim.engine.graph import Graph, Outputs, Ref
 from labeledsim.engine.job import Job
 from labeledsim.engine.keys import fingerprint
-from labeledsim.engine.plan import choose, is_small
-from labeledsim.engine.sweeps import Shared, Sweeps
+from labeledsim.engine.planning.search import choose, is_small
+from labeledsim.engine.routes import neuron as by_neuron
+from labeledsim.engine.routes import sketch as by_sketch
+from labeledsim.engine.routes import stimulus as by_stimulus
 from labeledsim.kernels.blocks.magnitudes import check_range
 from labeledsim.kernels.blocks.pooled import count_trials
 from labeledsim.kernels.terms.record import Terms

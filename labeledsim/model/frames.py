@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from labeledsim.engine.tracks import runs
+from labeledsim.engine.blocks.tracks import runs
 from labeledsim.kernels.types import Ints
 from labeledsim.model.labels import Match, check_distinct, native
 from labeledsim.model.roles import Names, Roles, of_other

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from labeledsim.engine.plan import sketch_is_cheaper
+from labeledsim.engine.planning.search import sketch_is_cheaper
 from labeledsim.kernels.terms.sketch.probes import FEWEST_PROBES, Probes
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison

@@ -6,7 +6,7 @@ from typing import Any
 
 import xarray as xr
 
-from labeledsim.engine.source import Axes, Source, StoredGram
+from labeledsim.engine.blocks.source import Axes, Source, StoredGram
 from labeledsim.kernels.types import Center
 from labeledsim.model.complaints import GapComplaint
 from labeledsim.model.frames import Frame, populations

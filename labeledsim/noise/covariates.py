@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, Unpack, get_args
 import numpy as np
 import xarray as xr
 
-from labeledsim.engine.neuronwise import Neurons, map_neurons
+from labeledsim.engine.routes.neuronwise import Neurons, map_neurons
 from labeledsim.kernels.blocks.magnitudes import check_neurons
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 from labeledsim.model.frames import Frame

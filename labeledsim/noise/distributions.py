@@ -10,7 +10,7 @@ from typing import Unpack, get_args
 import numpy as np
 import xarray as xr
 
-from labeledsim.engine.neuronwise import Neurons, map_neurons
+from labeledsim.engine.routes.neuronwise import Neurons, map_neurons
 from labeledsim.kernels.noise.distributions.families import FAMILIES, At, Family, FitOptions, Kind
 from labeledsim.kernels.types import Array
 from labeledsim.model.frames import Frame

@@ -9,7 +9,7 @@ import xarray as xr
 from dask.utils import format_bytes
 
 from labeledsim.engine.job import Job
-from labeledsim.engine.neuronwise import map_populations
+from labeledsim.engine.routes.neuronwise import map_populations
 from labeledsim.kernels.types import Array, Floats, Ints
 from labeledsim.model.frames import Frame
 from labeledsim.model.labels import unique_labels

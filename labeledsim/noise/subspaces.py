@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 import numpy as np
 import xarray as xr
 
+from labeledsim.engine.blocks.source import Grid, Source
 from labeledsim.engine.chunking import CHUNK_BYTES
 from labeledsim.engine.job import KernelNeeds
-from labeledsim.engine.neuronwise import map_neurons, sum_neurons
-from labeledsim.engine.source import Grid, Source
+from labeledsim.engine.routes.neuronwise import map_neurons, sum_neurons
 from labeledsim.kernels.noise.subspaces.design import SUBSPACES
 from labeledsim.model.complaints import GapComplaint
 from labeledsim.model.options import check_choice, documents

@@ -5,7 +5,7 @@ from typing import Unpack
 
 import xarray as xr
 
-from labeledsim.engine.neuronwise import Neurons, map_neurons
+from labeledsim.engine.routes.neuronwise import Neurons, map_neurons
 from labeledsim.kernels.blocks.trials import sum_trials
 from labeledsim.kernels.types import Array
 from labeledsim.model.frames import Frame

@@ -15,7 +15,7 @@ import numpy as np
 import xarray as xr
 
 from labeledsim.engine.job import Whole
-from labeledsim.engine.plan import Plan, describe_plan
+from labeledsim.engine.planning.search import Plan, describe_plan
 from labeledsim.kernels.matrices.matched import matched
 from labeledsim.kernels.measures import formulas as measures
 from labeledsim.kernels.measures import sketch_errors as errors

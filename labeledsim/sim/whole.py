@@ -12,7 +12,7 @@ import xarray as xr
 from numpy.typing import DTypeLike
 
 from labeledsim.engine.job import Job, Sides, Whole
-from labeledsim.engine.whole import Analysis, Level, Slot, analyse
+from labeledsim.engine.routes.matrices import Analysis, Level, Slot, analyse
 from labeledsim.kernels.measures.formulas import STATUS
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison

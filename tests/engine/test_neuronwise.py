@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from labeledsim.engine.job import KernelNeeds
-from labeledsim.engine.neuronwise import map_neurons, sum_neurons
+from labeledsim.engine.routes.neuronwise import map_neurons, sum_neurons
 from labeledsim.model.repeats import describe_repeats
 from tests.harness import Reads, disguised
 

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import labeledsim as ls
 from labeledsim.engine import resources
-from labeledsim.engine.plan import choose
+from labeledsim.engine.planning.search import choose
 from labeledsim.kernels.measures.sketch_errors import ESTIMATED
 from labeledsim.kernels.terms.sketch.probes import Probes, draw
 from labeledsim.model.options import CorrectedPairOptions, with_defaults

@@ -9,10 +9,10 @@ import dask.array as da
 import numpy as np
 from dask.base import tokenize
 
+from labeledsim.engine.blocks.tracks import chunk_slices
 from labeledsim.engine.chunking import CHUNK_BYTES, grow_chunk
 from labeledsim.engine.graph import Graph, Visit
 from labeledsim.engine.resources import find_resources
-from labeledsim.engine.tracks import chunk_slices
 from labeledsim.io.lazy import Box, Stored, stored_behind
 from labeledsim.kernels.types import Ints
 

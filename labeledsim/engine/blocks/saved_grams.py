@@ -5,9 +5,9 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
+from labeledsim.engine.blocks.source import Complaint, StoredGram
 from labeledsim.engine.graph import Graph, Ref
 from labeledsim.engine.job import Job
-from labeledsim.engine.source import Complaint, StoredGram
 from labeledsim.kernels.blocks.centring import cover_rows, recentre_gram
 from labeledsim.kernels.blocks.pooled import recentre_runs
 from labeledsim.kernels.products.product import Scatter

@@ -5,14 +5,14 @@ from operator import getitem
 
 import numpy as np
 
-from labeledsim.engine import stored
-from labeledsim.engine.details import diagonals_of
+from labeledsim.engine.blocks import saved_grams as stored
+from labeledsim.engine.blocks.prepare import Recipe, check_gaps
+from labeledsim.engine.blocks.schedule import Panel, Schedule
+from labeledsim.engine.blocks.source import Complaint
+from labeledsim.engine.blocks.stream import Site, Sweeps
+from labeledsim.engine.blocks.tracks import listed
 from labeledsim.engine.graph import Ref
-from labeledsim.engine.preparing import Recipe, check_gaps
-from labeledsim.engine.schedule import Panel, Schedule
-from labeledsim.engine.source import Complaint
-from labeledsim.engine.sweeps import Site, Sweeps
-from labeledsim.engine.tracks import listed
+from labeledsim.engine.routes.details import diagonals_of
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.terms.sketch import by_columns, by_rows, estimates
 from labeledsim.kernels.terms.sketch.by_columns import Sketches

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 import dask.array as da
 import numpy as np
 
+from labeledsim.engine.blocks.prepare import Recipe
+from labeledsim.engine.blocks.schedule import Panel
+from labeledsim.engine.blocks.source import Complaint
+from labeledsim.engine.blocks.stream import Site, Sweeps
+from labeledsim.engine.blocks.tracks import listed
 from labeledsim.engine.graph import Outputs, Ref
 from labeledsim.engine.job import Job
-from labeledsim.engine.preparing import Recipe
 from labeledsim.engine.run import begin
-from labeledsim.engine.schedule import Panel
-from labeledsim.engine.source import Complaint
-from labeledsim.engine.sweeps import Site, Sweeps
-from labeledsim.engine.tracks import listed
 from labeledsim.kernels.blocks.magnitudes import check_neurons
 from labeledsim.kernels.types import Array, Floats, Ints
 

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from labeledsim.engine.preparing import Recipe
-from labeledsim.engine.tracks import Index
+from labeledsim.engine.blocks.prepare import Recipe
+from labeledsim.engine.blocks.tracks import Index
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.blocks.pooled import weighted
 from labeledsim.kernels.terms import margins

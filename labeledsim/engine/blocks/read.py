@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.base import tokenize
 
+from labeledsim.engine.blocks.halves import second_half
+from labeledsim.engine.blocks.source import Axes, Cells, Grid
+from labeledsim.engine.blocks.tracks import Cut, Index
 from labeledsim.engine.graph import Graph, Ref, Visit
-from labeledsim.engine.source import Axes, Cells, Grid
-from labeledsim.engine.splitting import second_half
-from labeledsim.engine.tracks import Cut, Index
 from labeledsim.kernels.blocks.trials import HalfSums, TrialSums, sum_halves, sum_trials
 from labeledsim.kernels.types import Array, Floats, Mask
 

@@ -11,10 +11,10 @@ from uuid import uuid4
 import dask.array as da
 import numpy as np
 
+from labeledsim.engine.blocks.tracks import Chunks, Lifetimes, Track, chunk_slices, runs
 from labeledsim.engine.chunking import grow_chunk
 from labeledsim.engine.graph import Graph, Ref, Visit
 from labeledsim.engine.keys import fingerprint, snapshot
-from labeledsim.engine.tracks import Chunks, Lifetimes, Track, chunk_slices, runs
 from labeledsim.kernels.types import Array, Ints
 
 Complaint = Callable[[int, int, int], Exception]

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from itertools import combinations_with_replacement
 from operator import getitem
 
-from labeledsim.engine import stored
-from labeledsim.engine.details import Parts, as_parts, diagonals_of, influence_of
+from labeledsim.engine.blocks import saved_grams as stored
+from labeledsim.engine.blocks.prepare import Recipe
+from labeledsim.engine.blocks.schedule import Panel
+from labeledsim.engine.blocks.stream import Site, Sweeps
 from labeledsim.engine.graph import Ref
-from labeledsim.engine.preparing import Recipe
-from labeledsim.engine.schedule import Panel
-from labeledsim.engine.sweeps import Site, Sweeps
+from labeledsim.engine.routes.details import Parts, as_parts, diagonals_of, influence_of
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.terms import eigen, mixed, stimulus_side
 from labeledsim.kernels.terms.influence import by_gram

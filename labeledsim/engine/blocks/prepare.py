@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from labeledsim.engine.blocks.source import Complaint
+from labeledsim.engine.blocks.tracks import Index, Region, listed, runs
 from labeledsim.engine.job import Missing
-from labeledsim.engine.source import Complaint
-from labeledsim.engine.tracks import Index, Region, listed, runs
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.blocks.centring import centre_columns, cover_rows, subtract_means
 from labeledsim.kernels.blocks.crossvalidation import repeated_means

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from labeledsim.engine.details import Parts, as_parts, influence_of
+from labeledsim.engine.blocks.prepare import Recipe, check_gaps
+from labeledsim.engine.blocks.schedule import Panel
+from labeledsim.engine.blocks.source import Complaint
+from labeledsim.engine.blocks.stream import Site, Sweeps
 from labeledsim.engine.graph import Ref
-from labeledsim.engine.preparing import Recipe, check_gaps
-from labeledsim.engine.schedule import Panel
-from labeledsim.engine.source import Complaint
-from labeledsim.engine.sweeps import Site, Sweeps
+from labeledsim.engine.routes.details import Parts, as_parts, influence_of
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.terms import eigen, neuron_side
 from labeledsim.kernels.terms.influence import by_factor

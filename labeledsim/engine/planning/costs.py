@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from labeledsim.engine.blocks.schedule import Basis, Lane, Schedule
 from labeledsim.engine.job import Job, Sides, Wishes
-from labeledsim.engine.schedule import Basis, Lane, Schedule
 from labeledsim.kernels.blocks.splits import MOST_CANDIDATES
 from labeledsim.kernels.products import devices
 from labeledsim.kernels.terms.influence import NARROWEST_SLICE, SLICE_VALUES

@@ -8,12 +8,12 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from labeledsim.engine import by_stimulus
+from labeledsim.engine.blocks.stream import Site, Sweeps
+from labeledsim.engine.blocks.tracks import listed
 from labeledsim.engine.graph import Outputs, Ref
 from labeledsim.engine.job import Job
+from labeledsim.engine.routes import stimulus as by_stimulus
 from labeledsim.engine.run import over_batches
-from labeledsim.engine.sweeps import Site, Sweeps
-from labeledsim.engine.tracks import listed
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.matrices import populations
 from labeledsim.kernels.matrices.populations import Population, UndefinedError

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
+from labeledsim.engine.blocks.source import Grid
+from labeledsim.engine.blocks.tracks import Track
 from labeledsim.engine.job import Job, Sides
-from labeledsim.engine.source import Grid
-from labeledsim.engine.tracks import Track
 
 Basis = Literal["stimulus", "neuron", "mixed"]
 Route = Literal["stimulus", "neuron", "mixed", "tiled", "sketch"]

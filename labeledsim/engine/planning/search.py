@@ -7,11 +7,11 @@ from typing import NamedTuple, Self
 
 from dask.utils import format_bytes
 
+from labeledsim.engine.blocks.schedule import Basis, Lane, Route, Schedule
+from labeledsim.engine.blocks.source import Grid
 from labeledsim.engine.chunking import CHUNK_BYTES
-from labeledsim.engine.costs import Cost, all_passes, estimate, multiply_adds
 from labeledsim.engine.job import Job, Sides
-from labeledsim.engine.schedule import Basis, Lane, Route, Schedule
-from labeledsim.engine.source import Grid
+from labeledsim.engine.planning.costs import Cost, all_passes, estimate, multiply_adds
 
 _BLOCK_VALUES = 2**22
 """Enough values for a task to outweigh its scheduling."""

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from labeledsim.engine.blocks.schedule import Schedule
+from labeledsim.engine.blocks.source import Axes, Grid
 from labeledsim.engine.graph import Graph, Ref, Visit
-from labeledsim.engine.schedule import Schedule
-from labeledsim.engine.source import Axes, Grid
 from labeledsim.kernels.blocks import splits
 from labeledsim.kernels.types import Array, Ints, Mask
 

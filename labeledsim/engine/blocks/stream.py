@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from labeledsim.engine import details, stored
-from labeledsim.engine.graph import Graph, Ref, Visit
-from labeledsim.engine.job import Missing
-from labeledsim.engine.preparing import (
+from labeledsim.engine.blocks import saved_grams as stored
+from labeledsim.engine.blocks.halves import split_trials
+from labeledsim.engine.blocks.prepare import (
     Recipe,
     Sorting,
     Survey,
@@ -21,10 +20,12 @@ from labeledsim.engine.preparing import (
     rows_to_keep,
     trial_means,
 )
-from labeledsim.engine.reading import Reading, Window
-from labeledsim.engine.schedule import Panel, Schedule
-from labeledsim.engine.source import Complaint
-from labeledsim.engine.splitting import split_trials
+from labeledsim.engine.blocks.read import Reading, Window
+from labeledsim.engine.blocks.schedule import Panel, Schedule
+from labeledsim.engine.blocks.source import Complaint
+from labeledsim.engine.graph import Graph, Ref, Visit
+from labeledsim.engine.job import Missing
+from labeledsim.engine.routes import details
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.blocks.gaps import count_values
 from labeledsim.kernels.types import Floats, Mask

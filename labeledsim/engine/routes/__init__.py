@@ -1,0 +1,1 @@
+"""The ways from blocks to a result. Each file has one, with its costs."""
