@@ -8,6 +8,7 @@ from labeledsim.io.capture import capture
 from labeledsim.io.nwb import from_nwb
 from labeledsim.io.spikes import from_spikes
 from labeledsim.io.stores import open, save
+from labeledsim.progress import set_options
 
 __all__ = [
     "accessors",
@@ -21,6 +22,7 @@ __all__ = [
     "open",
     "plot",
     "save",
+    "set_options",
     "sim",
     "to_trials",
 ]

@@ -4,7 +4,9 @@ import os
 import signal
 import threading
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 from uuid import uuid4
@@ -14,10 +16,12 @@ import numpy as np
 from distributed import LocalCluster, WorkerPlugin
 from hypothesis import strategies as st
 
-from labeledsim.engine.blocks.schedule import Lane, Schedule
-from labeledsim.engine.planning import search as plan
+from labeledsim.engine.blocks.schedule import Access, Blocking, Schedule
+from labeledsim.engine.planning import search
+from labeledsim.engine.routes import many_groups, stimulus
+from labeledsim.io.lazy import Stored, lazily
 
-ROUTES = ["stimulus", "neuron", "mixed", "stimulus tiles", "neuron tiles"]
+ROUTES = ["stimulus", "neuron", "mixed", "stimulus tiles", "neuron tiles", "stimulus groups"]
 
 
 @contextmanager
@@ -61,28 +65,42 @@ class KillOnce(WorkerPlugin):
             os.kill(os.getpid(), signal.SIGKILL)
 
 
+class _Sliced:
+    def __init__(self, read):
+        self.read = read
+
+    def __getitem__(self, box):
+        return self.read(box)
+
+
 class Reads:
     """Makes Dask arrays that count how often each of their chunks is read."""
 
     def __init__(self):
         self.counts, self._lock = Counter(), threading.Lock()
+        self.direct = False
 
-    def of(self, x, chunks):
+    def of(self, x, chunks, direct=False):
+        """If ``direct``, tasks can read the array for themselves, as they can a store."""
         name, values = uuid4().hex, x.values
         meta = np.empty((0,) * x.ndim, x.dtype)
 
-        def read(block_info):
+        def read(box):
             with self._lock:
-                self.counts[name, block_info[None]["chunk-location"]] += 1
-            chunk = values[
-                tuple(slice(*ends) for ends in block_info[None]["array-location"])
-            ].copy()
-            chunk.flags.writeable = False
+                self.counts[name, tuple(each.start for each in box)] += 1
+            chunk = values[box].copy()
+            chunk.flags.writeable = direct
             return chunk
 
-        return x.copy(
-            data=da.map_blocks(read, chunks=x.variable.chunk(chunks).chunks, meta=meta, name=name)
-        )
+        def chunk(block_info):
+            return read(tuple(slice(*ends) for ends in block_info[None]["array-location"]))
+
+        chunks = x.variable.chunk(chunks).chunks
+        if direct:
+            self.direct = True
+            stored = Stored(partial(nullcontext, _Sliced(read)), x.shape, x.dtype, fresh=True)
+            return x.copy(data=lazily(stored, chunks))
+        return x.copy(data=da.map_blocks(chunk, chunks=chunks, meta=meta, name=name))
 
     @property
     def most(self):
@@ -93,23 +111,27 @@ class Reads:
 def forced(route, *, tiles=2, blocks=3, batches=1, rounds=1, kept=False):
     """Use a given schedule, so that small data meets what only large data would."""
 
-    def choose(job):
-        basis, by_rows = route.split()[0], route.startswith("neuron")
-        narrow = (0,) if basis == "mixed" else ()
-        grids = plan._grids(job, by_rows=by_rows)
-        outers = plan._panels(grids, by_rows, tiles if "tiles" in route else 1)
-        lanes = {}
+    def choose(job, routes):
+        offered = [each for each in routes if each.access.by_rows == route.startswith("neuron")]
+        plain = (each for each in offered if "groups" in route or not each.access.by_population)
+        chosen = next(plain, routes[0])
+        if route == "mixed" and chosen.name == "stimulus":
+            build = partial(stimulus._mixed_terms, *chosen.build.args)
+            chosen = replace(chosen, name="mixed", build=build, access=Access(held=(0,)))
+        by_rows, held = chosen.access.by_rows, chosen.access.held
+        grids = search.lay_out(job, chosen.access)
+        outers = search.panels(grids, by_rows, tiles if "tiles" in route else 1)
+        blockings = {}
         for side, grid in grids.items():
-            track = grids[0].rows if by_rows else grid.columns
-            inner = track.split(1 if side in narrow else blocks)
-            lanes[side] = Lane(grid, by_rows, outers[side], inner, kept)
-        spans = grids[0].batch.split(batches)
-        return Schedule(job, basis, spans, lanes, rounds, narrow)
+            inner = (grids[0].rows if by_rows else grid.columns).split(
+                1 if side in held else blocks
+            )
+            blockings[side] = Blocking(grid, by_rows, outers[side], inner, kept)
+        return chosen, Schedule(
+            job, chosen.access, grids[0].batch.split(batches), blockings, rounds
+        )
 
-    with (
-        patch("labeledsim.engine.run.choose", choose),
-        patch("labeledsim.engine.planning.search.choose", choose),
-    ):
+    with patch("labeledsim.engine.run.choose", choose), patch.object(many_groups, "_MANY", 1):
         yield
 
 
@@ -142,4 +164,5 @@ def disguised(draw, x, reads):
     x = x.transpose(*draw(st.permutations(x.dims)))
     x = x.copy(data=np.array(x.values, order=draw(st.sampled_from("CF"))))
     x.values.flags.writeable = False
-    return reads.of(x, draw(chunkings(x))) if draw(st.booleans()) else x
+    kind = draw(st.sampled_from(["memory", "dask", "store"]))
+    return x if kind == "memory" else reads.of(x, draw(chunkings(x)), direct=kind == "store")

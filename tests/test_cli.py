@@ -251,7 +251,7 @@ def test_convert_counts_the_spikes_of_an_nwb_file(run, fail):
         ("compare @x.zarr --correct all,noise", "Each of --correct must be"),
         ("convert @rows.nc --to-trials image --out x.nc", "--to-trials image must be"),
         ("noise @model.zarr", "trial"),
-        ("noise @x.zarr --analysis fit --n-draws 3", "--n-draws must be"),
+        ("noise @x.zarr --analysis fit --n-draws 3", "--n-draws takes whole numbers"),
         ("noise @x.zarr --by region", "--by must be one of"),
         ("noise @x.zarr --at all", "--at is not used by --analysis summary"),
         ("info @x.zarr --window 0 1", "--window is for NWB"),
@@ -314,7 +314,7 @@ def test_an_input_is_never_overwritten(fail, tmp_path, command):
 @pytest.mark.parametrize("terminal", [False, True])
 @pytest.mark.parametrize("on_cluster", [False, True])
 def test_progress_is_shown_on_a_terminal_only(run, request, monkeypatch, terminal, on_cluster):
-    monkeypatch.setattr("labeledsim.cli.running._QUICK", 0)
+    monkeypatch.setattr("labeledsim.progress.bar._DELAY", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     where = ""
     if on_cluster:
@@ -324,7 +324,7 @@ def test_progress_is_shown_on_a_terminal_only(run, request, monkeypatch, termina
         printed = run(f"compare @x.zarr @model.zarr {where}")
     assert bool(computed_here) != on_cluster
     assert table(printed.out)["cka"].item() == pytest.approx(X.sim.cka(MODEL).item(), rel=5e-4)
-    assert "% Completed" in printed.err if terminal else not printed.err
+    assert "Computing" in printed.err if terminal else not printed.err
 
 
 @pytest.mark.parametrize("out", ["x.zarr", "x.nc"])

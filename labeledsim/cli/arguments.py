@@ -9,7 +9,7 @@ from typing import Any, NoReturn, get_args
 
 from labeledsim.cli import commands
 from labeledsim.cli.demo import demo
-from labeledsim.engine.job import Missing
+from labeledsim.engine import Missing
 from labeledsim.kernels.noise.distributions.families import At, Kind
 from labeledsim.model.options import Join, Sampled
 

@@ -11,6 +11,7 @@ from labeledsim.cli.running import running
 from labeledsim.io import stores
 from labeledsim.io.arrays import trials
 from labeledsim.model.roles import check_responses
+from labeledsim.progress import with_bar
 
 ANALYSES = {
     "summary": set(),
@@ -71,7 +72,8 @@ def compare(
         sides.append(files.read_side(other, storage_options, options, "_other"))
     files.refuse(set(options) & {"variable_other", "dims_other"}, "needs a second file")
     with running(scheduler):
-        result = (sim.cka_denoised if denoised else sim.compare)(*sides, **options).compute()
+        result = (sim.cka_denoised if denoised else sim.compare)(*sides, **options)
+        result = result.compute(scheduler=with_bar("Computing"))
     _deliver(result, tables.comparison, out, overwrite)
 
 
@@ -96,7 +98,7 @@ def noise(
     with running(scheduler):
         result = getattr(noise_analyses, analysis)(responses, **options)
         tables.check_groups(result, by)
-        result = result.compute()
+        result = result.compute(scheduler=with_bar("Computing"))
     _deliver(result, partial(tables.of_noise, by=by), out, overwrite)
 
 

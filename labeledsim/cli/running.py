@@ -1,28 +1,20 @@
-"""Where a command computes, and how it shows its progress."""
+"""Where a command computes."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, redirect_stdout
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import distributed
-from dask.diagnostics.progress import ProgressBar
-
-_QUICK = 0.5
-"""Seconds below which a computation gets no bar."""
 
 
 @contextmanager
 def running(scheduler: str | None) -> Iterator[None]:
-    """Compute here or on a cluster. Progress goes to stderr, if that is a terminal."""
-    watched = sys.stderr.isatty()
+    """Compute here, or on the cluster whose scheduler has this address."""
     if scheduler is None:
-        with ProgressBar(_QUICK, out=sys.stderr) if watched else nullcontext():
-            yield
+        yield
         return
-    connect: Callable[[str], distributed.Client] = _WatchedClient if watched else distributed.Client
     try:
-        client = connect(scheduler)
+        client = distributed.Client(scheduler)
     except (OSError, ValueError) as error:
         raise OSError(f"No Dask scheduler answers at --scheduler {scheduler}: {error}") from error
     with client:
@@ -30,13 +22,3 @@ def running(scheduler: str | None) -> Iterator[None]:
             print(f"Waiting for a worker to join {scheduler}.", file=sys.stderr)
             client.wait_for_workers(1)
         yield
-
-
-class _WatchedClient(distributed.Client):
-    """Shows the progress of every computation, which Dask's local bar cannot see on a cluster."""
-
-    def get(self, *graph: Any, **options: Any) -> Any:
-        futures = super().get(*graph, **options | {"sync": False})  # type: ignore[no-untyped-call]
-        with redirect_stdout(sys.stderr):
-            distributed.progress(futures, notebook=False)
-        return self.gather(futures)  # type: ignore[no-untyped-call]

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from dask.base import tokenize
 
-from labeledsim.engine.chunking import grow_chunk
+from labeledsim.engine import grow_chunk
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 from labeledsim.model.options import check_choice, whole_number
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL

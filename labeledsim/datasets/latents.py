@@ -4,7 +4,7 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
-from labeledsim.engine.chunking import CHUNK_BYTES
+from labeledsim.engine import CHUNK_BYTES
 from labeledsim.model.options import whole_number
 from labeledsim.model.roles import NEURON, STIMULUS
 

@@ -15,7 +15,7 @@ import xarray as xr
 from dask.base import tokenize
 from numpy.typing import DTypeLike
 
-from labeledsim.engine.chunking import grow_chunk
+from labeledsim.engine import grow_chunk
 from labeledsim.kernels.types import Floats, Ints
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
 

@@ -1,6 +1,68 @@
-"""Plans and Dask graphs, on arrays without labels.
+"""Plans and Dask graphs. The engine knows nothing of labels, and exports only what is here.
 
-``source`` describes an array, ``plan`` chooses a ``schedule`` for a ``job``, and ``sweeps`` streams
-the scheduled blocks. ``by_stimulus``, ``by_neuron`` and ``by_sketch`` turn them into terms, and
-``run`` drives it.
+The manual's page on the engine has a diagram and a glossary.
 """
+
+from labeledsim.engine.blocks.grid import Grid
+from labeledsim.engine.blocks.prepare import Neurons
+from labeledsim.engine.chunking import CHUNK_BYTES, chunk_slices, grow_chunk, stretches
+from labeledsim.engine.graph import Graph, Visit
+from labeledsim.engine.job import Job, Missing, Sides
+from labeledsim.engine.keys import lazy_snapshot
+from labeledsim.engine.placement import find_device
+from labeledsim.engine.planning.route import Route
+from labeledsim.engine.resources import find_resources, require_task_graphs, too_little_memory
+from labeledsim.engine.routes.many_groups import many_groups_routes
+from labeledsim.engine.routes.matrices import Form, analyse
+from labeledsim.engine.routes.neuron import neuron_routes
+from labeledsim.engine.routes.neuronwise import (
+    Neuronwise,
+    map_neurons,
+    map_populations,
+    sum_neurons,
+)
+from labeledsim.engine.routes.sketch import sketch_routes
+from labeledsim.engine.routes.stimulus import stimulus_routes
+from labeledsim.engine.routes.terms import Measure, Wanted, measure
+from labeledsim.engine.run import Plan, describe_plan
+from labeledsim.engine.source import FILE, Axes, GivenGram, Source, file_behind
+
+__all__ = [
+    "CHUNK_BYTES",
+    "FILE",
+    "Axes",
+    "Form",
+    "GivenGram",
+    "Graph",
+    "Grid",
+    "Job",
+    "Measure",
+    "Missing",
+    "Neurons",
+    "Neuronwise",
+    "Plan",
+    "Route",
+    "Sides",
+    "Source",
+    "Visit",
+    "Wanted",
+    "analyse",
+    "chunk_slices",
+    "describe_plan",
+    "file_behind",
+    "find_device",
+    "find_resources",
+    "grow_chunk",
+    "lazy_snapshot",
+    "many_groups_routes",
+    "map_neurons",
+    "map_populations",
+    "measure",
+    "neuron_routes",
+    "require_task_graphs",
+    "sketch_routes",
+    "stimulus_routes",
+    "stretches",
+    "sum_neurons",
+    "too_little_memory",
+]

@@ -1,34 +1,40 @@
 """The one graph builder."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from functools import partial, reduce
-from itertools import count
-from math import prod
-from typing import Any, NamedTuple
+from itertools import count, islice
+from typing import Any, NamedTuple, Protocol, Self
 
 import dask.array as da
 import numpy as np
-from dask._task_spec import convert_legacy_graph  # Dask has no public way to copy a tuple task.
 from dask.base import tokenize
-from dask.highlevelgraph import HighLevelGraph
+from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import Alias, DataNode, List, Task, TaskRef
 from dask.typing import Key
 from numpy.typing import DTypeLike
 
-from labeledsim.engine.blocks.tracks import chunk_slices
-from labeledsim.engine.chunking import CHUNK_BYTES
+from labeledsim.borrowed import as_task_objects
+from labeledsim.engine.chunking import chunk_slices
 from labeledsim.engine.resources import require_task_graphs
 from labeledsim.engine.tasks import run_graph, run_task
 from labeledsim.kernels.types import Array
 
 Ref = Any
 """What a task will return: a reference to it or, in an immediate graph, the value itself."""
-Outputs = Mapping[str, tuple[tuple[int, ...], DTypeLike]]
-_MOST_JOINED = 16
+
+
+class Output(Protocol):
+    """What the engine needs to know of a result variable."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> DTypeLike: ...
 
 
 class Visit(NamedTuple):
-    """One reading of some chunks, which starts only after ``gate``."""
+    """One reading of some chunks, which starts only after the task ``gate``."""
 
     tag: Hashable
     gate: Ref = None
@@ -40,56 +46,83 @@ class Graph:
     An ``immediate`` graph runs each call on the spot, for work too small to be worth scheduling.
     """
 
-    def __init__(self, token: str, threads: int, *, lazy: bool, immediate: bool = False) -> None:
+    def __init__(
+        self,
+        token: str,
+        threads: int,
+        *,
+        lazy: bool,
+        immediate: bool = False,
+        device: str | None = None,
+    ) -> None:
         if lazy:
             require_task_graphs()
         self.token, self.threads, self.lazy, self.immediate = token, threads, lazy, immediate
+        self._device, self._numbers = device, count()
         self._tasks: dict[Key, Any] = {}
-        self._numbers = count()
-        self._inputs: dict[str, Any] = {}
+        self._annotations: dict[str, dict[Key, Any]] = defaultdict(dict)
+        self._inputs: dict[str, da.Array] = {}
         self._input_tasks: dict[str, Mapping[Key, Any]] = {}
         self._first_visit: dict[Key, Hashable] = {}
         self._copies: dict[tuple[Key, Hashable], Key] = {}
 
+    @classmethod
+    def on_the_spot(cls) -> Self:
+        """Return a graph with which a task does for itself what other tasks would."""
+        return cls("", 1, lazy=False, immediate=True)
+
     def call(
-        self, function: Callable[..., Any], *args: Any, key: Key | None = None, rivals: int = 1
+        self, function: Callable[..., Any], *args: Any, key: Key | None = None, concurrent: int = 1
     ) -> Ref:
-        """Add a task. It shares the cores' BLAS threads with ``rivals`` tasks, itself included."""
+        """Add a task, which shares BLAS's threads with ``concurrent`` tasks, itself included."""
         if self.immediate:
-            return function(*args)
+            return run_task(self._device, None, function, *args) if self.token else function(*args)
         key = key or self._key(getattr(function, "func", function).__name__.lstrip("_"))
-        threads = max(1, self.threads // rivals) if rivals > 1 else None
-        self._tasks[key] = _task(key, run_task, (None, threads, function, *args))
+        threads = max(1, self.threads // concurrent) if concurrent > 1 else None
+        self._tasks[key] = Task(
+            key, run_task, self._device, threads, function, *map(_argument, args)
+        )
         return TaskRef(key)
 
     def nested(self, function: Callable[..., Any], *args: Any) -> Ref:
-        """Return a call that runs inside the one task that takes it as an argument."""
-        return function(*args) if self.immediate else _task(None, function, args)
+        """Return a call that runs inside each task that takes it as an argument."""
+        return function(*args) if self.immediate else Task(None, function, *map(_argument, args))
 
     def share(self, value: object) -> Ref:
         """Store once a value that many tasks need."""
-        if self.immediate:
+        if not self.lazy:
             return value
         key = self._key("shared")
         self._tasks[key] = DataNode(key, value)
         return TaskRef(key)
 
-    def total(self, parts: Sequence[Ref]) -> Ref:
+    def total(self, parts: Sequence[Ref], combine: Callable[[Ref, Ref], Ref] | None = None) -> Ref:
         """Add parts up as a binary tree."""
         if len(parts) == 1:
             return parts[0]
         middle = (len(parts) + 1) // 2
-        return self.call(add, self.total(parts[:middle]), self.total(parts[middle:]))
+        halves = self.total(parts[:middle], combine), self.total(parts[middle:], combine)
+        return combine(*halves) if combine else self.call(add, *halves)
 
-    def running_total(self, parts: Sequence[Ref], width: int) -> Ref:
+    def running_total(
+        self, parts: Iterable[Ref], width: int, combine: Callable[[Ref, Ref], Ref] | None = None
+    ) -> Ref:
         """Add parts up ``width`` at a time, so that what waits does not grow with their number."""
-        groups = (self.total(parts[at : at + width]) for at in range(0, len(parts), width))
-        return reduce(partial(self.call, add), groups)
+        parts = iter(parts)
+        groups = (
+            self.total(each, combine) for each in iter(lambda: list(islice(parts, width)), [])
+        )
+        return reduce(combine or partial(self.call, add), groups)
 
     def gate(self, *after: Ref) -> Ref:
         """Return a weightless task that waits for others, or None if there are none."""
         awaited = [ref for ref in after if isinstance(ref, TaskRef)]
         return self.call(_wait, *awaited) if awaited else None
+
+    def in_one_chunk(self, array: Any) -> Ref:
+        """Refer to all of a small array."""
+        lazy = isinstance(array, da.Array)
+        return self.chunk(array.rechunk(-1), [0] * array.ndim, None) if lazy else array
 
     def chunk(self, array: da.Array, coordinates: Sequence[int], visit: Visit | None) -> Ref:
         """Refer to a chunk of an input.
@@ -104,11 +137,12 @@ class Graph:
         ):
             return TaskRef(key)
         if array.name not in self._input_tasks:
-            self._input_tasks[array.name] = convert_legacy_graph(dict(array.dask))
-        return TaskRef(self._copy(self._input_tasks[array.name], key, visit))
+            self._input_tasks[array.name] = as_task_objects(dict(array.dask))
+        return TaskRef(self._copy(array, key, visit))
 
-    def _copy(self, tasks: Mapping[Key, Any], target: Key, visit: Visit) -> Key:
-        pending = []
+    def _copy(self, array: da.Array, target: Key, visit: Visit) -> Key:
+        tasks, pending = self._input_tasks[array.name], []
+        annotated = [layer for layer in array.dask.layers.values() if layer.annotations]
 
         def renamed(key: Key) -> Key:
             task: Any = tasks.get(key)
@@ -127,8 +161,12 @@ class Graph:
             names = {old: new for old in tasks[key].dependencies if (new := renamed(old)) != old}
             task = tasks[key].substitute(names, key=renamed(key))
             if visit.gate is not None and not names:
-                task = Task(task.key, after, visit.gate, task)
+                task = Task(task.key, _after, visit.gate, task)
             self._tasks[task.key] = task
+            for name, value in (
+                at for each in annotated if key in each for at in each.annotations.items()
+            ):
+                self._annotations[name][task.key] = value(key) if callable(value) else value
         return result
 
     def key_after(self, name: str, ref: Ref, *details: object) -> Key | None:
@@ -138,95 +176,43 @@ class Graph:
     def _key(self, name: str) -> Key:
         return (f"{name}-{self.token}", next(self._numbers))
 
-    def deliver(self, result: Ref, outputs: Outputs) -> dict[str, Any]:
-        """Return the arrays of a task that yields a mapping: lazily if any input is lazy."""
-        if self.lazy:
-            return self._lazily([result], [()], outputs)
-        (found,) = self._run([result])
-        return {name: _output(found, name, *spec) for name, spec in outputs.items()}
-
-    def deliver_blocks(
-        self, parts: Sequence[Ref], widths: Sequence[int], outputs: Outputs
+    def deliver(
+        self, parts: Sequence[Ref], outputs: Mapping[str, Output], widths: Sequence[int] = ()
     ) -> dict[str, Any]:
-        """Do the same for tasks whose arrays are to be joined along a further, last axis."""
-        if not self.lazy:
-            arrays = _allocated(outputs, sum(widths))
-            put = partial(_put, arrays)
-            self._run(list(map(partial(self.call, put), parts, chunk_slices(widths))))
-            return arrays
-        size = sum(prod(shape) * np.dtype(dtype).itemsize for shape, dtype in outputs.values())
-        # Each output takes a task for each of its chunks, so small blocks are joined first.
-        if (step := min(_MOST_JOINED, CHUNK_BYTES // max(1, size * max(widths)))) > 1:
-            groups = [slice(at, at + step) for at in range(0, len(parts), step)]
-            parts = [self.call(_joined, list(parts[at]), widths[at], outputs) for at in groups]
-            widths = [sum(widths[at]) for at in groups]
-        return self._lazily(parts, [(width,) for width in widths], outputs)
+        """Return the arrays in some tasks' mappings: lazily, if any input is lazy.
+
+        There is one task, or else each has a part of a further, last axis, of the given ``widths``.
+        """
+        if self.lazy:
+            layer = f"labeledsim-{tokenize(parts[0].key)}"
+            common = self._layers(layer)
+            return {
+                at: _lazy(common, layer, parts, widths, at, each) for at, each in outputs.items()
+            }
+        if not widths:
+            (found,) = self._run(parts)
+            return {at: _output(found, at, each.shape, each.dtype) for at, each in outputs.items()}
+        arrays = {
+            at: np.empty((*each.shape, sum(widths)), each.dtype) for at, each in outputs.items()
+        }
+        self._run(list(map(partial(self.call, partial(_put, arrays)), parts, chunk_slices(widths))))
+        return arrays
 
     def as_array(self, chunks: Any, dtype: DTypeLike) -> da.Array:
         """Return the array whose chunks are the tasks with the keys (token, *coordinates)."""
-        layers = HighLevelGraph.from_collections(self.token, self._tasks, [*self._inputs.values()])
-        return da.Array(layers, self.token, chunks, dtype)
+        return da.Array(self._layers(self.token), self.token, chunks, dtype)
+
+    def _layers(self, name: str) -> HighLevelGraph:
+        layer = MaterializedLayer(self._tasks)
+        copied = {kind: by_key.get for kind, by_key in self._annotations.items()}
+        layer.annotations = (copied | dict(layer.annotations or {})) or None
+        inputs: list[Any] = list(self._inputs.values())
+        return HighLevelGraph.from_collections(name, layer, inputs)
 
     def _run(self, refs: Sequence[Ref]) -> Any:
         if self.immediate:
             return refs
         return run_graph(self._tasks, [ref.key for ref in refs], self.threads)
-
-    def _lazily(
-        self, parts: Sequence[Ref], tails: Sequence[tuple[int, ...]], outputs: Outputs
-    ) -> dict[str, da.Array]:
-        layer = f"labeledsim-{tokenize(parts[0].key)}"
-        common = HighLevelGraph.from_collections(layer, self._tasks, [*self._inputs.values()])
-        return {
-            name: _lazy(common, layer, parts, tails, name, *spec) for name, spec in outputs.items()
-        }
-
-
-def _allocated(outputs: Outputs, width: int) -> dict[str, Array]:
-    return {name: np.empty((*shape, width), dtype) for name, (shape, dtype) in outputs.items()}
-
-
-def _put(arrays: Mapping[str, Array], part: Mapping[str, Any], place: slice) -> None:
-    for name, array in arrays.items():
-        array[..., place] = np.reshape(part[name], array[..., place].shape)
-
-
-def _joined(
-    parts: Sequence[Mapping[str, Any]], widths: Sequence[int], outputs: Outputs
-) -> dict[str, Array]:
-    arrays = _allocated(outputs, sum(widths))
-    for part, place in zip(parts, chunk_slices(widths), strict=True):
-        _put(arrays, part, place)
-    return arrays
-
-
-def _lazy(
-    common: HighLevelGraph,
-    layer: str,
-    parts: Sequence[Ref],
-    tails: Sequence[tuple[int, ...]],
-    name: str,
-    shape: tuple[int, ...],
-    dtype: DTypeLike,
-) -> da.Array:
-    label, tasks = f"{name}-{tokenize(parts[0].key, shape)}", {}
-    for number, (part, tail) in enumerate(zip(parts, tails, strict=True)):
-        key: Any = (label, *[0] * len(shape), *[number] * len(tail))
-        tasks[key] = Task(key, _output, part, name, shape + tail, dtype)
-    graph = HighLevelGraph({**common.layers, label: tasks}, {**common.dependencies, label: {layer}})
-    chunks = (*((size,) for size in shape), *zip(*tails, strict=True))
-    return da.Array(graph, label, chunks, meta=np.empty((0,) * len(chunks), dtype))
-
-
-def _can_run_again(task: Any) -> bool:
-    """Rule out what is already in memory, and the outputs of a cluster's peer-to-peer rechunk."""
-    return isinstance(task, Task) and not any(
-        isinstance(key, str) and key.startswith("shuffle-barrier") for key in task.dependencies
-    )
-
-
-def _task(key: Key | None, function: Callable[..., Any], args: Sequence[Any]) -> Task:
-    return Task(key, function, *(List(*arg) if isinstance(arg, list) else arg for arg in args))
 
 
 @np.errstate(over="ignore", invalid="ignore")
@@ -239,14 +225,48 @@ def add(left: Any, right: Any) -> Any:
     }
 
 
-def after(gate: None, value: Any) -> Any:
+def _argument(value: Any) -> Any:
+    return List(*map(_argument, value)) if isinstance(value, list) and value else value
+
+
+def _lazy(
+    common: HighLevelGraph,
+    layer: str,
+    parts: Sequence[Ref],
+    widths: Sequence[int],
+    name: str,
+    output: Output,
+) -> da.Array:
+    shape, dtype = output.shape, output.dtype
+    label, tasks = f"{name}-{tokenize(parts[0].key, shape)}", {}
+    for number, part in enumerate(parts):
+        key: Any = (label, *[0] * len(shape), *[number] * bool(widths))
+        tasks[key] = Task(key, _output, part, name, (*shape, *widths[number : number + 1]), dtype)
+    graph = HighLevelGraph({**common.layers, label: tasks}, {**common.dependencies, label: {layer}})
+    chunks = (*((size,) for size in shape), *[tuple(widths)] * bool(widths))
+    return da.Array(graph, label, chunks, meta=np.empty((0,) * len(chunks), dtype))
+
+
+def _output(result: Mapping[str, Any], name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
+    return np.asarray(result[name], dtype).reshape(shape)
+
+
+def _put(arrays: Mapping[str, Array], part: Mapping[str, Any], place: slice) -> None:
+    for name, array in arrays.items():
+        array[..., place] = np.reshape(part[name], array[..., place].shape)
+
+
+def _can_run_again(task: Any) -> bool:
+    """Rule out what is already in memory, and the outputs of a cluster's peer-to-peer rechunk."""
+    return isinstance(task, Task) and not any(
+        isinstance(key, str) and key.startswith("shuffle-barrier") for key in task.dependencies
+    )
+
+
+def _after(gate: None, value: Any) -> Any:
     """Return ``value``. As a task, this makes a nested task wait for the gate."""
     return value
 
 
 def _wait(*_: object) -> None:
     return None
-
-
-def _output(result: Mapping[str, Any], name: str, shape: tuple[int, ...], dtype: DTypeLike) -> Any:
-    return np.asarray(result[name], dtype).reshape(shape)

@@ -10,8 +10,9 @@ import dask.array as da
 from dask.base import named_schedulers
 from dask.local import get_sync
 from dask.system import CPU_COUNT
-from dask.utils import parse_bytes
+from dask.utils import format_bytes, parse_bytes
 
+from labeledsim.borrowed import pool_size
 from labeledsim.engine.cgroups import cgroup_limits
 
 _SPILLS_AT = 0.7
@@ -61,6 +62,13 @@ def find_resources(memory: int | str | None, *, lazy: bool) -> Resources:
     return Resources(room if memory is None else _bytes(memory), threads, slots)
 
 
+def too_little_memory(needed: int, memory: int, remedy: str) -> MemoryError:
+    return MemoryError(
+        f"This needs at least {format_bytes(needed)} of working memory, and memory is "
+        f"{format_bytes(memory)}. Pass memory={needed} or more, or {remedy}."
+    )
+
+
 def require_task_graphs() -> None:
     """Refuse Dask's experimental arrays, which cannot be built from tasks."""
     if da.array_expr_enabled():
@@ -84,8 +92,7 @@ def _dask_threads() -> int:
     scheduler = _scheduler()
     if scheduler is get_sync:
         return 1
-    # Executors have no public size, and Dask too reads this.
-    sizes = (getattr(pool, "_max_workers", 0) for pool in (scheduler, dask.config.get("pool", 0)))
+    sizes = map(pool_size, (scheduler, dask.config.get("pool", None)))
     return int(next(filter(None, sizes), 0) or dask.config.get("num_workers", 0) or CPU_COUNT)
 
 

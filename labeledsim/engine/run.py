@@ -1,95 +1,102 @@
-"""Carry out a job."""
+"""Carry out a job: plan it, stream it, and finish it."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from dask.utils import format_bytes
 
-from labeledsim.engine.blocks.stream import Shared, Sweeps
-from labeledsim.engine.graph import Graph, Outputs, Ref
+from labeledsim.engine.blocks.stream import Shared, Stream
+from labeledsim.engine.graph import Graph, Output
 from labeledsim.engine.job import Job
 from labeledsim.engine.keys import fingerprint
-from labeledsim.engine.planning.search import choose, is_small
-from labeledsim.engine.routes import neuron as by_neuron
-from labeledsim.engine.routes import sketch as by_sketch
-from labeledsim.engine.routes import stimulus as by_stimulus
-from labeledsim.kernels.blocks.magnitudes import check_range
-from labeledsim.kernels.blocks.pooled import count_trials
-from labeledsim.kernels.terms.record import Terms
-from labeledsim.kernels.terms.stimulus_side import Grams
-from labeledsim.kernels.types import Array, Ints, Mask
+from labeledsim.engine.planning.costs import estimate
+from labeledsim.engine.planning.route import Route
+from labeledsim.engine.planning.search import choose
+from labeledsim.kernels.types import Array, Mask
 
-Measure = Callable[[Terms, Ints], Mapping[str, Array]]
-"""Turns the terms and the number of stimuli of some batches into arrays with a batch axis."""
-
-_ROUTES = {
-    "stimulus": by_stimulus.stimulus_terms,
-    "neuron": by_neuron.neuron_terms,
-    "mixed": by_stimulus.mixed_terms,
-}
+Finish = Callable[[Any, Mask], Mapping[str, Array]]
+"""Turns what a route has gathered, and which (batch, row) are in use, into arrays by batch."""
 
 
-def measure(job: Job, formulas: Measure, outputs: Outputs) -> dict[str, Any]:
-    """Stream the terms and apply ``formulas`` to them."""
-
-    def evaluate(sweeps: Sweeps) -> Ref:
-        terms = (by_sketch.sketch_terms if job.probes else _ROUTES[sweeps.schedule.basis])(sweeps)
-        # Named apart, so that different measures of one job share the terms.
-        key = sweeps.graph.key_after("measure", terms, formulas)
-        rows = sweeps.keep, job.n_rows, job.pooled_trials
-        return sweeps.graph.call(_evaluate, formulas, terms, *rows, key=key)
-
-    return over_batches(job, evaluate, outputs)
-
-
-def gram_matrices(job: Job, outputs: Outputs) -> dict[str, Any]:
-    """Return ``gram`` (batch, population, row, row), NaN in dropped rows, and ``n_neurons``."""
-
-    def evaluate(sweeps: Sweeps) -> Ref:
-        return sweeps.graph.call(_stack, by_stimulus.grams(sweeps)[0], sweeps.keep)
-
-    return over_batches(job, evaluate, outputs)
-
-
-def begin(job: Job, *details: object) -> Shared:
-    """Plan a job and start its graph, whose keys depend on the job and the ``details``."""
-    token = fingerprint(job, details) if job.lazy else "eager"
-    job = job.snapshot() if job.lazy else job
-    graph = Graph(token, job.resources.threads, lazy=job.lazy, immediate=is_small(job))
-    return Shared(graph, choose(job))
-
-
-def over_batches(
-    job: Job, evaluate: Callable[[Sweeps], Ref], outputs: Outputs, *details: object
+def run(
+    job: Job, routes: Sequence[Route], finish: Finish, outputs: Mapping[str, Output]
 ) -> dict[str, Any]:
-    """Add what ``evaluate`` returns for each span of batches to one graph, and join it up."""
-    shared = begin(job, *details)
-    graph = shared.graph
-    parts = [evaluate(Sweeps(shared, batch)) for batch in shared.schedule.batches]
+    """Return the ``outputs`` by the best of some routes: lazily, if the job is lazy."""
+    route, shared = begin(job, routes)
+    graph, parts, token = shared.graph, [], fingerprint(finish) if job.lazy else None
+    for batch in shared.schedule.batches:
+        stream = Stream(shared, batch)
+        gathered = route.build(stream)
+        # Named apart, so that different results of one job share all that comes before.
+        key = graph.key_after("finish", gathered, token)
+        parts.append(graph.call(_finish, finish, gathered, stream.keep, list(outputs), key=key))
     if len(parts) > 1:
         parts = [graph.call(_join, parts, key=graph.key_after("join", parts[0]))]
-    return graph.deliver(parts[0], outputs)
+    return graph.deliver(parts, outputs)
 
 
-def _evaluate(
-    formulas: Measure, terms: Terms, keep: Mask | None, n_rows: int, pooled_trials: int
-) -> Mapping[str, Array]:
-    keep = np.ones((terms.cross.shape[1], n_rows), bool) if keep is None else keep
-    if pooled_trials:
-        terms = replace(terms, counts=count_trials(keep, pooled_trials))
-    return formulas(terms, keep.sum(axis=1))
+def begin(job: Job, routes: Sequence[Route], *details: object) -> tuple[Route, Shared]:
+    """Plan a job and start its graph, whose keys depend on the job, the route and ``details``."""
+    token = "eager"
+    if job.lazy:
+        token = fingerprint(job, details)
+        job = replace(job, sides=tuple(side.snapshot() for side in job.sides))
+    route, schedule = choose(job, routes)
+    if job.lazy:
+        spans = [(each.outer, each.inner, each.kept) for each in schedule.blockings.values()]
+        token = fingerprint(
+            token, route.build, route.access, repr((schedule.batches, spans, schedule.rounds))
+        )
+    immediate = route.small and not job.lazy
+    graph = Graph(
+        token, job.resources.threads, lazy=job.lazy, immediate=immediate, device=job.device
+    )
+    return route, Shared(graph, schedule)
 
 
-def _stack(grams: Grams, keep: Mask | None) -> dict[str, Array]:
-    ordered = [grams[population] for population in range(len(grams))]
-    gram = np.stack([each.scatter.matrix[0] for each in ordered], axis=1, dtype=np.float64)
-    check_range(np.linalg.trace(gram))
-    if keep is not None:
-        batch, row = np.nonzero(~keep)
-        gram[batch, :, row] = gram[batch, :, :, row] = np.nan
-    return {"gram": gram, "n_neurons": np.stack([each.n_neurons for each in ordered], axis=1)}
+def _finish(finish: Finish, gathered: Any, keep: Mask, names: Sequence[str]) -> dict[str, Array]:
+    found = finish(gathered, keep)
+    return {name: found[name] for name in names}
 
 
 def _join(parts: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a comparison would do.
+
+    Attributes
+    ----------
+    route : {"stimulus", "neuron", "mixed", "tiled", "sketch"}
+        The side on which Gram matrices are formed, "tiled" if they are formed in parts, or
+        "sketch" if only their products with random probes are.
+    passes : int
+        How often the most-read chunk is read.
+    flops : int
+        Floating-point operations in the products, counting two for a multiply-add.
+    peak_memory : int
+        Bytes that one process needs, beyond the interpreter and any input already in memory.
+    """
+
+    route: str
+    passes: int
+    flops: int
+    peak_memory: int
+
+    def __repr__(self) -> str:
+        return (
+            f"<Plan: {self.route} route, {self.passes} pass{'es' * (self.passes != 1)}, "
+            f"{self.flops:.2g} flops, peak memory {format_bytes(self.peak_memory)}>"
+        )
+
+
+def describe_plan(job: Job, routes: Sequence[Route]) -> Plan:
+    route, schedule = choose(job, routes)
+    cost, name = estimate(route, schedule), "tiled" if schedule.tiled else route.name
+    # The pass that finds the halves is the same for every schedule, so costs leave it out.
+    passes = (count + job.sources[side].hides_trials for side, count in cost.passes.items())
+    return Plan(name, max(passes, default=1), 2 * route.multiply_adds, cost.peak_memory)

@@ -3,7 +3,8 @@
 A write to a region changes some chunks and nothing else, so each chunk is checked as it is read.
 """
 
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
@@ -12,11 +13,13 @@ from typing import Any, Self
 import numpy as np
 
 from labeledsim.io.chunks import Box, Shape, chunks_in, whole_box
-from labeledsim.io.places import Place, for_each
-from labeledsim.io.versions import Version, next_moment, replaced, settle, version_of
+from labeledsim.io.places import Place, Remote, for_each
+from labeledsim.io.versions import Version, next_moment, read_version, replaced, settle, version_of
 
 _MOST_SURVEYED = 256
 """The versions of more chunks than this would be slow to ask for, and to send with each task."""
+Seen = list[tuple[str, Version | None]]
+"""Names of files that were read, each with the version that the server's reply showed."""
 
 
 @dataclass(frozen=True)
@@ -48,9 +51,23 @@ class ChunkFiles:
     def names(self, box: Box | None = None) -> list[str]:
         return list(map(self.name, chunks_in(box or whole_box(self.shape), self.chunk)))
 
+    def read(self, key: str, span: slice, seen: Seen) -> bytes | None:
+        """Return some bytes of a file, or None if it is absent, and add to ``seen``."""
+        content, version = read_version(self.folder / key, span)
+        if content is None or version is not None:
+            seen.append((key, version))
+        return content
+
     def versions(self, keys: Sequence[str]) -> dict[str, Version | None]:
         found = for_each(lambda key: version_of(self.folder / key), keys, self.folder)
         return dict(zip(keys, found, strict=True))
+
+
+class ReportsVersions(ABC):
+    """An array that can say which versions of its files it read, which saves asking for them."""
+
+    @abstractmethod
+    def read(self, box: Box, seen: Seen) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -64,12 +81,16 @@ class WatchedChunks:
     def guarding(self, array: Any) -> "_Guarded":
         return _Guarded(array, self)
 
-    def check(self, box: Box) -> None:
+    def check(self, box: Box, seen: Seen) -> None:
+        folder, shown = self.files.folder, dict(seen)
+        keys = [key for key in self.files.names(box) if key not in shown]
         # Another store that is moved here has old chunks, and only its metadata shows it.
-        keys = self.files.names(box) + ([] if self.since is None else [self.files.metadata])
-        for key, version in self.files.versions(keys).items():
-            if self._has_changed(key, version):
-                raise replaced(self.files.folder)
+        # S3 cannot move a file, but only copy it, which gives it a new time.
+        dated = isinstance(folder, Remote) and folder.on_s3 and not keys and all(shown.values())
+        if self.since is not None and not dated:
+            keys.append(self.files.metadata)
+        if any(self._has_changed(*each) for each in [*seen, *self.files.versions(keys).items()]):
+            raise replaced(folder)
 
     def _has_changed(self, key: str, version: Version | None) -> bool:
         if key in self.versions:
@@ -88,21 +109,31 @@ class _Guarded:
     watched: WatchedChunks
 
     def __getitem__(self, box: Box) -> np.ndarray:
+        seen: Seen = []
         try:
+            if isinstance(self.array, ReportsVersions):
+                return self.array.read(box, seen)
             return np.asarray(self.array[box])
         finally:
-            self.watched.check(box)
+            self.watched.check(box, seen)
 
 
 def watch(arrays: Sequence[ChunkFiles]) -> list[WatchedChunks]:
     """Note the version of every chunk of a store's arrays or, if they are many, only the time."""
+
+    def survey(keys: Callable[[ChunkFiles], list[str]]) -> list[dict[str, Version | None]]:
+        return for_each(
+            lambda each: each.versions([each.metadata, *keys(each)]), arrays, arrays[0].folder
+        )
+
+    if not arrays:
+        return []
     if sum(each.count for each in arrays) > _MOST_SURVEYED:
-        last = [each.names(tuple(slice(size - 1, size) for size in each.shape)) for each in arrays]
-        seen = [each.versions([each.metadata, *at]) for each, at in zip(arrays, last, strict=True)]
+        seen = survey(lambda each: each.names(tuple(slice(n - 1, n) for n in each.shape)))
         times = [version.time for each in seen for version in each.values() if version]
         since = all(times) and next_moment([each.folder / each.metadata for each in arrays])
         if since and all(each and each < since for each in times):
             return [WatchedChunks(*each, since) for each in zip(arrays, seen, strict=True)]
-    seen = [each.versions([each.metadata, *each.names()]) for each in arrays]
+    seen = survey(ChunkFiles.names)
     settle(version for each in seen for version in each.values())
     return [WatchedChunks(*each) for each in zip(arrays, seen, strict=True)]

@@ -1,6 +1,6 @@
 """The chunks in which stores are written and read."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import product
 from math import prod
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from labeledsim.engine.chunking import grow_chunk
+from labeledsim.engine import grow_chunk
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
 
 Shape = tuple[int, ...]
@@ -106,24 +106,11 @@ def box_of(index: Shape, chunk: Shape, shape: Shape) -> Box:
     )
 
 
-def assembled(
-    box: Box, chunk: Shape, dtype: np.dtype[Any], read: Callable[[Shape], np.ndarray]
-) -> np.ndarray:
-    """Return a box of an array that can be read only by whole chunks, given their indices."""
-
-    def overlap(index: Shape) -> tuple[Box, Box]:
-        in_box, in_chunk = [], []
-        for at, step, span in zip(index, chunk, box, strict=True):
-            start, stop = max(span.start, at * step), min(span.stop, (at + 1) * step)
-            in_box.append(slice(start - span.start, stop - span.start))
-            in_chunk.append(slice(start - at * step, stop - at * step))
-        return tuple(in_box), tuple(in_chunk)
-
-    indices = list(chunks_in(box, chunk))
-    if len(indices) == 1:
-        return np.asarray(read(indices[0])[overlap(indices[0])[1]], dtype)
-    values = np.empty([span.stop - span.start for span in box], dtype)
-    for index in indices:
-        in_box, in_chunk = overlap(index)
-        values[in_box] = read(index)[in_chunk]
-    return values
+def overlap(box: Box, index: Shape, chunk: Shape) -> tuple[Box, Box]:
+    """Return the part that a box and a chunk share, as a part of the box and of the chunk."""
+    in_box, in_chunk = [], []
+    for at, step, span in zip(index, chunk, box, strict=True):
+        start, stop = max(span.start, at * step), min(span.stop, (at + 1) * step)
+        in_box.append(slice(start - span.start, stop - span.start))
+        in_chunk.append(slice(start - at * step, stop - at * step))
+    return tuple(in_box), tuple(in_chunk)

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from uuid import uuid4
-from weakref import WeakValueDictionary
 
 import dask.array as da
 import numpy as np
 import xarray as xr
 
-from labeledsim.engine.resources import require_task_graphs
+from labeledsim.engine import FILE, require_task_graphs
 from labeledsim.io.chunks import Box as Box
 from labeledsim.io.chunks import Shape, is_bulk, read_chunk
 from labeledsim.io.places import Place
@@ -31,13 +30,16 @@ class Stored:
     """The chunk that the format decodes as one, if it has chunks."""
     random_access: bool = False
     """Whether scattered entries along an axis cost no more than adjacent ones."""
+    remote: bool = False
+    """Whether reads cross a network, so that it pays to make several at once."""
+    fresh: bool = False
+    """Whether each read gives a new array, which the reader may overwrite."""
 
     def read(self, box: Box) -> np.ndarray:
         with self.opened() as array:
             return np.asarray(array[box])
 
-
-_by_layer: WeakValueDictionary[tuple[str, int], Stored] = WeakValueDictionary()
+    __getitem__ = read
 
 
 def lazily(
@@ -54,14 +56,8 @@ def lazily(
         meta=np.empty((0,) * len(chunk), stored.dtype),
         inline_array=not in_memory,
     )
-    _by_layer[name, id(array.dask.layers[name])] = stored
+    setattr(array.dask.layers[name], FILE, stored)
     return array
-
-
-def stored_behind(array: da.Array) -> Stored | None:
-    """Return what an array reads, if nothing has been done to it since ``lazily``."""
-    # The name alone would not do: a persisted array keeps it.
-    return _by_layer.get((array.name, id(array.dask.layers.get(array.name))))
 
 
 def streamed(variable: xr.Variable) -> xr.Variable:

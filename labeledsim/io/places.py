@@ -2,8 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from email.utils import mktime_tz, parsedate_tz
@@ -13,6 +12,9 @@ from typing import Any, Self, TypeVar
 from urllib.parse import quote, unquote
 
 from labeledsim.extras import need
+from labeledsim.io import replies
+from labeledsim.io.concurrency import CONCURRENT_REQUESTS, concurrently
+from labeledsim.io.replies import WHOLE, Reply, speaks
 
 PathLike = str | os.PathLike[str]
 StorageOptions = Mapping[str, Any]
@@ -25,9 +27,9 @@ _CREDENTIALS_IN_URL = re.compile(
     """,
     re.VERBOSE,
 )
+_S3 = ("s3://", "s3a://")
 _URL_MADE_A_PATH = re.compile(r"[a-z][a-z0-9]+:/(?!/)")
 _SECRET_OPTION = re.compile("key|secret|token|password|auth|credential|connection", re.IGNORECASE)
-CONCURRENT_REQUESTS = 16
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
@@ -76,6 +78,10 @@ class Remote:
         return self._links()[1].startswith(("http://", "https://"))
 
     @property
+    def on_s3(self) -> bool:
+        return self.site.url.startswith(_S3)
+
+    @property
     def parent(self) -> Self:
         before, path, after = self._links()
         protocol, _, path = path.partition("://")
@@ -87,11 +93,14 @@ class Remote:
         return self._last_name(self._links()[1].partition("://")[2])
 
     def info(self) -> dict[str, Any]:
+        with self._reached() as (filesystem, key):
+            if speaks(filesystem, "http"):
+                return _wait_for(replies.web_info, filesystem, key)
         try:
             with self._reached() as (filesystem, key):
                 return dict(filesystem.info(key))
         except FileNotFoundError:
-            # fsspec says this of any failure of a web server, but a read tells the truth.
+            # fsspec says this of any failure behind a cache, but a read tells the truth.
             self.read_bytes()
         with self._reached() as (filesystem, key):
             try:
@@ -101,7 +110,9 @@ class Remote:
 
     def iterdir(self) -> list[Self]:
         with self._reached() as (filesystem, key):
-            return [self / self._last_name(each) for each in filesystem.ls(key, detail=False)]
+            # Without the slash, a web server spends a round trip on redirecting to it.
+            names = filesystem.ls(f"{key}/" if speaks(filesystem, "http") else key, detail=False)
+            return [self / self._last_name(each) for each in names]
 
     def files(self) -> Iterator[Self]:
         """List the files at any depth. Unlike fsspec's ``find``, this hides no failure."""
@@ -124,8 +135,6 @@ class Remote:
 
     def server_time(self) -> float | None:
         """Ask a web server or S3 for this file's headers, which say what time it is there."""
-        from fsspec.asyn import sync
-
         with self._reached() as (filesystem, key):
             if "s3" in filesystem.protocol:
                 bucket, key, _ = filesystem.split_path(key)
@@ -133,7 +142,7 @@ class Remote:
                 reply = filesystem.call_s3("head_object", **options)
                 headers = reply["ResponseMetadata"]["HTTPHeaders"]
             elif "http" in filesystem.protocol:
-                headers = sync(filesystem.loop, _headers, filesystem, key)
+                headers = _wait_for(replies.web_headers, filesystem, key)
             else:
                 return None
         date = parsedate_tz(headers.get("date", ""))
@@ -141,9 +150,16 @@ class Remote:
         return None if date is None else mktime_tz(date) + float(headers.get("age", 0))
 
     def read_bytes(self) -> bytes:
+        return self.fetch(WHOLE).content
+
+    def fetch(self, span: slice) -> Reply:
+        """Read some of the file's bytes, with whatever the same reply says of the file."""
         with self._reached() as (filesystem, key):
-            # Without a start, s3fs spends a request on the size.
-            return bytes(filesystem.cat_file(key, start=None if self.on_web else 0))
+            if speaks(filesystem, "http"):
+                return _wait_for(replies.web_reply, filesystem, key, span)
+            if speaks(filesystem, "s3"):
+                return _wait_for(replies.s3_reply, filesystem, key, span)
+            return Reply(bytes(filesystem.cat_file(key, start=span.start, end=span.stop)), {})
 
     def write_bytes(self, content: bytes, *, only_if_new: bool = False) -> None:
         with self._reached() as (filesystem, key):
@@ -183,10 +199,11 @@ class Remote:
 Place = Path | Remote
 
 
-async def _headers(web: Any, url: str) -> Any:
-    session = await web.set_session()
-    async with session.get(web.encode_url(url), **web.kwargs) as reply:
-        return reply.headers
+def _wait_for(request: Callable[..., Awaitable[_Result]], filesystem: Any, *args: Any) -> _Result:
+    from fsspec.asyn import sync
+
+    result: _Result = sync(filesystem.loop, request, filesystem, *args)
+    return result
 
 
 def reason(error: BaseException, place: Place) -> str:
@@ -208,11 +225,7 @@ def for_each(
     request: Callable[[_Item], _Result], items: Iterable[_Item], at: Place
 ) -> list[_Result]:
     """Make a request for each item, several at a time if they go over a network."""
-    items = list(items)
-    if isinstance(at, Path) or len(items) < 2:
-        return list(map(request, items))
-    with ThreadPoolExecutor(CONCURRENT_REQUESTS) as pool:
-        return list(pool.map(request, items))
+    return list(map(request, items)) if isinstance(at, Path) else concurrently(request, list(items))
 
 
 def as_typed(path: PathLike) -> str:
@@ -236,11 +249,22 @@ def locate(path: PathLike, storage_options: StorageOptions | None = None) -> Pla
             "The URL has a password, a token or a query, which would show in logs. "
             "Pass credentials in storage_options instead."
         )
-    if text.startswith(("s3://", "s3a://")):
-        need("s3fs", "A store on S3")
     # A remembered listing would miss what other processes have written since.
     options = {**(storage_options or {}), "use_listings_cache": False}
+    if text.startswith(_S3):
+        need("s3fs", "A store on S3")
+        # By default only ten requests are sent at a time.
+        pool = {"max_pool_connections": CONCURRENT_REQUESTS}
+        options["config_kwargs"] = pool | dict(options.get("config_kwargs") or {})
     return Remote(_Site(re.sub(r"(?<![:/])/+(?=::|$)", "", text), options))
+
+
+def share_connections(places: Iterable[Place]) -> None:
+    """Make file systems on this thread, as some releases of fsspec make one for each thread."""
+    for place in places:
+        if isinstance(place, Remote) and (place.on_s3 or place.on_web):
+            with place._reached():
+                pass
 
 
 def within(filesystem: Any, key: str) -> Remote:

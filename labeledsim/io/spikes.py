@@ -9,9 +9,11 @@ import xarray as xr
 
 from labeledsim.io.arrays import from_array
 from labeledsim.io.windows import Windows, as_spans, as_times, positive
+from labeledsim.kernels.steps import steps
 from labeledsim.kernels.types import Floats, Ints
 from labeledsim.model.labels import sample
 from labeledsim.model.roles import NEURON
+from labeledsim.progress import Work
 
 Spikes = tuple[Floats, Ints | None, int]
 """The spike times of some units, the unit of each unless there is just one, and how many units."""
@@ -94,7 +96,8 @@ def from_spikes(
     if named:
         coords.setdefault(NEURON, labels.to_numpy())
     _check_one_clock(trains, windows, rate)
-    counts = count_spikes(trains, len(labels), windows, spans, rate)
+    with Work("Counting spikes"):
+        counts = count_spikes(steps(trains, len(trains)), len(labels), windows, spans, rate)
     return windows.label(counts, stimulus, from_array(counts[..., 0], **coords).coords.variables)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from labeledsim.io.places import Place, Remote
+from labeledsim.io.replies import WHOLE
 
 _SECOND = 10**9
 _KERNEL_TICK = _SECOND // 100
@@ -45,6 +46,24 @@ def version_of(file: Place) -> Version | None:
         return None
 
 
+def read_version(file: Place, span: slice = WHOLE) -> tuple[bytes | None, Version | None]:
+    """Return some bytes of a file, or None if it is absent, and its version if they show it."""
+    try:
+        if isinstance(file, Remote):
+            content, info = file.fetch(span)
+            version = _remote_version(info, file.on_web)
+            shown = version.size is not None and (version.mark or version.time)
+            return content, version if shown else None
+        if span == WHOLE:
+            return file.read_bytes(), None
+        with file.open("rb") as stream:
+            start, stop, _ = span.indices(os.fstat(stream.fileno()).st_size)
+            stream.seek(start)
+            return stream.read(stop - start), None
+    except (FileNotFoundError, NotADirectoryError):
+        return None, None
+
+
 def _remote_version(info: Mapping[str, Any], on_web: bool) -> Version:
     digest = next((info[name] for name in _DIGESTS if info.get(name)), None)
     written = next((_nanoseconds(info[name]) for name in _TIMES if info.get(name)), None)
@@ -61,8 +80,8 @@ def exists(file: Place) -> bool:
     return version_of(file) is not None
 
 
-def settle(versions: Iterable[Version | None]) -> None:
-    """Wait, if a file is so new that a write now would get the same time as the last."""
+def settle(versions: Iterable[Version | None]) -> bool:
+    """Wait, and say so, if a file is so new that a write now would get the time that it has."""
     now = time.time_ns()
     waits = [
         each.time + _tick(each.time) - now
@@ -71,6 +90,7 @@ def settle(versions: Iterable[Version | None]) -> None:
     ]
     if waits:
         time.sleep((max(waits) + _KERNEL_TICK) / _SECOND)
+    return bool(waits)
 
 
 def next_moment(files: Sequence[Place]) -> int | None:

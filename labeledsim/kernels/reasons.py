@@ -7,6 +7,9 @@ import numpy as np
 from labeledsim.kernels.types import Array, Mask
 
 OK = "ok"
+STATUS = np.dtype(object, metadata={"element_type": str})
+"""Shared strings, since a word may recur a million times. xarray reads the metadata as "text"."""
+LONGEST_STATUS = 64
 
 
 def first_reason(reasons: Mapping[str, Mask]) -> Array:

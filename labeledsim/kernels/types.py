@@ -9,13 +9,14 @@ Array = NDArray[Any]
 Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
+Index = slice | Ints
 
 Center = Literal["stimulus", "neuron"] | None
 Segments = dict[int, slice]
 """The columns of a block that each population occupies."""
 
 
-class Bulky:
+class SizedRecord:
     """A record that counts its arrays in its size, by which a cluster places tasks and spills."""
 
     def __sizeof__(self) -> int:
@@ -32,3 +33,7 @@ def middle(halves: Floats) -> Floats:
     """Return the entry of a leading ``half`` axis that belongs to the mean of all trials."""
     entry: Floats = halves[len(halves) // 2]
     return entry
+
+
+def listed(index: Index) -> Ints:
+    return np.arange(index.start, index.stop) if isinstance(index, slice) else index

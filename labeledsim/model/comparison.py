@@ -9,11 +9,20 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from labeledsim.engine.job import Goal, Job
-from labeledsim.engine.placement import find_device
-from labeledsim.engine.resources import find_resources
+from labeledsim.engine import (
+    Job,
+    Route,
+    Wanted,
+    find_device,
+    find_resources,
+    many_groups_routes,
+    neuron_routes,
+    sketch_routes,
+    stimulus_routes,
+)
+from labeledsim.kernels.terms.sketch.probes import Probes
 from labeledsim.kernels.types import Ints
-from labeledsim.model.frames import Frame, number_groups
+from labeledsim.model.labelling import Labelling, number_groups
 from labeledsim.model.labels import Match, match, unique_labels
 from labeledsim.model.options import refuse_unused
 from labeledsim.model.residuals import check_not_averaged, pools_residuals
@@ -26,26 +35,38 @@ SIDES = ("x", "other")
 
 @dataclass(frozen=True)
 class Comparison:
-    """A job, with the frames that label its batches, its rows and each side's populations."""
+    """A job, with the labels of its batches, its rows and each side's populations."""
 
     job: Job
-    batch: Frame
-    x: Frame
-    other: Frame
+    batch: Labelling
+    x: Labelling
+    other: Labelling
     attrs: dict[str, Any]
-    _rows: Callable[[], Frame]
+    _rows: Callable[[], Labelling]
+    wanted: Wanted | None = None
+    """Which details of the terms the measures need."""
+    probes: Probes | None = None
+    """Given if the terms are to be sketched."""
+
+    @property
+    def routes(self) -> list[Route]:
+        """The ways to gather the terms."""
+        if self.probes:
+            return sketch_routes(self.job, self.wanted, self.probes)
+        kinds = many_groups_routes, stimulus_routes, neuron_routes
+        return [route for kind in kinds for route in kind(self.job, self.wanted)]
 
     @cached_property
-    def rows(self) -> Frame:
+    def rows(self) -> Labelling:
         return self._rows()
 
-    def new_dim(self, name: str, labels: ArrayLike) -> Frame:
-        """Return the frame of a dim that an analysis adds to the result."""
+    def new_dim(self, name: str, labels: ArrayLike) -> Labelling:
+        """Return the labelling of a dim that an analysis adds to the result."""
         if name in self.batch.names | self.x.names | self.other.names | self.rows.names:
             raise ValueError(
                 f"{name!r} is the name of a dim of the result. Rename that of the input."
             )
-        return Frame.along(name, np.array(labels))
+        return Labelling.along(name, np.array(labels))
 
     def row_groups(self, argument: str, name: Hashable) -> Ints:
         """Number the rows by a coordinate of x, or by one of the dims compared along."""
@@ -65,7 +86,7 @@ class Comparison:
 
 
 def describe(
-    x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any], goal: Goal
+    x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any], *, paired: bool
 ) -> Comparison:
     """Check and align one or two arrays, reading only their labels. ``options`` is complete."""
     arrays = [x] if other is None else [x, other]
@@ -78,7 +99,7 @@ def describe(
         # The engine takes the trials of each stimulus to be next to each other.
         options = {**options, "dim": tuple(sorted(dims, key=lambda dim: dim == TRIAL))}
     roles = [_roles(x, "x", options, options["feature"], options["by"])]
-    if goal == "pairs":
+    if paired:
         roles.append(_other_roles(x, other, options))
         if other is None and roles[1] != roles[0]:
             arrays.append(x)
@@ -96,38 +117,31 @@ def describe(
     if other is not None and TRIAL in (*dims, *batch):
         check_same_trials({"x": x, "other": other})
 
-    sides, frames = [], []
+    sides, labellings = [], []
     for array, side, role, matched in zip(arrays, SIDES, roles, matches, strict=False):
         check_not_averaged(array, side, role)
         warn_if_misnamed(array, side, role.extra)
         build = gram_side if is_gram(array, options["dim"]) else response_side
-        source, frame = build(array, side, role, batch, matched)
+        source, labelling = build(array, side, role, batch, matched)
         sides.append(source)
-        frames.append(frame)
+        labellings.append(labelling)
     lazy = any(side.lazy for side in sides)
     resources = find_resources(options["memory"], lazy=lazy)
     device = find_device(options["device"], lazy=lazy)
-    job = Job(
-        tuple(sides),
-        goal,
-        options["center"],
-        options["missing"],
-        padded_rows=TRIAL in dims,
-        resources=resources,
-        device=device,
-        pooled_trials=len(matches[0][TRIAL].listed()) if pooled else 0,
-    )
+    pooled_trials = len(matches[0][TRIAL].listed()) if pooled else 0
+    rules = options["center"], options["missing"], TRIAL in dims, pooled_trials
+    job = Job(tuple(sides), resources, paired, *rules, device)
 
-    shared = Frame.of(x, batch).matched(matches[0])
-    second = frames[-1] if other is not None else frames[-1].without_scalars()
-    second = second.beside(shared.names | frames[0].names) if goal == "pairs" else Frame()
+    shared = Labelling.of(x, batch).matched(matches[0])
+    second = labellings[-1] if other is not None else labellings[-1].without_scalars()
+    second = second.beside(shared.names | labellings[0].names) if paired else Labelling()
     return Comparison(
         job,
         shared,
-        frames[0].beside(shared.names),
+        labellings[0].beside(shared.names),
         second,
         _attrs(options, roles),
-        lambda: Frame.of(x, roles[0].dim).matched(matches[0]),
+        lambda: Labelling.of(x, roles[0].dim).matched(matches[0]),
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from labeledsim.engine.blocks.source import Source
+from labeledsim.engine import Source
 from labeledsim.model.labels import labels_of
 from labeledsim.model.roles import Names
 

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from labeledsim.engine.job import Goal, Job, Wishes
+from labeledsim.engine import Job, Wanted
 from labeledsim.kernels.measures.corrections import Corrections
 from labeledsim.kernels.types import Floats
 from labeledsim.model.comparison import SIDES, Comparison, describe
 from labeledsim.model.complaints import NO_HALVES, SINGLE_REPEAT, reworded
-from labeledsim.model.frames import Frame
+from labeledsim.model.labelling import Labelling
 from labeledsim.model.options import OF_THE_NEURON_CORRECTION, Correction, refuse_unused
 from labeledsim.model.roles import TRIAL, of_other
 from labeledsim.model.trials import check_same_trials, number_trials
@@ -23,11 +23,12 @@ def describe_corrected(
     x: xr.DataArray,
     other: xr.DataArray | None,
     options: Mapping[str, Any],
-    goal: Goal,
-    wishes: Wishes | None = None,
+    *,
+    paired: bool,
+    wanted: Wanted | None = None,
 ) -> tuple[Comparison, Corrections]:
-    """Describe a comparison whose job gathers what the corrections need, and ``wishes`` too."""
-    comparison = describe(x, other, options, goal)
+    """Describe a comparison whose job gathers what the corrections need, and ``wanted`` too."""
+    comparison = describe(x, other, options, paired=paired)
     job = comparison.job
     repeated = [at for at, source in job.sources.items() if source.n_trials > 1]
     names = _names(options["correct"], has_repeats=bool(repeated))
@@ -40,8 +41,8 @@ def describe_corrected(
         sampled = list(range(len(job.sides) if both else 1))
     sizes = _sizes(comparison, sampled, options, alone=other is None)
     if job.pooled_trials:
-        wishes = wishes or Wishes()  # Even ``chance`` needs the diagonals.
-    if not names and wishes is None:
+        wanted = wanted or Wanted()  # Even ``chance`` needs the diagonals.
+    if not names and wanted is None:
         return comparison, Corrections()
 
     split = repeated if "noise" in names else []
@@ -52,10 +53,10 @@ def describe_corrected(
     for at, numbers in zip(split, number_trials(arrays), strict=True):
         complain = reworded(job.sources[at], NO_HALVES)
         sides[at] = replace(job.sources[at], trial_numbers=numbers, complain=complain)
-    if wishes or sampled or "stimuli" in names:
-        wishes = wishes or Wishes()
-        looked_at = {*sampled, *split} if wishes.influence else sampled
-        wishes = wishes._replace(neurons=tuple(sorted(looked_at)))
+    if wanted or sampled or "stimuli" in names:
+        wanted = wanted or Wanted()
+        looked_at = {*sampled, *split} if wanted.influence else sampled
+        wanted = wanted._replace(neurons=tuple(sorted(looked_at)))
 
     attrs = {"correct": ", ".join(names) or "none"}
     if sampled:
@@ -63,16 +64,16 @@ def describe_corrected(
     for name, size in zip(("population_size", "population_size_other"), sizes, strict=True):
         if options[name] is not None and size is not None:
             attrs[name] = ", ".join(f"{each:.15g}" for each in size)
-    job = replace(job, sides=tuple(sides), wishes=wishes)
+    job, attrs = replace(job, sides=tuple(sides)), comparison.attrs | attrs
     corrections = Corrections("stimuli" in names, sizes, same_neurons=other is None)
-    return replace(comparison, job=job, attrs=comparison.attrs | attrs), corrections
+    return replace(comparison, job=job, attrs=attrs, wanted=wanted), corrections
 
 
 def describe_crossvalidated(
-    x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any], goal: Goal
+    x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any], *, paired: bool
 ) -> Comparison:
     """Describe a comparison in which each side with repeats loses its trial noise."""
-    comparison = describe(x, other, options, goal)
+    comparison = describe(x, other, options, paired=paired)
     job, sides = comparison.job, list(comparison.job.sides)
     _check_no_averaged_gram(job, (x, other), "use metric='euclidean'")
     if not (repeated := {at: side for at, side in job.sources.items() if side.n_trials > 1}):
@@ -110,7 +111,7 @@ def _check(job: Job, names: Sequence[str], options: Mapping[str, Any]) -> None:
 
 
 def _check_no_averaged_gram(job: Job, arrays: Sequence[xr.DataArray | None], remedy: str) -> None:
-    for side in job.stored:
+    for side in job.grams:
         if (gram := arrays[side]) is not None and gram.attrs.get("n_trials", 1) > 1:
             raise ValueError(
                 f"{SIDES[side]} is a Gram matrix of trial means, whose noise cannot be corrected. "
@@ -133,7 +134,7 @@ def _sizes(
         remedy = "Both sides are the same groups" if alone else "Pass sampled='both' if it is one"
         raise ValueError(f"population_size_other is for another sample of neurons. {remedy}.")
     for side in sampled:
-        if side in job.stored:
+        if side in job.grams:
             raise ValueError(
                 f"This needs the sampled neurons of {SIDES[side]}, which is a Gram matrix. "
                 "Pass the responses."
@@ -152,8 +153,8 @@ def _sizes(
     ) if 1 in sampled else None
 
 
-def _by_population(size: Any, argument: str, frame: Frame) -> Floats:
-    dims = list(frame.sizes)
+def _by_population(size: Any, argument: str, labelling: Labelling) -> Floats:
+    dims = list(labelling.sizes)
     if isinstance(size, Mapping | pd.Series):
         if not dims:
             raise ValueError(
@@ -164,16 +165,20 @@ def _by_population(size: Any, argument: str, frame: Frame) -> Floats:
         size = size.rename({dim: of_other(dim) for dim in size.dims if dim not in dims})
         for dim in size.dims:
             wanted = (
-                frame.coords[dim].values if dim in frame.coords and dim in size.coords else None
+                labelling.coords[dim].values
+                if dim in labelling.coords and dim in size.coords
+                else None
             )
             if wanted is None or not np.isin(wanted, size[dim]).all():
-                groups = {name: frame.coords[name].values.tolist() for name in dims}
+                groups = {name: labelling.coords[name].values.tolist() for name in dims}
                 raise ValueError(f"{argument} must have a labelled size for each of {groups}.")
             size = size.sel({dim: wanted})
-        size = size.variable.set_dims(frame.sizes).transpose(*dims).values
+        size = size.variable.set_dims(labelling.sizes).transpose(*dims).values
     elif np.ndim(size):
         raise TypeError(f"{argument} must be a number, or map each group to one: {{'V1': 1e6}}.")
-    sizes = np.broadcast_to(np.inf if size is None else size, list(frame.sizes.values())).ravel()
+    sizes = np.broadcast_to(
+        np.inf if size is None else size, list(labelling.sizes.values())
+    ).ravel()
     if sizes.dtype.kind not in "iuf" or not np.all(sizes >= 2):
         raise ValueError(f"{argument} must be a number of neurons, at least 2; got {size}.")
     return sizes.astype(float)

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypedDict, TypeVar, get_args
 import numpy as np
 import xarray as xr
 
-from labeledsim.engine.job import Missing
+from labeledsim.engine import Missing
 from labeledsim.kernels.types import Center
 
 Dims = Hashable | Iterable[Hashable]

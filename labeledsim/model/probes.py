@@ -8,14 +8,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from labeledsim.engine.planning.search import sketch_is_cheaper
 from labeledsim.kernels.terms.sketch.probes import FEWEST_PROBES, Probes
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison
 from labeledsim.model.corrections import describe_corrected
-from labeledsim.model.frames import Frame
+from labeledsim.model.labelling import Labelling
 from labeledsim.model.labels import labels_of
 from labeledsim.model.options import whole_number
+
+_MOST_PROBES = 100_000
 
 
 def describe_probed(
@@ -26,26 +27,29 @@ def describe_probed(
     seed: int | None,
 ) -> Comparison:
     """Describe a comparison whose job has probes, unless it is cheaper without them."""
-    probes = whole_number("probes", probes, FEWEST_PROBES)
+    probes = whole_number("probes", probes, FEWEST_PROBES, _MOST_PROBES)
     seed = 0 if seed is None else whole_number("seed", seed, 0)
     if options["correct"]:
         raise ValueError(
             "correct= cannot be used with probes=, because the corrections are small differences "
             "of sums that a sketch only estimates. Leave out one of the two."
         )
-    comparison, _ = describe_corrected(x, other, options, "pairs")
-    job, attrs = replace(comparison.job, probes=Probes(probes, seed)), comparison.attrs
-    # A sketch of pooled residuals needs exact diagonals, which it lacks if stimuli are centred.
-    if sketch_is_cheaper(job) and not (job.pooled_trials and job.center == "neuron"):
-        job = replace(job, probes=Probes(probes, seed, _by_label(comparison.rows)))
-    else:
-        job = comparison.job
-    method = "sketch" if job.probes else "exact"
-    attrs = attrs | {"probes": probes, "seed": seed, "method": method}
-    return replace(comparison, job=job, attrs=attrs)
+    comparison, _ = describe_corrected(x, other, options, paired=True)
+    if sketch_is_cheaper(comparison, Probes(probes, seed)):
+        comparison = replace(comparison, probes=Probes(probes, seed, _by_label(comparison.rows)))
+    attrs = {"probes": probes, "seed": seed, "method": "sketch" if comparison.probes else "exact"}
+    return replace(comparison, attrs=comparison.attrs | attrs)
 
 
-def _by_label(rows: Frame) -> Ints | None:
+def sketch_is_cheaper(exact: Comparison, probes: Probes) -> bool:
+    """Judge by shapes alone, so that chunks and memory have no say in what the result is."""
+    if exact.job.pooled_trials and exact.job.center == "neuron":
+        return False  # Those need exact diagonals, which a sketch lacks if stimuli are centred.
+    work = replace(exact, probes=probes).routes[0].multiply_adds
+    return work < min(route.multiply_adds for route in exact.routes)
+
+
+def _by_label(rows: Labelling) -> Ints | None:
     """Return the flattened rows in an order that depends on their labels alone."""
     dims = list(rows.sizes)
     numbers = np.arange(np.prod(list(rows.sizes.values()))).reshape(list(rows.sizes.values()))

@@ -2,35 +2,49 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from math import ceil
 
 import xarray as xr
 
-from labeledsim.engine.job import Job, KernelNeeds
-from labeledsim.engine.resources import find_resources
+from labeledsim.engine import Job, Neuronwise, find_resources
 from labeledsim.model.complaints import INFINITE
-from labeledsim.model.frames import Frame
+from labeledsim.model.labelling import Labelling
 from labeledsim.model.labels import Match, unique_labels
 from labeledsim.model.options import Dims
 from labeledsim.model.roles import STIMULUS, TRIAL, as_names, check_responses, find_roles
 from labeledsim.model.sides import response_side
 
+_COPIES_OF_A_BLOCK = 8
+
 
 @dataclass(frozen=True)
 class Repeats:
-    """A job whose rows are stimulus × trial, in that order, with the frames of its parts."""
+    """A job whose rows are stimulus × trial, in that order, with the labellings of its parts."""
 
     job: Job
-    stimuli: Frame
+    block_values: int
+    stimuli: Labelling
     """Has no dims if the array has no ``stimulus`` dim, which counts as one stimulus."""
-    trials: Frame
-    neurons: Frame
+    trials: Labelling
+    neurons: Labelling
     """The job's columns: every other dim, so that each neuron counts once in each time bin."""
-    populations: Frame
+    populations: Labelling
+
+    def needing(
+        self, *, per_sample: int = 0, summed: int = 0, held: int = 0, remedy: str | None = None
+    ) -> Neuronwise:
+        """Return the job, with the bytes that its kernel takes beyond a few copies of a block.
+
+        ``per_sample`` is for each neuron and stimulus of a block.
+        """
+        per_value = _COPIES_OF_A_BLOCK * 8 + ceil(per_sample / self.trials.sizes[TRIAL])
+        needs = Neuronwise(self.job, self.block_values, per_value, summed, held)
+        return needs._replace(remedy=remedy) if remedy else needs
 
 
 def describe_repeats(
     x: xr.DataArray,
-    needs: KernelNeeds,
+    block_values: int,
     *,
     dim: Dims = STIMULUS,
     feature: Dims | None = None,
@@ -51,6 +65,8 @@ def describe_repeats(
     matches = {name: Match(None, x.sizes[name]) for name in roles.dim}
     source, populations = response_side(x, "x", roles, (), matches, INFINITE)
     resources = find_resources(memory, lazy=source.lazy)
-    job = Job((source,), "neurons", None, "raise", False, resources, needs)
-    neurons = Frame.of(x, tuple(name for name in x.dims if name not in roles.dim), scalars=True)
-    return Repeats(job, Frame.of(x, stimuli), Frame.of(x, (TRIAL,)), neurons, populations)
+    job = Job((source,), resources)
+    neurons = Labelling.of(x, tuple(name for name in x.dims if name not in roles.dim), scalars=True)
+    return Repeats(
+        job, block_values, Labelling.of(x, stimuli), Labelling.of(x, (TRIAL,)), neurons, populations
+    )

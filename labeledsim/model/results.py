@@ -2,52 +2,75 @@
 
 import inspect
 import warnings
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import xarray as xr
 from numpy.typing import DTypeLike
 
-from labeledsim.engine.graph import Outputs
-from labeledsim.kernels.measures.formulas import OK
-from labeledsim.model.frames import Frame
+from labeledsim.kernels.reasons import OK
+from labeledsim.model.labelling import Labelling
+
+Result = TypeVar("Result", xr.DataArray, xr.Dataset)
+Level = Literal["batch", "x", "other", "pair"]
 
 
 class Field(NamedTuple):
     """The layout of one result variable."""
 
-    frame: Frame
+    labelling: Labelling = Labelling()
     dtype: DTypeLike = np.float64
+    level: Level = "pair"
+    """In a comparison, whose result it is. The dims of those populations come before its own."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.labelling.sizes.values())
 
 
-def outputs(fields: Mapping[str, Field], whole: Frame) -> Outputs:
-    """Return the shape and dtype of each variable, once it is clear that they can be named."""
-    if clashes := [name for name in fields if name in whole.sizes]:
-        raise ValueError(
-            f"{clashes[0]!r} is the name of a result variable. Rename that dim or group."
-        )
-    return {
-        name: (tuple(field.frame.sizes.values()), field.dtype) for name, field in fields.items()
-    }
+Fields = Mapping[str, Field]
 
 
 def labelled(
-    arrays: Mapping[str, Any], fields: Mapping[str, Field], whole: Frame, attrs: Mapping[str, Any]
-) -> xr.Dataset:
-    """Put the variables in a Dataset, whose coordinates give way to variables of the same name."""
-    variables = {name: (tuple(field.frame.sizes), arrays[name]) for name, field in fields.items()}
-    coords = whole.beside(fields).coords
-    return xr.Dataset(variables, coords.coords if coords.variables else None, dict(attrs))
+    kind: type[Result],
+    run: Callable[[Fields], Mapping[str, Any]],
+    fields: Fields,
+    all_dims: Labelling,
+    attrs: Mapping[str, Any],
+) -> Result:
+    """Compute some variables, and return all as a Dataset or the first as a DataArray.
+
+    ``all_dims`` has all their dims. A coordinate gives way to a variable of the same name.
+    """
+    names = list(fields)[: 1 if kind is xr.DataArray else None]
+    if clashes := [name for name in names if name in all_dims.sizes]:
+        raise ValueError(
+            f"{clashes[0]!r} is the name of a result variable. Rename that dim or group."
+        )
+    arrays, coords = run(fields), all_dims.beside(names).coords
+    if "status" in fields:
+        warn_if_undefined(arrays["status"], fields["status"].labelling)
+    labels = coords.coords if coords.variables else None
+    if issubclass(kind, xr.DataArray):
+        return kind(
+            arrays[names[0]], labels, tuple(fields[names[0]].labelling.sizes), names[0], dict(attrs)
+        )
+    # Without fastpath, xarray would look through every status for a date.
+    variables = {
+        at: xr.Variable(tuple(fields[at].labelling.sizes), arrays[at], fastpath=True)
+        for at in names
+    }
+    return kind(variables, labels, dict(attrs))
 
 
-def warn_if_undefined(status: Any, frame: Frame) -> None:
+def warn_if_undefined(status: Any, labelling: Labelling) -> None:
     """Give the reason for a NaN, if the result was computed at once."""
     if not isinstance(status, np.ndarray) or not (undefined := np.argwhere(status != OK)).shape[0]:
         return
-    first = dict(zip(frame.sizes, undefined[0], strict=True))
+    first = dict(zip(labelling.sizes, undefined[0], strict=True))
     labels = {
-        dim: frame.coords[dim].values[at] if dim in frame.coords else at
+        dim: labelling.coords[dim].values[at] if dim in labelling.coords else at
         for dim, at in first.items()
     }
     where = "".join(f", {dim}={label}" for dim, label in labels.items())

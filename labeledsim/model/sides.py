@@ -6,10 +6,11 @@ from typing import Any
 
 import xarray as xr
 
-from labeledsim.engine.blocks.source import Axes, Source, StoredGram
+from labeledsim.borrowed import is_loaded
+from labeledsim.engine import Axes, GivenGram, Source
 from labeledsim.kernels.types import Center
 from labeledsim.model.complaints import GapComplaint
-from labeledsim.model.frames import Frame, populations
+from labeledsim.model.labelling import Labelling, populations
 from labeledsim.model.labels import Match, flat_listed, flat_positions, match
 from labeledsim.model.options import Dims
 from labeledsim.model.roles import NEURON, Names, Roles, as_names, find_roles, of_other
@@ -39,9 +40,9 @@ def center_attr(center: Center) -> str:
 
 def response_side(
     x: xr.DataArray, side: str, roles: Roles, batch: Names, matches: Matches, message: str = GAP
-) -> tuple[Source, Frame]:
+) -> tuple[Source, Labelling]:
     crossed = tuple(dim for dim in roles.extra if dim not in batch)
-    frame, columns, numbers = populations(x, roles, crossed)
+    labelling, columns, numbers = populations(x, roles, crossed)
     preferred = x.encoding.get("preferred_chunks")
     array = unread(x.variable)
     source = Source(
@@ -50,18 +51,18 @@ def response_side(
         flat_positions([matches[dim] for dim in batch]),
         flat_positions([matches[dim] for dim in roles.dim]),
         numbers,
-        prod(frame.sizes.values()),
+        prod(labelling.sizes.values()),
         GapComplaint.about(x, side, (batch, roles.dim, columns), message),
         tuple(preferred.get(dim, 1) for dim in x.dims)
         if preferred and array is x.variable
         else None,
     )
-    return source, frame
+    return source, labelling
 
 
 def unread(variable: xr.Variable) -> Any:
     """Return a variable's array or, where that would load a whole file, the variable itself."""
-    return variable.data if variable._in_memory or variable.chunks is not None else variable
+    return variable.data if is_loaded(variable) or variable.chunks is not None else variable
 
 
 def gram_roles(
@@ -103,17 +104,17 @@ def gram_roles(
 
 def gram_side(
     gram: xr.DataArray, side: str, roles: Roles, batch: Names, matches: Matches
-) -> tuple[StoredGram, Frame]:
+) -> tuple[GivenGram, Labelling]:
     crossed = tuple(dim for dim in roles.extra if dim not in batch)
     kept = crossed if roles.by is None else (*crossed, roles.by)
-    frame = Frame.of(gram.drop_vars(N_NEURONS), kept, scalars=True)
+    labelling = Labelling.of(gram.drop_vars(N_NEURONS), kept, scalars=True)
 
     def flattened(variable: xr.Variable, *groups: Names) -> Any:
         spread = variable.set_dims({dim: gram.sizes[dim] for group in groups for dim in group})
         data = spread.transpose(*(dim for group in groups for dim in group)).data
         return data.reshape([prod(gram.sizes[dim] for dim in group) for group in groups])
 
-    stored = StoredGram(
+    stored = GivenGram(
         flattened(gram.variable, batch, kept, roles.dim, roles.feature),
         flattened(gram[N_NEURONS].variable, batch, kept),
         flat_listed([matches[dim] for dim in batch]),
@@ -121,7 +122,7 @@ def gram_side(
         flat_listed([_column_match(gram, dim, matches[dim]) for dim in roles.dim]),
         GapComplaint.about(gram, side, (batch, roles.dim, kept), _GRAM_GAP),
     )
-    return stored, frame
+    return stored, labelling
 
 
 def _column_match(gram: xr.DataArray, dim: Hashable, rows: Match) -> Match:

@@ -8,10 +8,11 @@ from typing import Literal, NamedTuple, Unpack, get_args
 import numpy as np
 import xarray as xr
 
-from labeledsim.engine.routes.neuronwise import Neurons, map_neurons
+from labeledsim.engine import Neurons, Neuronwise, map_neurons
 from labeledsim.kernels.blocks.magnitudes import check_neurons
+from labeledsim.kernels.reasons import STATUS
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
-from labeledsim.model.frames import Frame
+from labeledsim.model.labelling import Labelling
 from labeledsim.model.labels import match
 from labeledsim.model.options import check_choice, documents
 from labeledsim.model.repeats import Repeats
@@ -19,7 +20,6 @@ from labeledsim.model.results import Field
 from labeledsim.model.roles import TRIAL, check_responses
 from labeledsim.model.trials import check_same_trials
 from labeledsim.noise.recording import (
-    TEXT,
     NoiseOptions,
     Stimuli,
     describe,
@@ -28,14 +28,16 @@ from labeledsim.noise.recording import (
 )
 
 Over = Literal["pooled", "preferred", "all"]
+_ARRAY = "x_or_v"
+_BYTES_PER_SAMPLE = 128
+"""Five sums, and the results that are made from them."""
 
 
 class _Table(NamedTuple):
-    """A covariate as (column, stimulus, trial), and how neurons map to its columns."""
+    """A covariate in memory, and the shape of the neurons whose numbers index it."""
 
-    values: Floats
-    columns: Ints
-    """Shaped like the neurons, with length 1 along each dim that the covariate lacks."""
+    values: Array
+    """(1, *neurons, *stimuli, trial), with length 1 along the neurons' dims that it lacks."""
     neurons: tuple[int, ...]
 
 
@@ -51,8 +53,8 @@ def covariate(
     """Return each neuron's trial-to-trial correlation with eye position, running or the like.
 
     Both lose their mean at each stimulus first, so what the stimulus does to both does not count.
-    Lazy if ``x`` is; one pass, a block of neurons at a time. ``v`` is loaded at once. A trial that
-    is NaN in either is left out.
+    Lazy if ``x`` is; one pass, a block of neurons at a time, in which a lazy ``v`` is read too. A
+    trial that is NaN in either is left out.
 
     Parameters
     ----------
@@ -82,16 +84,30 @@ def covariate(
     repeats = describe(x, options)
     found = _find(x, v)
     check_same_trials({"x": x, "v": found})
-    table, stimuli = _tabulate(_aligned(found, x, "v"), repeats), Stimuli.of(repeats.stimuli)
-    if at == "preferred":
-        repeats = describe(keep_preferred(x, repeats), options)
-    frame = repeats.stimuli if at == "all" else Frame()
+    picks, stimuli = _picks(found, x, "v"), Stimuli.of(repeats.stimuli)
+    shown = keep_preferred(x, repeats) if at == "preferred" else x
+    # A coordinate of the trials is as small as other labels, and is loaded like them.
+    is_label = isinstance(v, Hashable) and not repeats.neurons.sizes.keys() & found.dims
+    if x.chunks and found.chunks and not is_label:
+        job = _read_together(shown, found.variable.isel(picks), repeats, options)
+        kernel = partial(_of_both, stimuli, at)
+    else:
+        # Sorting v copies it, as does a lazy result. Loading it holds its chunks as well.
+        copies = bool(picks) + 2 * bool(found.chunks) + repeats.job.lazy
+        remedy = "chunk both x and v, so that they are streamed"
+        job = describe(shown, options).needing(
+            per_sample=_BYTES_PER_SAMPLE, held=copies * found.nbytes, remedy=remedy
+        )
+        if copies:
+            job.check_memory()
+        kernel = partial(_of_table, stimuli, at, _tabulate(found.variable.isel(picks), repeats))
+    labelling = repeats.stimuli if at == "all" else Labelling()
     fields = {
-        "correlation": Field(frame),
-        "n_trials": Field(frame, np.int64),
-        "status": Field(frame, TEXT),
+        "correlation": Field(labelling),
+        "n_trials": Field(labelling, np.int64),
+        "status": Field(labelling, STATUS),
     }
-    run = partial(map_neurons, repeats.job, partial(_correlate, stimuli, table, at))
+    run = partial(map_neurons, job, kernel)
     attrs = {"estimator": "covariate", "at": at, "covariate": str(found.name or "")}
     result = per_neuron(repeats, run, fields, attrs)
     if fit is None:
@@ -117,8 +133,8 @@ def _find(x: xr.DataArray, v: Hashable | xr.DataArray) -> xr.DataArray:
     return v
 
 
-def _aligned(other: xr.DataArray, x: xr.DataArray, name: str) -> xr.Variable:
-    """Put another array in the order of ``x``, by label."""
+def _picks(other: xr.DataArray, x: xr.DataArray, name: str) -> dict[Hashable, Ints]:
+    """Return what to select from another array to put it in the order of ``x``, by label."""
     if extra := [dim for dim in other.dims if dim not in x.dims]:
         raise ValueError(
             f"{name} has the dim {extra[0]!r}, and only {x.dims} fit. Select along it."
@@ -136,29 +152,62 @@ def _aligned(other: xr.DataArray, x: xr.DataArray, name: str) -> xr.Variable:
                 f"{name} lacks {ours.size - len(ours.positions)} of the {dim!r} labels of x. "
                 "Select the same from both, or pad it with reindex_like."
             )
-        picks[dim] = theirs.listed()
-    return other.variable.isel(picks)
+        if theirs.positions is not None:
+            picks[dim] = theirs.positions
+    return picks
+
+
+def _read_together(
+    x: xr.DataArray, v: xr.Variable, repeats: Repeats, options: NoiseOptions
+) -> Neuronwise:
+    """Return a job whose blocks hold the rows of ``x`` and then those of ``v``."""
+    v = v.copy(deep=False, data=v.data.map_blocks(_finite, dtype=v.dtype)).set_dims(x.sizes)
+    both = xr.DataArray(xr.Variable.concat([x.variable, v], _ARRAY), x.coords)
+    dims = _ARRAY, *repeats.stimuli.sizes
+    paired = describe(both.assign_coords({_ARRAY: ["x", "v"]}), {**options, "dim": dims})
+    return paired.needing(per_sample=_BYTES_PER_SAMPLE)
 
 
 def _tabulate(v: xr.Variable, repeats: Repeats) -> _Table:
     columns = {dim: v.sizes.get(dim, 1) for dim in repeats.neurons.sizes}
-    sizes = {**columns, **repeats.stimuli.sizes, **repeats.trials.sizes}
-    values = np.array(v.compute().set_dims(sizes).to_numpy(), np.float64)
-    if np.isinf(values).any():
+    sizes = {_ARRAY: 1, **columns, **repeats.stimuli.sizes, **repeats.trials.sizes}
+    # A lazy result must not see later changes to v.
+    values = np.array(v.values, copy=repeats.job.lazy or None)
+    _finite(np.array([np.fmin.reduce(values, None), np.fmax.reduce(values, None)]))
+    spread = xr.Variable(v.dims, values).set_dims(sizes).values
+    return _Table(spread, (1, *repeats.neurons.sizes.values()))
+
+
+def _finite(v: Array) -> Array:
+    if np.isinf(v).any():
         raise ValueError("v is infinite in places. Mark a missing value with NaN.")
-    numbers = np.arange(np.prod([*columns.values()], dtype=int)).reshape([*columns.values()])
-    check_neurons(values.reshape(numbers.size, -1).T)
-    values = values.reshape(numbers.size, -1, sizes[TRIAL])
-    return _Table(values, numbers, tuple(repeats.neurons.sizes.values()))
+    return v
 
 
-def _correlate(stimuli: Stimuli, table: _Table, at: Over, block: Neurons) -> dict[str, Array]:
+def _of_both(stimuli: Stimuli, at: Over, block: Neurons) -> dict[str, Array]:
+    x, v = np.split(block.values, 2)
+    return _correlate(stimuli, at, x, stimuli.by_neuron(v), np.arange(x.shape[1]))
+
+
+def _of_table(stimuli: Stimuli, at: Over, table: _Table, block: Neurons) -> dict[str, Array]:
+    shape = table.values.shape[: len(table.neurons)]
+    places = np.unravel_index(block.numbers, table.neurons)
+    # Clipping sends all neurons to the one column along a dim that v lacks.
+    columns, which = np.unique(np.ravel_multi_index(places, shape, "clip"), return_inverse=True)
+    v = np.ascontiguousarray(table.values[np.unravel_index(columns, shape)], np.float64)
+    check_neurons(v.reshape(len(v), -1).T)
+    return _correlate(stimuli, at, block.values, v.reshape(len(v), len(stimuli.ranks), -1), which)
+
+
+def _correlate(
+    stimuli: Stimuli, at: Over, values: Floats, v: Floats, which: Ints
+) -> dict[str, Array]:
+    """Correlate each column of a block with ``v[which[column]]``, which is (stimulus, trial)."""
     from labeledsim.kernels.noise.variability import noise_correlation
 
-    responses, v = np.moveaxis(stimuli.by_stimulus(block.values), -1, 0), table.values
-    which = np.broadcast_to(table.columns, table.neurons).flat[block.numbers]
+    responses = np.moveaxis(stimuli.by_stimulus(values), -1, 0)
     if at == "preferred":
-        (neurons, chosen), _ = stimuli.at_preferred(stimuli.by_neuron(block.values))
+        (neurons, chosen), _ = stimuli.at_preferred(stimuli.by_neuron(values))
         responses, v, which = responses[neurons, chosen], v[which[:, None], chosen], neurons[:, 0]
     found = noise_correlation(responses, v, which, pooled=at == "pooled")
     return {name: each.T for name, each in found.items()}
@@ -169,7 +218,8 @@ def _by_family(
 ) -> dict[str, xr.DataArray]:
     if not isinstance(fit, xr.Dataset) or "best" not in fit or "family" not in fit.dims:
         raise TypeError("fit must be the Dataset that x.noise.fit() returns.")
-    best, families = _aligned(fit["best"], correlation, "fit"), fit["family"].to_numpy()
+    best = fit["best"].variable.isel(_picks(fit["best"], correlation, "fit"))
+    families = fit["family"].to_numpy()
     pairs = ["family", "family_other"]
     results = xr.apply_ufunc(
         _compare,

@@ -10,18 +10,19 @@ from typing import Unpack, get_args
 import numpy as np
 import xarray as xr
 
-from labeledsim.engine.routes.neuronwise import Neurons, map_neurons
+from labeledsim.engine import Neurons, map_neurons
 from labeledsim.kernels.noise.distributions.families import FAMILIES, At, Family, FitOptions, Kind
+from labeledsim.kernels.noise.distributions.table_grid import table_bytes
+from labeledsim.kernels.reasons import STATUS
 from labeledsim.kernels.types import Array
-from labeledsim.model.frames import Frame
-from labeledsim.model.options import check_choice, documents
+from labeledsim.model.labelling import Labelling
+from labeledsim.model.options import check_choice, documents, whole_number
 from labeledsim.model.results import Field
 from labeledsim.model.roles import TRIAL, as_names
 from labeledsim.noise.recording import (
-    TEXT,
+    MOST_DRAWS,
     NoiseOptions,
     Stimuli,
-    check_whole,
     describe,
     keep_preferred,
     per_neuron,
@@ -35,6 +36,8 @@ _PARAMETERS = {
     "negative_binomial": ("mean", "dispersion"),
 }
 _SAMPLES_PER_TASK = 2048
+_BYTES_PER_SAMPLE = 1024
+"""Two copies of every family's fit, and the results that are made from them."""
 
 
 @documents(NoiseOptions)
@@ -70,7 +73,7 @@ def fit(
         The size of one count, for rates too coarsely rounded to be recognised.
     n_draws, alpha, seed
         The size, level and seed of the bootstrap test. For counts it stops once the verdict is
-        clear.
+        clear. At most 10,000,000 draws.
 
     Returns
     -------
@@ -97,11 +100,18 @@ def fit(
     x = keep_preferred(x, repeats) if at == "preferred" else x
     repeats = describe(x, options, block_values=_SAMPLES_PER_TASK * values_per_sample)
     stimuli = Stimuli.of(repeats.stimuli)
-    fields = _fields(repeats.stimuli if at == "all" else Frame(), chosen.families)
+    fields = _fields(repeats.stimuli if at == "all" else Labelling(), chosen.families)
     fields |= stimuli.fields() if at == "preferred" else {}
     attrs = {name: value for name, value in asdict(chosen).items() if value is not None}
     attrs |= {"estimator": "fit", "families": ", ".join(chosen.families)}
-    run = partial(map_neurons, repeats.job, partial(_fit, stimuli, chosen))
+    tables = _test_bytes(chosen, x.sizes[TRIAL], repeats.job.resources.threads)
+    remedy = "use fewer draws, or kind='counts' if the responses are counts"
+    job = repeats.needing(
+        per_sample=_BYTES_PER_SAMPLE // (1 if at == "all" else len(stimuli.ranks)),
+        held=tables,
+        remedy=remedy,
+    )
+    run = partial(map_neurons, job, partial(_fit, stimuli, chosen))
     return per_neuron(repeats, run, fields, attrs)
 
 
@@ -115,12 +125,15 @@ def _in_order(families: Family | Iterable[Family]) -> tuple[Family, ...]:
 def _checked(options: FitOptions) -> FitOptions:
     check_choice("at", options.at, get_args(At))
     check_choice("kind", options.kind, get_args(Kind))
-    check_whole("seed", options.seed, 0)
+    seed = whole_number("seed", options.seed, 0)
     if not _is_between(options.alpha, 0, 1):
         raise ValueError(f"alpha must lie between 0 and 1; got {options.alpha!r}.")
-    check_whole(
-        f"To reach alpha={options.alpha}, n_draws", options.n_draws, ceil(1 / options.alpha) - 1
-    )
+    if options.alpha * (1 + MOST_DRAWS) < 1:
+        raise ValueError(
+            f"alpha={options.alpha} would take more than the limit of {MOST_DRAWS} draws."
+        )
+    name, fewest = f"To reach alpha={options.alpha}, n_draws", ceil(1 / options.alpha) - 1
+    n_draws = whole_number(name, options.n_draws, fewest, MOST_DRAWS)
     if options.step is not None and not _is_between(options.step, 0, inf):
         raise ValueError(f"step must be a positive number; got {options.step!r}.")
     singles = set(options.families) - {"mixture"}
@@ -132,7 +145,7 @@ def _checked(options: FitOptions) -> FitOptions:
     if options.kind == "continuous" and (options.step or not singles & {"gaussian", "lognormal"}):
         raise ValueError("step= and the families of counts need kind='counts' or kind='auto'.")
     # NumPy's scalars would each compile the kernels anew.
-    numbers = int(options.n_draws), float(options.alpha), int(options.seed)
+    numbers = n_draws, float(options.alpha), seed
     step = None if options.step is None else float(options.step)
     return FitOptions(options.at, options.families, options.kind, step, *numbers)
 
@@ -141,13 +154,20 @@ def _is_between(value: object, low: float, high: float) -> bool:
     return isinstance(value, Real) and low < float(value) < high
 
 
-def _fields(samples: Frame, families: tuple[Family, ...]) -> dict[str, Field]:
+def _test_bytes(options: FitOptions, n_trials: int, threads: int) -> int:
+    """Count the tables of the bootstrap test, which only continuous samples need."""
+    all_counts = options.kind == "counts" or options.step is not None
+    tested = "mixture" in options.families and not all_counts
+    return table_bytes(n_trials, options.n_draws, threads) if tested else 0
+
+
+def _fields(samples: Labelling, families: tuple[Family, ...]) -> dict[str, Field]:
     if clashes := {"family", "component"} & samples.names:
         raise ValueError(f"{clashes.pop()!r} is the name of a dim of the result. Rename it in x.")
-    by_family = Frame.along("family", list(families)) + samples
-    by_component = Frame.along("component", ["lower", "upper"]) + samples
+    by_family = Labelling.along("family", list(families)) + samples
+    by_component = Labelling.along("component", ["lower", "upper"]) + samples
     return {
-        **dict.fromkeys(("best", "best_aic"), Field(samples, TEXT)),
+        **dict.fromkeys(("best", "best_aic"), Field(samples, STATUS)),
         **dict.fromkeys(("aic", "loglik"), Field(by_family)),
         "p_mixture": Field(samples),
         "dropout_like": Field(samples, bool),
@@ -158,7 +178,7 @@ def _fields(samples: Frame, families: tuple[Family, ...]) -> dict[str, Field]:
         },
         "n_trials": Field(samples, np.int64),
         **dict.fromkeys(("step", "origin"), Field(samples)),
-        "status": Field(samples, TEXT),
+        "status": Field(samples, STATUS),
     }
 
 

@@ -6,22 +6,20 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Unpack, get_args
 
 import numpy as np
 import xarray as xr
-from dask.utils import format_bytes
 
-from labeledsim.engine.job import Job
-from labeledsim.engine.routes.neuronwise import map_populations
+from labeledsim.engine import Neuronwise, map_populations
+from labeledsim.kernels.reasons import STATUS
 from labeledsim.kernels.types import Array, Floats, Ints
-from labeledsim.model.frames import Frame
+from labeledsim.model.labelling import Labelling
 from labeledsim.model.labels import unique_labels
-from labeledsim.model.options import check_choice, documents
+from labeledsim.model.options import check_choice, documents, whole_number
+from labeledsim.model.repeats import Repeats
 from labeledsim.model.residuals import is_residual
 from labeledsim.model.results import Field
 from labeledsim.model.roles import TRIAL
 from labeledsim.noise.recording import (
-    TEXT,
     NoiseOptions,
     Stimuli,
-    check_whole,
     describe,
     label_order,
     like,
@@ -29,14 +27,15 @@ from labeledsim.noise.recording import (
 )
 
 if TYPE_CHECKING:
-    from labeledsim.kernels.noise.coupling import Population
+    from labeledsim.kernels.noise.coupling import PeerActivity
 
 Split = Literal["interleaved", "halves"]
 Clustering = Literal["each", "shared"]
 _NEURONS_PER_TASK = 32
+_MOST_CLUSTERS = 2000
 
 
-class _Recipe(NamedTuple):
+class _CouplingOptions(NamedTuple):
     n_clusters: int
     split: Split
     ridge: bool
@@ -64,6 +63,7 @@ def coupling(
     ----------
     n_clusters : int
         Found by average linkage on correlation. In a smaller population each neuron is its own.
+        At most 2,000 are formed.
     split : {"interleaved", "halves"}
         Train on every other trial of each stimulus or on its first half, in order of label.
     ridge : bool
@@ -87,14 +87,14 @@ def coupling(
     >>> round(x.noise.coupling(5)["r2"].median().item(), 1)
     0.8
     """
-    check_whole("n_clusters", n_clusters, 1)
+    n_clusters = whole_number("n_clusters", n_clusters, 1)
     check_choice("split", split, get_args(Split))
     check_choice("clustering", clustering, get_args(Clustering))
     if not isinstance(ridge, bool | np.bool_):
         raise TypeError(
             f"ridge must be True or False, as the data set its strength; got {ridge!r}."
         )
-    recipe = _Recipe(int(n_clusters), split, bool(ridge), clustering)
+    chosen = _CouplingOptions(n_clusters, split, bool(ridge), clustering)
     repeats = describe(x, options, related=True, by=by)
     if x.sizes[TRIAL] < 2:
         raise ValueError("coupling needs at least 2 trials, one to train on and one to test.")
@@ -103,20 +103,22 @@ def coupling(
             "coupling needs the responses themselves. Residuals would carry the test trials into "
             "training, through the mean that was removed."
         )
-    _check_memory(repeats.job, clustering)
+    if repeats.job.sources[0].population_sizes.max() > _MOST_CLUSTERS:
+        whole_number("n_clusters", n_clusters, 1, _MOST_CLUSTERS)
+    job = _with_room(repeats, chosen)
     unique_labels(x, "x", TRIAL)
 
     stimuli = Stimuli.of(repeats.stimuli)
     fields = {
         "residual": Field(repeats.stimuli + repeats.trials, repeats.job.sources[0].exact_dtype),
-        "r2": Field(Frame()),
-        "status": Field(Frame(), TEXT),
+        "r2": Field(Labelling()),
+        "status": Field(Labelling(), STATUS),
         **stimuli.fields(),
     }
-    prepare = partial(_prepare, stimuli, label_order(x[TRIAL].to_numpy()), recipe)
+    prepare = partial(_prepare, stimuli, label_order(x[TRIAL].to_numpy()), chosen)
     kernel = partial(_predict, ridge)
-    run = partial(map_populations, repeats.job, prepare, kernel, neurons_per_task=_NEURONS_PER_TASK)
-    attrs = {"estimator": "coupling", **recipe._asdict(), "ridge": int(ridge)}
+    run = partial(map_populations, job, prepare, kernel, neurons_per_task=_NEURONS_PER_TASK)
+    attrs = {"estimator": "coupling", **chosen._asdict(), "ridge": int(ridge)}
     result = per_neuron(repeats, run, fields, attrs | ({} if by is None else {"by": str(by)}))
     # The preferred stimuli are labels, which must still mean the same after a selection.
     positions = {dim: x[dim].variable for dim in repeats.stimuli.sizes if dim not in x.coords}
@@ -127,36 +129,37 @@ def coupling(
     return result.assign_coords(more | positions)
 
 
-def _check_memory(job: Job, clustering: Clustering) -> None:
-    sizes = job.sources[0].population_sizes.astype(float)
-    working = job.resources.threads * sizes.max() ** 2 if clustering == "each" else 0
-    needed = int(8 * (8 * job.n_rows * sizes.sum() + (sizes**2).sum() + working))
-    if needed > job.resources.memory:
-        remedy = "pass clustering='shared', " * (clustering == "each")
-        raise MemoryError(
-            f"Coupling {int(sizes.max())} neurons needs {format_bytes(needed)} of working memory, "
-            f"and memory is {format_bytes(job.resources.memory)}. Pass memory={needed} or more, "
-            f"{remedy}or model groups apart with by=."
-        )
+def _with_room(repeats: Repeats, chosen: _CouplingOptions) -> Neuronwise:
+    """Set aside what the models hold, which is counted here in float64 numbers."""
+    job = repeats.job
+    sizes, each = job.sources[0].population_sizes.tolist(), chosen.clustering == "each"
+    largest, n_clusters = max(sizes), min(chosen.n_clusters, max(sizes))
+    responses, distances = 8 * job.n_rows * sum(sizes), sum(size**2 for size in sizes)
+    strips = 10 * min(largest, 256) * largest
+    regression = job.n_rows * (4 * n_clusters + 100) + 5 * n_clusters**2
+    at_work = max(strips, each * largest**2 + regression)
+    remedy = "pass clustering='shared' or " * each + f"divide the {largest} neurons with by="
+    held = 8 * (responses + distances + job.resources.threads * at_work)
+    return repeats.needing(held=held, remedy=remedy)
 
 
 def _prepare(
-    stimuli: Stimuli, trial_order: Ints, recipe: _Recipe, values: Floats
-) -> tuple["Population", dict[str, Array]]:
-    from labeledsim.kernels.noise.coupling import Population, training_rows
+    stimuli: Stimuli, trial_order: Ints, chosen: _CouplingOptions, values: Floats
+) -> tuple["PeerActivity", dict[str, Array]]:
+    from labeledsim.kernels.noise.coupling import PeerActivity, training_rows
 
     responses = stimuli.by_neuron(values)
-    training = training_rows(responses, trial_order, interleaved=recipe.split == "interleaved")
-    shared = recipe.clustering == "shared"
-    population = Population.of(responses, training, recipe.n_clusters, shared=shared)
-    return population, stimuli.at_preferred(responses)[1]
+    training = training_rows(responses, trial_order, interleaved=chosen.split == "interleaved")
+    shared = chosen.clustering == "shared"
+    peers = PeerActivity.of(responses, training, chosen.n_clusters, shared=shared)
+    return peers, stimuli.at_preferred(responses)[1]
 
 
 def _predict(
-    ridge: bool, prepared: tuple["Population", dict[str, Array]], neurons: range
+    ridge: bool, prepared: tuple["PeerActivity", dict[str, Array]], neurons: range
 ) -> dict[str, Array]:
     from labeledsim.kernels.noise.coupling import predict
 
-    population, preferred = prepared
+    peers, preferred = prepared
     labels = {name: each[neurons.start : neurons.stop] for name, each in preferred.items()}
-    return predict(population, neurons, ridge=ridge) | labels
+    return predict(peers, neurons, ridge=ridge) | labels

@@ -3,25 +3,21 @@
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from math import prod
-from numbers import Integral
 from typing import Any, Self, TypedDict
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from labeledsim.engine.graph import Outputs
-from labeledsim.engine.job import KernelNeeds
 from labeledsim.kernels.types import Array, Floats, Ints
-from labeledsim.model.frames import Frame
+from labeledsim.model.labelling import Labelling
 from labeledsim.model.options import Dims, with_defaults
 from labeledsim.model.repeats import Repeats, describe_repeats
 from labeledsim.model.residuals import is_residual
-from labeledsim.model.results import Field, labelled, outputs, warn_if_undefined
+from labeledsim.model.results import Field, Fields, labelled
 from labeledsim.model.roles import TRIAL, as_names, check_responses
 
-TEXT = np.dtype(object)
-"""For words that recur a million times, and would take 100 bytes each at a fixed width."""
+MOST_DRAWS = 10**7
 _BLOCK_VALUES = 2**20
 
 
@@ -59,15 +55,10 @@ def describe(
         raise ValueError(f"dim names the stimuli, which {TRIAL!r} repeats. Leave {TRIAL!r} out.")
     if feature is None and not related:
         feature = [name for name in x.dims if name not in (*dims, TRIAL)]
-    needs = KernelNeeds(min(block_values, _BLOCK_VALUES), bytes_per_value=64)
+    block_values, memory = min(block_values, _BLOCK_VALUES), options["memory"]
     return describe_repeats(
-        x, needs, dim=options["dim"], feature=feature, by=by, memory=options["memory"]
+        x, block_values, dim=options["dim"], feature=feature, by=by, memory=memory
     )
-
-
-def check_whole(name: str, value: object, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
 
 
 @dataclass(frozen=True)
@@ -80,11 +71,13 @@ class Stimuli:
     """By the name of the variable that reports the preferred one."""
 
     @classmethod
-    def of(cls, frame: Frame) -> Self:
-        grid = xr.DataArray(np.empty([*frame.sizes.values()]), frame.coords.coords, [*frame.sizes])
+    def of(cls, labelling: Labelling) -> Self:
+        grid = xr.DataArray(
+            np.empty([*labelling.sizes.values()]), labelling.coords.coords, [*labelling.sizes]
+        )
         labels = {
             name: _plain(grid[own].variable.set_dims(grid.sizes).to_numpy().ravel())
-            for name, own in _label_names(frame).items()
+            for name, own in _label_names(labelling).items()
         }
         order = label_order(*labels.values()) if labels else np.zeros(1, int)
         return cls(np.argsort(order), labels)
@@ -112,7 +105,7 @@ class Stimuli:
         return (np.arange(len(chosen))[:, None], chosen[:, None]), labels
 
     def fields(self) -> dict[str, Field]:
-        return {name: Field(Frame(), labels.dtype) for name, labels in self.labels.items()}
+        return {name: Field(Labelling(), labels.dtype) for name, labels in self.labels.items()}
 
 
 def label_order(*labels: Array) -> Ints:
@@ -120,11 +113,11 @@ def label_order(*labels: Array) -> Ints:
     return np.lexsort([pd.factorize(each, sort=True)[0] for each in labels[::-1]])
 
 
-def _label_names(frame: Frame) -> dict[str, Hashable]:
+def _label_names(labelling: Labelling) -> dict[str, Hashable]:
     """Map each ``preferred_…`` variable to the dim, or level of one, whose labels it holds."""
     own: list[Hashable] = []
-    for dim in frame.sizes:
-        index = frame.coords.indexes.get(dim)
+    for dim in labelling.sizes:
+        index = labelling.coords.indexes.get(dim)
         own += index.names if isinstance(index, pd.MultiIndex) else [dim]
     if len(own) == 1:
         return {"preferred_stimulus": own[0]}
@@ -160,25 +153,24 @@ def refuse_residuals(x: xr.DataArray, consequence: str) -> None:
 
 def per_neuron(
     repeats: Repeats,
-    run: Callable[[Outputs], Mapping[str, Any]],
+    run: Callable[[Fields], Mapping[str, Any]],
     fields: Mapping[str, Field],
     attrs: Mapping[str, Any],
 ) -> xr.Dataset:
-    """Run a job and label its results. The frames of ``fields`` come before the neurons'."""
-    neurons, leading = repeats.neurons, Frame()
+    """Run a job and label its results. The labellings of ``fields`` come before the neurons'."""
+    neurons, leading = repeats.neurons, Labelling()
     for field in fields.values():
-        leading += field.frame
+        leading += field.labelling
     if clashes := [dim for dim in neurons.sizes if dim in leading.sizes]:
         raise ValueError(f"{clashes[0]!r} is the name of a dim of the result. Rename that dim.")
     neurons = neurons.beside(leading.names)
-    whole = leading + neurons
-    flat = run(outputs(fields, whole))
-    full = {name: Field(field.frame + neurons, field.dtype) for name, field in fields.items()}
-    arrays = {name: flat[name].reshape([*full[name].frame.sizes.values()]) for name in full}
-    if "status" in full:
-        warn_if_undefined(arrays["status"], full["status"].frame)
+
+    def unflattened(full: Fields) -> dict[str, Any]:
+        return {name: flat.reshape(full[name].shape) for name, flat in run(fields).items()}
+
+    full = {name: Field(field.labelling + neurons, field.dtype) for name, field in fields.items()}
     dims = ", ".join(map(str, repeats.stimuli.sizes))
-    return labelled(arrays, full, whole, {**attrs, "dim": dims})
+    return labelled(xr.Dataset, unflattened, full, leading + neurons, {**attrs, "dim": dims})
 
 
 def like(x: xr.DataArray, values: xr.DataArray) -> xr.DataArray:

@@ -1,7 +1,6 @@
 """Does noise move along a class's own variation, and more than independent noise would?"""
 
 from collections.abc import Hashable
-from dataclasses import replace
 from functools import partial
 from math import prod
 from numbers import Real
@@ -10,21 +9,21 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack
 import numpy as np
 import xarray as xr
 
-from labeledsim.engine.blocks.source import Grid, Source
-from labeledsim.engine.chunking import CHUNK_BYTES
-from labeledsim.engine.job import KernelNeeds
-from labeledsim.engine.routes.neuronwise import map_neurons, sum_neurons
+from labeledsim.engine import CHUNK_BYTES, Grid, Source, map_neurons, sum_neurons
 from labeledsim.kernels.noise.subspaces.design import SUBSPACES
 from labeledsim.model.complaints import GapComplaint
-from labeledsim.model.options import check_choice, documents
+from labeledsim.model.labelling import Labelling
+from labeledsim.model.options import check_choice, documents, whole_number
 from labeledsim.model.repeats import Repeats
-from labeledsim.model.results import labelled, outputs, warn_if_undefined
-from labeledsim.noise.recording import NoiseOptions, check_whole, describe, refuse_residuals
+from labeledsim.model.results import Field, Fields, labelled
+from labeledsim.noise.recording import MOST_DRAWS, NoiseOptions, describe, refuse_residuals
 from labeledsim.noise.subspaces_layout import Layout
 
 if TYPE_CHECKING:
     from labeledsim.kernels.noise.subspaces.analysis import Analysis
 
+_BYTES_PER_SAMPLE = 640
+"""The surrogates' regressors, their basis, and the contrasts."""
 _NO_TRIAL = (
     "{side} has no trial at {place}, so it has no mean there. Pass missing='drop_neurons' to leave "
     "out such neurons, or remove that stimulus with drop_sel."
@@ -74,7 +73,8 @@ def subspaces(
     masks : bool, default True
         Include the masks. ``noise_mask`` takes a byte for each value of ``x`` once computed.
     n_draws : int, default 199
-        The number of permutations and of surrogates. With 0, their variables are left out.
+        The number of permutations and of surrogates, up to 10,000,000. With 0, their variables are
+        left out.
     seed : int, default 0
         Seeds both tests and the shuffle.
     missing : {"raise", "drop_neurons"}, default "raise"
@@ -122,17 +122,22 @@ def subspaces(
         GapComplaint.about(x, "x", places, _NO_TRIAL) if missing == "raise" else None,
         min_reliability,
         min_neurons,
-        n_draws,
+        int(n_draws),
         seed,
     )
 
-    arrays = _statistics(repeats, layout, analysis)
-    fields, whole = layout.statistics(tests=n_draws > 0), layout.summary
-    warn_if_undefined(arrays["status"], fields["status"].frame)
-    if masks:
-        streamed = describe(_streamed(x, source), options, related=True, by=by)
-        arrays |= _masks(streamed, layout, analysis)
-        fields, whole = fields | layout.masks(), layout.whole
+    statistics = layout.statistics(tests=n_draws > 0)
+
+    def run(_: Fields) -> dict[str, Any]:
+        arrays = _statistics(repeats, statistics, layout, analysis)
+        if masks:
+            streamed = describe(_streamed(x, source), options, related=True, by=by)
+            arrays |= _masks(streamed, layout.masks(), analysis)
+        return arrays
+
+    fields, whole = (
+        (statistics | layout.masks(), layout.whole) if masks else (statistics, layout.summary)
+    )
     chosen = {
         "dim": ", ".join(map(str, repeats.stimuli.sizes)),
         "group": group,
@@ -145,13 +150,13 @@ def subspaces(
         "missing": missing,
     }
     attrs = {name: value for name, value in chosen.items() if value is not None}
-    return labelled(arrays, fields, whole, {"estimator": "subspaces", **attrs})
+    return labelled(xr.Dataset, run, fields, whole, {"estimator": "subspaces", **attrs})
 
 
 def _check_options(min_reliability: object, min_neurons: int, n_draws: int, seed: int) -> None:
-    check_whole("min_neurons", min_neurons, 1)
-    check_whole("n_draws", n_draws, 0)
-    check_whole("seed", seed, 0)
+    whole_number("min_neurons", min_neurons, 1)
+    whole_number("n_draws", n_draws, 0, MOST_DRAWS)
+    whole_number("seed", seed, 0)
     if min_reliability is not None and not (
         isinstance(min_reliability, Real) and -1 <= float(min_reliability) <= 1
     ):
@@ -160,21 +165,29 @@ def _check_options(min_reliability: object, min_neurons: int, n_draws: int, seed
         )
 
 
-def _statistics(repeats: Repeats, layout: Layout, analysis: "Analysis") -> dict[str, Any]:
+def _statistics(
+    repeats: Repeats, wanted: Fields, layout: Layout, analysis: "Analysis"
+) -> dict[str, Any]:
     from labeledsim.kernels.noise.subspaces.analysis import conclude, tally
+    from labeledsim.kernels.noise.subspaces.permutation import PIECE_VALUES
 
-    wanted = outputs(layout.statistics(tests=analysis.n_draws > 0), layout.summary)
     n_populations, n_kept = repeats.job.n_populations[0], len(repeats.populations.sizes)
-    shapes = {name: (n_populations, *shape[n_kept:]) for name, (shape, _) in wanted.items()}
+    shapes = {name: (n_populations, *field.shape[n_kept:]) for name, field in wanted.items()}
 
     n_stimuli = len(layout.clips)
     n_pairs = (n_stimuli + 2 * prod(layout.groups.sizes.values())) * repeats.job.n_rows
     overlaps = n_pairs * analysis.count_dtype.itemsize * (1 + repeats.job.sources[0].may_have_gaps)
     exchanges = 8 * len(SUBSPACES) * n_stimuli**2
+    excesses = 16 * len(SUBSPACES) * analysis.n_draws
     # Concluding holds one population's distances at a time, in float64.
-    fixed_bytes = n_populations * (overlaps + exchanges) + 16 * n_pairs
-    needs = repeats.job.kernel or KernelNeeds()
-    job = replace(repeats.job, kernel=needs._replace(fixed_bytes=fixed_bytes))
+    summed = n_populations * (overlaps + exchanges + excesses) + 16 * n_pairs
+    drawing = 3 * excesses + 40 * min(PIECE_VALUES, n_stimuli * analysis.n_draws)
+    job = repeats.needing(
+        per_sample=_BYTES_PER_SAMPLE * (analysis.n_draws > 0),
+        summed=summed,
+        held=repeats.job.resources.threads * drawing,
+        remedy="use fewer stimuli, groups or draws",
+    )
     return sum_neurons(job, partial(tally, analysis), partial(conclude, analysis, shapes), wanted)
 
 
@@ -186,12 +199,12 @@ def _streamed(x: xr.DataArray, source: Source) -> xr.DataArray:
     return x.chunk(dict(zip(x.dims, chunks, strict=True)))
 
 
-def _masks(repeats: Repeats, layout: Layout, analysis: "Analysis") -> dict[str, Any]:
+def _masks(repeats: Repeats, wanted: Fields, analysis: "Analysis") -> dict[str, Any]:
     from labeledsim.kernels.noise.subspaces.analysis import masks
 
-    wanted, n_neuron_dims = outputs(layout.masks(), layout.whole), len(repeats.neurons.sizes)
-    each = {
-        name: (shape[: len(shape) - n_neuron_dims], bool) for name, (shape, _) in wanted.items()
-    }
-    arrays = map_neurons(repeats.job, partial(masks, analysis), each)
-    return {name: array.reshape(wanted[name][0]) for name, array in arrays.items()}
+    neurons, each = repeats.neurons.sizes, {}
+    for name, field in wanted.items():
+        own = list(field.labelling.sizes.items())[: len(field.shape) - len(neurons)]
+        each[name] = Field(Labelling(dict(own)), bool)
+    arrays = map_neurons(repeats.needing(), partial(masks, analysis), each)
+    return {name: array.reshape(wanted[name].shape) for name, array in arrays.items()}

@@ -8,29 +8,29 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from labeledsim.kernels.measures.formulas import STATUS
 from labeledsim.kernels.noise.subspaces.design import LEVELS, RELATIONS, SUBSPACES
+from labeledsim.kernels.reasons import STATUS
 from labeledsim.kernels.types import Ints
-from labeledsim.model.frames import Frame
-from labeledsim.model.labels import sample
+from labeledsim.model.labelling import Labelling
+from labeledsim.model.labels import check_distinct, sample
 from labeledsim.model.repeats import Repeats
 from labeledsim.model.results import Field, warn
 from labeledsim.noise.recording import Stimuli
 
-_KINDS = Frame.along("subspace", list(SUBSPACES))
-_PAIRS = _KINDS + Frame.along("relation", list(RELATIONS))
-_CURVES = _PAIRS + Frame.along("at_most", LEVELS)
+_KINDS = Labelling.along("subspace", list(SUBSPACES))
+_PAIRS = _KINDS + Labelling.along("relation", list(RELATIONS))
+_CURVES = _PAIRS + Labelling.along("at_most", LEVELS)
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The frames of a result, and the order in which labels sort."""
+    """The labellings of a result, and the order in which labels sort."""
 
-    populations: Frame
-    groups: Frame
-    stimuli: Frame
-    trials: Frame
-    neurons: Frame
+    populations: Labelling
+    groups: Labelling
+    stimuli: Labelling
+    trials: Labelling
+    neurons: Labelling
     stimulus_order: Ints
     trial_order: Ints
     clips: Ints
@@ -58,10 +58,10 @@ class Layout:
         if shuffle_seed is not None:
             clips[order] = np.random.default_rng([shuffle_seed, 0]).permutation(clips[order])
             dealt = tuple(stimuli.sizes), names[clips].reshape(*stimuli.sizes.values())
-            stimuli += Frame({}, xr.Dataset(coords={f"shuffled_{group}": dealt}))
+            stimuli += Labelling({}, xr.Dataset(coords={f"shuffled_{group}": dealt}))
         return cls(
             repeats.populations,
-            Frame({group: len(names)}, xr.Dataset(coords={group: names})),
+            Labelling({group: len(names)}, xr.Dataset(coords={group: names})),
             stimuli,
             repeats.trials,
             neurons,
@@ -71,12 +71,12 @@ class Layout:
         )
 
     @property
-    def summary(self) -> Frame:
+    def summary(self) -> Labelling:
         """All dims but those of the masks."""
         return self.populations + _CURVES
 
     @property
-    def whole(self) -> Frame:
+    def whole(self) -> Labelling:
         return self.groups + self.stimuli + self.trials + self.neurons + self.summary
 
     def statistics(self, *, tests: bool) -> dict[str, Field]:
@@ -92,17 +92,19 @@ class Layout:
         }
 
     def masks(self) -> dict[str, Field]:
-        frames = {
-            "included": Frame(),
+        labellings = {
+            "included": Labelling(),
             "noise_mask": self.stimuli + self.trials,
             "clip_variance_mask": self.groups,
             "clip_coding_mask": self.groups,
             "exemplar_coding_mask": self.stimuli,
         }
-        return {name: Field(frame + self.neurons, bool) for name, frame in frames.items()}
+        return {
+            name: Field(labelling + self.neurons, bool) for name, labelling in labellings.items()
+        }
 
 
-def _number_clips(x: xr.DataArray, group: Hashable, stimuli: Frame) -> tuple[Ints, np.ndarray]:
+def _number_clips(x: xr.DataArray, group: Hashable, stimuli: Labelling) -> tuple[Ints, np.ndarray]:
     """Return each stimulus's clip as a number, in order of first appearance, and their names."""
     known = [name for name in (*x.coords, *x.dims) if name in stimuli.names]
     if not isinstance(group, Hashable) or group not in known:
@@ -119,6 +121,7 @@ def _number_clips(x: xr.DataArray, group: Hashable, stimuli: Frame) -> tuple[Int
             f"out with x.where(x[{group!r}].notnull(), drop=True)."
         )
     names = labels[np.unique(clips, return_index=True)[1]]
+    check_distinct(names, group)
     if len(names) < 2:
         raise ValueError(
             f"All stimuli have the same {group!r}, so there is no other to compare with. Use "
@@ -132,11 +135,11 @@ def _number_clips(x: xr.DataArray, group: Hashable, stimuli: Frame) -> tuple[Int
     return clips, names
 
 
-def _label_order(frame: Frame) -> Ints:
-    return np.argsort(Stimuli.of(frame).ranks)
+def _label_order(labelling: Labelling) -> Ints:
+    return np.argsort(Stimuli.of(labelling).ranks)
 
 
-def _renamed(frame: Frame, coordinate: Hashable | None, name: str) -> Frame:
-    if coordinate in frame.sizes or coordinate not in frame.names:
-        return frame
-    return Frame(frame.sizes, frame.coords.rename({coordinate: name}))
+def _renamed(labelling: Labelling, coordinate: Hashable | None, name: str) -> Labelling:
+    if coordinate in labelling.sizes or coordinate not in labelling.names:
+        return labelling
+    return Labelling(labelling.sizes, labelling.coords.rename({coordinate: name}))

@@ -5,16 +5,16 @@ from typing import Unpack
 
 import xarray as xr
 
-from labeledsim.engine.routes.neuronwise import Neurons, map_neurons
+from labeledsim.engine import Neurons, map_neurons
 from labeledsim.kernels.blocks.trials import sum_trials
+from labeledsim.kernels.reasons import STATUS
 from labeledsim.kernels.types import Array
-from labeledsim.model.frames import Frame
+from labeledsim.model.labelling import Labelling
 from labeledsim.model.options import documents
 from labeledsim.model.residuals import MARK
 from labeledsim.model.results import Field
 from labeledsim.model.roles import TRIAL
 from labeledsim.noise.recording import (
-    TEXT,
     NoiseOptions,
     Stimuli,
     describe,
@@ -50,9 +50,10 @@ def summary(x: xr.DataArray, **options: Unpack[NoiseOptions]) -> xr.Dataset:
     repeats = describe(x, options)
     refuse_residuals(x, "so there is no signal to summarise. Pass the responses.")
     stimuli = Stimuli.of(repeats.stimuli)
-    fields = dict.fromkeys(("reliability", "fano", "snr", "step"), Field(Frame()))
-    fields |= stimuli.fields() | {"status": Field(Frame(), TEXT)}
-    run = partial(map_neurons, repeats.job, partial(_summary, stimuli))
+    fields = dict.fromkeys(("reliability", "fano", "snr", "step"), Field(Labelling()))
+    fields |= stimuli.fields() | {"status": Field(Labelling(), STATUS)}
+    job = repeats.needing(per_sample=80)  # The moments, and the ratios of them.
+    run = partial(map_neurons, job, partial(_summary, stimuli))
     return per_neuron(repeats, run, fields, {"estimator": "summary"})
 
 
@@ -73,7 +74,7 @@ def residuals(x: xr.DataArray, **options: Unpack[NoiseOptions]) -> xr.DataArray:
     """
     repeats = describe(x, options)
     field = Field(repeats.stimuli + repeats.trials, repeats.job.sources[0].exact_dtype)
-    run = partial(map_neurons, repeats.job, partial(_residuals, Stimuli.of(repeats.stimuli)))
+    run = partial(map_neurons, repeats.needing(), partial(_residuals, Stimuli.of(repeats.stimuli)))
     result = per_neuron(repeats, run, {"residual": field}, {"estimator": "residuals", MARK: TRIAL})
     return like(x, result["residual"]).assign_attrs(result.attrs)
 

@@ -7,7 +7,7 @@ import xarray as xr
 
 from labeledsim.model.roles import COMPONENT, of_other
 from labeledsim.plot import canvas
-from labeledsim.plot.results import first_of, having, labels_of, over, variables
+from labeledsim.plot.results import first_of, having, label_texts, over, variables
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -136,8 +136,8 @@ def _draw(
     table: xr.DataArray, ax: "Axes | None", annotate: bool | None, style: dict[str, Any]
 ) -> "Axes":
     values = np.atleast_2d(table.values)
-    rows = labels_of(table, table.dims[0]) if table.ndim == 2 else [""]
-    columns = labels_of(table, table.dims[-1])
+    rows = label_texts(table, table.dims[0]) if table.ndim == 2 else [""]
+    columns = label_texts(table, table.dims[-1])
     ax = canvas.axes(ax, *_size(rows, columns))
     defaults: dict[str, Any] = {"cmap": "viridis", "aspect": "auto", "origin": "upper"}
     image = ax.imshow(values, **defaults | style)

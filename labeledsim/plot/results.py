@@ -68,7 +68,7 @@ def first_of(result: xr.Dataset | xr.DataArray, dims: Iterable[Hashable]) -> str
     return f"sel({firsts})"
 
 
-def labels_of(result: xr.Dataset | xr.DataArray, dim: Hashable) -> list[str]:
+def label_texts(result: xr.Dataset | xr.DataArray, dim: Hashable) -> list[str]:
     """Return a dim's labels as text, or its positions if it has none."""
     return [text(label) for label in result[dim].values]
 
@@ -76,7 +76,7 @@ def labels_of(result: xr.Dataset | xr.DataArray, dim: Hashable) -> list[str]:
 def choose(result: xr.Dataset, dim: str, label: str | None) -> xr.Dataset:
     """Keep the entry of ``dim`` that the argument of that name asks for: by default the first."""
     result = having(result, dim)
-    known = labels_of(result, dim)
+    known = label_texts(result, dim)
     label = known[0] if label is None else label
     check_choice(dim, label, tuple(known))
     return result.isel({dim: [known.index(label)]})
@@ -92,7 +92,7 @@ def each_line(result: xr.Dataset, along: str) -> list[tuple[str, xr.Dataset]]:
             f"{_MOST_LINES}, as in result.{first_of(result, others)}."
         )
     result = result.sortby(along)
-    labels = product(*(labels_of(result, dim) for dim in others))
+    labels = product(*(label_texts(result, dim) for dim in others))
     return [
         (", ".join(label), result.isel(dict(zip(others, at, strict=True))))
         for label, at in zip(labels, np.ndindex(*others.values()), strict=True)

@@ -1,6 +1,6 @@
 """Similarity of populations. Each function is also a method of the ``.sim`` accessor."""
 
-from labeledsim.engine.planning.search import Plan
+from labeledsim.engine import Plan
 from labeledsim.sim.components import null_test, overlap, spectrum
 from labeledsim.sim.denoising import cka_curve, cka_denoised, resolvable
 from labeledsim.sim.geometry import procrustes, rdm, rsa

@@ -11,9 +11,11 @@ from typing import Any, Unpack, get_args
 import numpy as np
 import xarray as xr
 
+from labeledsim.engine import Form, Job
 from labeledsim.kernels.matrices import overlaps
 from labeledsim.kernels.matrices.shuffles import significance
 from labeledsim.kernels.matrices.shuffles.draws import Null, Shuffles
+from labeledsim.kernels.matrices.terms import BYTES_PER_DRAW, stack_bytes
 from labeledsim.model.comparison import Comparison, describe
 from labeledsim.model.options import (
     Options,
@@ -24,14 +26,17 @@ from labeledsim.model.options import (
     whole_number,
     with_defaults,
 )
+from labeledsim.model.results import Field
 from labeledsim.model.roles import COMPONENT, DRAW, of_other
-from labeledsim.sim.whole import Variable, evaluate_whole, smaller_forms
+from labeledsim.sim.evaluate import evaluate_matrices
+from labeledsim.sim.forms import smaller_forms, widest
+from labeledsim.sim.limits import MOST_COMPONENTS, MOST_DRAWS
 
 
 class NullOptions(PairOptions, total=False):
     """
     n_draws, seed : int, default 1000 and 0
-        The number of shuffles of ``x``, and their seed.
+        The number of shuffles of ``x``, at most a million, and their seed.
     within, between : name, optional
         For ``null="permute"`` on samples that are not independent, a coordinate on the stimuli that
         marks blocks: shuffle only within them, or move them whole. ``between`` needs equal blocks.
@@ -60,14 +65,17 @@ def spectrum(x: xr.DataArray, n_components: int = 10, **options: Unpack[Options]
     >>> x.sim.spectrum(2)["explained"].values
     array([0.8, 0.2])
     """
-    comparison = describe(x, None, with_defaults(options, Options), "own")
+    comparison = describe(x, None, with_defaults(options, Options), paired=False)
     count, n_rows = _count(comparison, n_components), comparison.job.n_rows
-    analysis, variables = (
-        partial(overlaps.spectrum, count, n_rows),
-        _spectrum(comparison, count, "x"),
-    )
-    return evaluate_whole(
-        comparison, analysis, smaller_forms(comparison.job), variables, {"estimator": "spectrum"}
+    analysis = partial(overlaps.spectrum, count, n_rows)
+    variables = _spectrum(comparison, count, "x")
+    return evaluate_matrices(
+        xr.Dataset,
+        comparison,
+        analysis,
+        smaller_forms(comparison.job),
+        variables,
+        {"estimator": "spectrum"},
     )
 
 
@@ -99,7 +107,7 @@ def overlap(
            [0., 0.]])
     """
     chosen = with_defaults(options, NullOptions)
-    comparison = describe(x, other, chosen, "pairs")
+    comparison = describe(x, other, chosen, paired=True)
     count = _count(comparison, n_components)
     if null is None:
         refuse_unused(
@@ -107,12 +115,14 @@ def overlap(
         )
     shuffles, attrs = (None, {}) if null is None else _shuffles(comparison, null, chosen)
     variables = _spectrum(comparison, count, "x") | _spectrum(comparison, count, "other")
-    entries = Variable(variables["eigenvalue"].dims + variables["eigenvalue_other"].dims)
+    entries = Field(variables["eigenvalue"].labelling + variables["eigenvalue_other"].labelling)
     names = ["overlap", "p_value", "p_uncorrected"] if shuffles else ["overlap"]
-    return evaluate_whole(
+    return evaluate_matrices(
+        xr.Dataset,
         comparison,
         partial(overlaps.overlap, count, comparison.job.n_rows, shuffles),
-        smaller_forms(comparison.job, (0,) if null == "marginals" else ()),
+        # A draw keeps its W, and a mask of where that reaches the observed one.
+        _forms(comparison.job, shuffles, 9 * count**2 + 8),
         dict.fromkeys(names, entries) | variables,
         {"estimator": "overlap", **attrs},
     )
@@ -149,30 +159,48 @@ def null_test(
     array([0.01, 0.01, 0.01])
     """
     chosen = with_defaults(options, NullOptions)
-    comparison = describe(x, other, chosen, "pairs")
+    comparison = describe(x, other, chosen, paired=True)
     shuffles, attrs = _shuffles(comparison, null, chosen)
     names = ["ensd", "cka", "distance"] + ["pr"] * (null == "marginals")
     measure = comparison.new_dim("measure", names)
-    variables = dict.fromkeys(["observed", "null", "delta", "p_value"], Variable(measure))
-    variables["null"] = Variable(measure + comparison.new_dim(DRAW, range(shuffles.n_draws)))
-    forms = smaller_forms(comparison.job, (0,) if null == "marginals" else ())
+    variables = dict.fromkeys(["observed", "null", "delta", "p_value"], Field(measure))
+    variables["null"] = Field(measure + comparison.new_dim(DRAW, np.arange(shuffles.n_draws)))
+    forms = _forms(comparison.job, shuffles, BYTES_PER_DRAW)
     analysis = partial(significance.null_test, shuffles, names)
-    return evaluate_whole(
-        comparison, analysis, forms, variables, {"estimator": "null_test", **attrs}
+    return evaluate_matrices(
+        xr.Dataset, comparison, analysis, forms, variables, {"estimator": "null_test", **attrs}
     )
 
 
 def _count(comparison: Comparison, n_components: int) -> int:
-    return min(whole_number("n_components", n_components, 1), comparison.job.n_rows)
+    return min(
+        whole_number("n_components", n_components, 1, MOST_COMPONENTS), comparison.job.n_rows
+    )
 
 
-def _spectrum(comparison: Comparison, count: int, level: Any) -> dict[str, Variable]:
+def _forms(job: Job, shuffles: Shuffles | None, bytes_per_draw: int) -> Form:
+    """Hold each side in its smaller form, with room to make the draws and to keep their results."""
+    if shuffles is None:
+        return smaller_forms(job)
+    marginals, width = shuffles.null == "marginals", widest(job, 0)
+    forms = smaller_forms(job, (0,) if marginals else ())
+    draws = bytes_per_draw * shuffles.n_draws
+    if 0 in forms.held:
+        last = len(job.sides) - 1
+        n_other = widest(job, last) if last in forms.held else job.n_rows
+        draws += stack_bytes(job.n_rows, width, n_other * marginals, shuffles.n_draws)
+    # The counts, as found and rounded; each connection's row, count, key and rank; and one draw.
+    connections = 8 * 7 * job.n_rows * width if marginals else 0
+    return Form(forms.held, workspace=forms.workspace + draws + connections)
+
+
+def _spectrum(comparison: Comparison, count: int, level: Any) -> dict[str, Field]:
     name = str if level == "x" else of_other
     components = comparison.new_dim(name(COMPONENT), np.arange(1, count + 1))
     return {
-        name("eigenvalue"): Variable(components, level),
-        name("explained"): Variable(components, level),
-        name("loading"): Variable(comparison.rows + components, level),
+        name("eigenvalue"): Field(components, level=level),
+        name("explained"): Field(components, level=level),
+        name("loading"): Field(comparison.rows + components, level=level),
     }
 
 
@@ -185,14 +213,12 @@ def _shuffles(
     }
     if len(blocks) + (null == "marginals") > 1:
         raise ValueError("Pass only one of within=, between= and null='marginals'.")
-    if null == "marginals" and 0 in comparison.job.stored:
+    if null == "marginals" and 0 in comparison.job.grams:
         raise ValueError(
             "null='marginals' needs the neurons of x, not a Gram matrix. Pass the connections."
         )
-    n_draws, seed = (
-        whole_number("n_draws", options.get("n_draws", 1000), 1),
-        whole_number("seed", options.get("seed", 0), 0),
-    )
+    n_draws = whole_number("n_draws", options.get("n_draws", 1000), 1, MOST_DRAWS)
+    seed = whole_number("seed", options.get("seed", 0), 0)
     numbers = next((comparison.row_groups(kind, name) for kind, name in blocks.items()), None)
     if (n_trials := comparison.job.pooled_trials) and "between" not in blocks:
         stimuli = np.arange(comparison.job.n_rows) // n_trials

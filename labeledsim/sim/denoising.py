@@ -6,16 +6,17 @@ with limited neurons". All three functions are lazy if an input is a Dask array.
 
 from collections.abc import Iterable
 from functools import partial
+from itertools import islice
 from math import isqrt
 from typing import Any, Literal, Unpack
 
 import numpy as np
 import xarray as xr
 
-from labeledsim.engine.job import Whole, Wishes
+from labeledsim.engine import Form, Wanted
 from labeledsim.model.comparison import Comparison
 from labeledsim.model.corrections import describe_corrected
-from labeledsim.model.frames import Frame
+from labeledsim.model.labelling import Labelling
 from labeledsim.model.options import (
     ALL_OF_A_PAIR,
     CorrectedPairOptions,
@@ -27,12 +28,13 @@ from labeledsim.model.options import (
 )
 from labeledsim.model.results import Field
 from labeledsim.model.roles import COMPONENT
-from labeledsim.sim.evaluate import evaluate
-from labeledsim.sim.whole import Variable, evaluate_whole, widest
+from labeledsim.sim.evaluate import evaluate, evaluate_matrices
+from labeledsim.sim.forms import widest
+from labeledsim.sim.limits import MOST_DRAWS, MOST_PREDICTED_NEURONS, MOST_SIZES
 
 _DENOISED = (
     *("cka", "unclipped", "stderr", "low", "high", "naive", "chance"),
-    *("n_stimuli", "n_neurons", "status"),
+    *("n_stimuli", "n_neurons"),
 )
 
 
@@ -81,27 +83,24 @@ def cka_denoised(
     chosen = with_defaults(options, CorrectedPairOptions)
     if chosen["correct"] is None:
         chosen["correct"] = True if method == "moment" else ("neurons",)
-    wishes = Wishes(influence=True, spectrum=method == "spectral")
-    comparison, corrections = describe_corrected(x, other, chosen, "pairs", wishes)
+    wanted = Wanted(influence=True, spectrum=method == "spectral")
+    comparison, corrections = describe_corrected(x, other, chosen, paired=True, wanted=wanted)
     attrs = {"estimator": "cka_denoised", "method": method}
     if method == "moment":
-        return evaluate(comparison, partial(denoised, corrections), _DENOISED, attrs)
+        return evaluate(xr.Dataset, comparison, partial(denoised, corrections), _DENOISED, attrs)
 
     if comparison.attrs["correct"] != "neurons" or comparison.attrs["sampled"] != "self":
         raise ValueError(
             "method='spectral' corrects only for the neurons of x, against another array that is "
             "complete. Leave out correct= and sampled= and pass other, or use method='moment'."
         )
-    own, components = (
-        comparison.batch + comparison.x,
-        _components(comparison, comparison.job.n_rows - 1),
-    )
+    components = _components(comparison, comparison.job.n_rows - 1)
     more = {
-        "exponent": Field(own),
-        "eigenvalue": Field(own + components),
-        "overlap": Field(own + comparison.other + components),
+        "exponent": Field(level="x"),
+        "eigenvalue": Field(components, level="x"),
+        "overlap": Field(components),
     }
-    return evaluate(comparison, partial(spectral, corrections), _DENOISED, attrs, more)
+    return evaluate(xr.Dataset, comparison, partial(spectral, corrections), _DENOISED, attrs, more)
 
 
 @documents(Options)
@@ -131,14 +130,16 @@ def resolvable(x: xr.DataArray, threshold: float = 0.6, **options: Unpack[Option
     if not 0 < threshold <= 1:
         raise ValueError(f"threshold is a squared cosine, above 0 and at most 1; got {threshold}.")
     chosen = with_defaults(options, Options) | {"correct": ("neurons",)}
-    comparison, corrections = describe_corrected(x, None, chosen, "own", Wishes(spectrum=True))
-    job, own = comparison.job, comparison.batch + comparison.x
+    comparison, corrections = describe_corrected(
+        x, None, chosen, paired=False, wanted=Wanted(spectrum=True)
+    )
+    job = comparison.job
     # The resolvable components grow as the square root of the neurons.
     length = min(job.rank, job.n_rows - 1, 500, max(30, 2 * isqrt(widest(job, 0))))
-    more = {"self_overlap": Field(own + _components(comparison, length))}
+    more = {"self_overlap": Field(_components(comparison, length))}
     formulas = partial(spectral.resolvable, corrections, threshold, length)
     attrs = {"estimator": "resolvable", "threshold": float(threshold)}
-    return evaluate(comparison, formulas, ["n_resolvable", "exponent", "status"], attrs, more)
+    return evaluate(xr.Dataset, comparison, formulas, ("n_resolvable", "exponent"), attrs, more)
 
 
 @documents(*ALL_OF_A_PAIR)
@@ -159,11 +160,12 @@ def cka_curve(
     Parameters
     ----------
     n_neurons : ints
-        Sample sizes. Those beyond what was recorded have a prediction only.
+        Up to 1,000 sample sizes. Those beyond what was recorded have a prediction only, and may
+        reach ten million.
     n_stimuli : ints, optional
         By default, all.
     n_draws, seed : int
-        The number of subsamples at each point, and their seed.
+        The number of subsamples at each point, at most a million, and their seed.
 
     Returns
     -------
@@ -179,7 +181,7 @@ def cka_curve(
     >>> curve["predicted"].values.round(1)
     array([[0.4, 0.5]])
     """
-    from labeledsim.kernels.matrices.curve import Curve
+    from labeledsim.kernels.matrices.curve import VARIABLES, Curve
 
     chosen = with_defaults(options, CorrectedPairOptions)
     chosen["correct"] = True if chosen["correct"] is None else chosen["correct"]
@@ -189,37 +191,40 @@ def cka_curve(
         )
     if chosen["center"] != "stimulus":
         raise ValueError("cka_curve centres each neuron of each sample. Leave out center=.")
-    comparison, corrections = describe_corrected(x, other, chosen, "pairs")
+    comparison, corrections = describe_corrected(x, other, chosen, paired=True)
     job = comparison.job
-    if 0 in job.stored:
+    if 0 in job.grams:
         raise ValueError("cka_curve needs the neurons of x, not a Gram matrix. Pass the responses.")
     sizes = corrections.sizes[0]
-    neurons = _counts("n_neurons", n_neurons, 2, np.inf if sizes is None else sizes.max())
+    most = max(MOST_PREDICTED_NEURONS, widest(job, 0))
+    neurons = _counts("n_neurons", n_neurons, 2, most if sizes is None else min(most, sizes.max()))
     stimuli = (job.n_rows,) if n_stimuli is None else _counts("n_stimuli", n_stimuli, 4, job.n_rows)
-    n_draws, seed = whole_number("n_draws", n_draws, 2), whole_number("seed", seed, 0)
+    n_draws, seed = whole_number("n_draws", n_draws, 2, MOST_DRAWS), whole_number("seed", seed, 0)
+    curve = Curve(neurons, stimuli, job.n_rows, n_draws, seed, corrections, job.pooled_trials)
 
-    points = Variable(
+    points = Field(
         comparison.new_dim("n_stimuli", stimuli) + comparison.new_dim("n_neurons", neurons)
     )
-    return evaluate_whole(
+    return evaluate_matrices(
+        xr.Dataset,
         comparison,
-        Curve(neurons, stimuli, job.n_rows, n_draws, seed, corrections, job.pooled_trials),
-        Whole(held=(0,), workspace=8 * job.n_rows * (6 * job.n_rows + 8 * widest(job, 0))),
-        dict.fromkeys(
-            ["predicted", "observed", "observed_std", "denoised", "denoised_std"], points
-        ),
+        curve,
+        Form(held=(0,), workspace=curve.workspace(widest(job, 0), job.sources[0].depth)),
+        dict.fromkeys(VARIABLES, points),
         {"estimator": "cka_curve", "n_draws": n_draws, "seed": seed},
         precise=False,
     )
 
 
 def _counts(name: str, given: Any, least: int, most: float) -> tuple[int, ...]:
-    counts = np.ravel(list(given) if isinstance(given, Iterable) else given).tolist() or [given]
+    listed = list(islice(given, MOST_SIZES + 1)) if isinstance(given, Iterable) else given
+    if len(counts := np.ravel(listed).tolist() or [given]) > MOST_SIZES:
+        raise ValueError(f"{name} takes at most {MOST_SIZES} sizes. Space them more widely.")
     counts = [
         int(each) if isinstance(each, float) and each.is_integer() else each for each in counts
     ]
     return tuple(dict.fromkeys(whole_number(name, each, least, most) for each in counts))
 
 
-def _components(comparison: Comparison, count: int) -> Frame:
+def _components(comparison: Comparison, count: int) -> Labelling:
     return comparison.new_dim(COMPONENT, np.arange(1, count + 1))

@@ -1,71 +1,77 @@
-"""Run formulas on a comparison and label what they return."""
+"""Run formulas or an analysis on a comparison, and label what they return."""
 
-from collections.abc import Mapping, Sequence
-from functools import reduce
-from operator import add
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
-from labeledsim.engine.run import Measure, measure
-from labeledsim.kernels.measures.formulas import STATUS
+from labeledsim.engine import Form, Measure, analyse, measure
+from labeledsim.kernels.matrices.pairs import PairAnalysis, each_pair
+from labeledsim.kernels.reasons import STATUS
+from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison
-from labeledsim.model.frames import Frame
-from labeledsim.model.results import Field, labelled, outputs, warn_if_undefined
+from labeledsim.model.results import Field, Fields, Result, labelled
+
+_STATUS = {"status": Field(dtype=STATUS)}
+_MEASURES = {
+    **dict.fromkeys(("pr", "pr_stderr"), Field(level="x")),
+    **dict.fromkeys(("pr_other", "pr_other_stderr"), Field(level="other")),
+    "n_stimuli": Field(dtype=np.int64, level="batch"),
+    "n_neurons": Field(dtype=np.int64, level="x"),
+    "n_neurons_other": Field(dtype=np.int64, level="other"),
+}
+"""The results of the formulas that are not one number for each pair."""
 
 
 def evaluate(
+    kind: type[Result],
     comparison: Comparison,
     formulas: Measure,
-    names: Sequence[str],
+    names: tuple[str, ...],
     attrs: Mapping[str, Any],
-    more: Mapping[str, Field] | None = None,
-) -> xr.Dataset:
-    """Return the named variables, and ``more``. Most have a value for each pair."""
-    batch, pairs = comparison.batch, _pairs(comparison)
-    own, others = batch + comparison.x, batch + comparison.other
-    special = {
-        "pr": Field(own),
-        "pr_other": Field(others),
-        "pr_stderr": Field(own),
-        "pr_other_stderr": Field(others),
-        "n_stimuli": Field(batch, np.int64),
-        "n_neurons": Field(own, np.int64),
-        "n_neurons_other": Field(others, np.int64),
-        "status": Field(pairs, STATUS),
-    }
-    fields = {name: special.get(name, Field(pairs)) for name in names} | dict(more or {})
-    whole = reduce(add, (field.frame for field in (more or {}).values()), pairs)
-    arrays = _arrays(comparison, formulas, fields, whole)
-    return labelled(arrays, fields, whole, {**attrs, **comparison.attrs})
+    more: Fields | None = None,
+) -> Result:
+    """Return the named results of some formulas on the terms, and ``more``."""
+    fields = {name: _MEASURES.get(name, Field()) for name in names} | dict(more or {})
+    run = partial(measure, comparison.job, comparison.routes, formulas)
+    return label(kind, comparison, run, {**fields, **_STATUS}, attrs)
 
 
-def evaluate_one(
-    comparison: Comparison, formulas: Measure, name: str, attrs: Mapping[str, Any]
-) -> xr.DataArray:
-    """Return one variable that has a value for each pair."""
-    pairs = _pairs(comparison)
-    data = _arrays(comparison, formulas, {name: Field(pairs)}, pairs)[name]
-    coords = pairs.beside([name]).coords
-    return xr.DataArray(
-        data,
-        coords.coords if coords.variables else None,
-        tuple(pairs.sizes),
-        name,
-        {**attrs, **comparison.attrs},
+def evaluate_matrices(
+    kind: type[Result],
+    comparison: Comparison,
+    analysis: PairAnalysis,
+    form: Form,
+    fields: Fields,
+    attrs: Mapping[str, Any],
+    *,
+    precise: bool = True,
+    folds: Ints | None = None,
+) -> Result:
+    """Return the results of an analysis of each pair. If ``precise``, products are in float64."""
+    job = comparison.job.in_float64() if precise else comparison.job
+    layouts = {name: (field.level, field.shape, field.dtype) for name, field in fields.items()}
+    run = partial(
+        analyse, job, form, partial(each_pair, analysis, layouts, job.paired), folds=folds
     )
+    return label(kind, comparison, run, {**fields, **_STATUS}, attrs)
 
 
-def _pairs(comparison: Comparison) -> Frame:
-    return comparison.batch + comparison.x + comparison.other
-
-
-def _arrays(
-    comparison: Comparison, formulas: Measure, fields: Mapping[str, Field], whole: Frame
-) -> dict[str, Any]:
-    pairs = _pairs(comparison)
-    wanted = {"status": (tuple(pairs.sizes.values()), object), **outputs(fields, whole)}
-    arrays = measure(comparison.job, formulas, wanted)
-    warn_if_undefined(arrays["status"], pairs)
-    return arrays
+def label(
+    kind: type[Result],
+    comparison: Comparison,
+    run: Callable[[Fields], Any],
+    fields: Fields,
+    attrs: Mapping[str, Any],
+) -> Result:
+    """Put the dims of the batches and the populations before each field's own, and run."""
+    x, other = comparison.batch + comparison.x, comparison.other
+    before = {"batch": comparison.batch, "x": x, "pair": x + other}
+    all_dims = before["pair"]
+    for labelling in {id(field.labelling): field.labelling for field in fields.values()}.values():
+        all_dims += labelling
+    if any(field.level == "other" for field in fields.values()):
+        before["other"] = comparison.batch + other
+    fields = {name: Field(before[at.level] + at.labelling, at.dtype) for name, at in fields.items()}
+    return labelled(kind, run, fields, all_dims, {**attrs, **comparison.attrs})

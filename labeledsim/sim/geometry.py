@@ -11,7 +11,7 @@ from typing import Any, Unpack, get_args
 
 import xarray as xr
 
-from labeledsim.engine.job import Wishes
+from labeledsim.engine import Wanted
 from labeledsim.kernels.matrices import geometry
 from labeledsim.kernels.matrices.geometry import Method, Metric
 from labeledsim.model.comparison import Comparison, describe
@@ -25,8 +25,9 @@ from labeledsim.model.options import (
     refuse_unused,
     with_defaults,
 )
-from labeledsim.sim.evaluate import evaluate_one
-from labeledsim.sim.whole import Variable, either_forms, evaluate_whole, gram_forms, only
+from labeledsim.model.results import Field
+from labeledsim.sim.evaluate import evaluate, evaluate_matrices
+from labeledsim.sim.forms import either_forms, gram_forms
 
 
 @documents(Options)
@@ -50,10 +51,10 @@ def rdm(x: xr.DataArray, metric: Metric = "euclidean", **options: Unpack[Options
     """
     comparison = _describe(x, None, metric, options, Options)
     analysis, rows = partial(geometry.rdm, metric, comparison.job.n_rows), comparison.rows
-    variables = {"rdm": Variable(rows + rows.beside(rows.names))}
+    variables = {"rdm": Field(rows + rows.beside(rows.names))}
     attrs = {"estimator": "rdm", "metric": metric}
-    return only(
-        evaluate_whole(comparison, analysis, gram_forms(comparison.job), variables, attrs), "rdm"
+    return evaluate_matrices(
+        xr.DataArray, comparison, analysis, gram_forms(comparison.job), variables, attrs
     )
 
 
@@ -85,15 +86,16 @@ def rsa(
     comparison = _describe(x, other, metric, options, PairOptions)
     attrs = {"estimator": "rsa", "metric": metric, "method": method}
     if metric != "correlation" and method != "spearman":
-        comparison = replace(comparison, job=replace(comparison.job, wishes=Wishes()))
-        return evaluate_one(comparison, partial(geometry.euclidean_rsa, method), "rsa", attrs)
+        comparison = replace(comparison, wanted=Wanted())
+        return evaluate(
+            xr.DataArray, comparison, partial(geometry.euclidean_rsa, method), ("rsa",), attrs
+        )
     analysis, forms = partial(geometry.rsa, metric, method), gram_forms(comparison.job)
     # In float32, rounding would break the ties that ranks must keep.
     precise = method == "spearman"
-    result = evaluate_whole(
-        comparison, analysis, forms, {"rsa": Variable()}, attrs, precise=precise
+    return evaluate_matrices(
+        xr.DataArray, comparison, analysis, forms, {"rsa": Field()}, attrs, precise=precise
     )
-    return only(result, "rsa")
 
 
 @documents(Options, PairOptions)
@@ -111,14 +113,10 @@ def procrustes(
     >>> round(np.degrees(x.sim.procrustes(y).compute().item()).item())
     60
     """
-    comparison = describe(x, other, with_defaults(options, PairOptions), "pairs")
-    forms, variables = either_forms(comparison.job), {"procrustes": Variable()}
-    return only(
-        evaluate_whole(
-            comparison, geometry.procrustes, forms, variables, {"estimator": "procrustes"}
-        ),
-        "procrustes",
-    )
+    comparison = describe(x, other, with_defaults(options, PairOptions), paired=True)
+    forms, variables = either_forms(comparison.job), {"procrustes": Field()}
+    attrs = {"estimator": "procrustes"}
+    return evaluate_matrices(xr.DataArray, comparison, geometry.procrustes, forms, variables, attrs)
 
 
 def rbf_cka(
@@ -131,10 +129,10 @@ def rbf_cka(
         raise ValueError(
             f"bandwidth is a positive multiple of the median distance; got {bandwidth}."
         )
-    comparison = describe(x, other, options, "pairs")
+    comparison = describe(x, other, options, paired=True)
     analysis, forms = partial(geometry.rbf_cka, bandwidth), gram_forms(comparison.job)
     attrs = {"estimator": "cka", "kernel": "rbf", "bandwidth": float(bandwidth)}
-    return only(evaluate_whole(comparison, analysis, forms, {"cka": Variable()}, attrs), "cka")
+    return evaluate_matrices(xr.DataArray, comparison, analysis, forms, {"cka": Field()}, attrs)
 
 
 def _describe(
@@ -150,4 +148,4 @@ def _describe(
         raise ValueError(f"metric={metric!r} implies center={center!r}. Leave center out.")
     options = with_defaults(given, accepted) | {"center": center}
     described = describe_crossvalidated if metric == "crossvalidated" else describe
-    return described(x, other, options, "pairs" if accepted is PairOptions else "own")
+    return described(x, other, options, paired=accepted is PairOptions)

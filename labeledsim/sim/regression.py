@@ -11,19 +11,15 @@ from typing import Unpack
 import numpy as np
 import xarray as xr
 
-from labeledsim.engine.job import Job
+from labeledsim.engine import Job
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison, describe
 from labeledsim.model.options import Options, PairOptions, documents, whole_number, with_defaults
+from labeledsim.model.results import Field
 from labeledsim.model.roles import COMPONENT
-from labeledsim.sim.whole import (
-    Variable,
-    either_forms,
-    evaluate_whole,
-    product_forms,
-    smaller_forms,
-    widest,
-)
+from labeledsim.sim.evaluate import evaluate_matrices
+from labeledsim.sim.forms import either_forms, product_forms, smaller_forms, widest
+from labeledsim.sim.limits import MOST_COMPONENTS, MOST_FOLDS
 
 
 @documents(Options, PairOptions)
@@ -67,14 +63,16 @@ def cca(
     job, attrs = comparison.job, {"estimator": "cca", "alpha": float(alpha)}
     limit = job.n_rows
     if n_components is not None:
-        limit = attrs["n_components"] = whole_number("n_components", n_components, 1)
+        limit = attrs["n_components"] = whole_number(
+            "n_components", n_components, 1, MOST_COMPONENTS
+        )
     remedy = _if_alone(job, f"Pass n_components= below {job.n_rows / 2:g}.")
     length = min(limit, widest(job, 0), widest(job, len(job.sides) - 1))
-    each = Variable(comparison.new_dim(COMPONENT, np.arange(1, length + 1)))
-    variables = {"n_dims": Variable(), "correlation": each, "p_value": each}
+    each = Field(comparison.new_dim(COMPONENT, np.arange(1, length + 1)))
+    variables = {"n_dims": Field(), "correlation": each, "p_value": each}
     analysis = partial(regression.cca, length, n_components, alpha, job.pooled_trials, remedy)
     forms = smaller_forms(job) if job.pooled_trials else either_forms(job)
-    return evaluate_whole(comparison, analysis, forms, variables, attrs)
+    return evaluate_matrices(xr.Dataset, comparison, analysis, forms, variables, attrs)
 
 
 @documents(Options, PairOptions)
@@ -92,7 +90,7 @@ def rrr(
     Parameters
     ----------
     n_folds, seed : int
-        The number of random folds, and their seed.
+        The number of random folds, at most 100,000, and their seed.
     block : name, optional
         A coordinate on the stimuli; samples that have the same value stay in one fold. Pooled
         residuals of one stimulus always do.
@@ -112,24 +110,22 @@ def rrr(
     from labeledsim.kernels.matrices import regression
 
     comparison = _describe("rrr", x, other, with_defaults(options, PairOptions))
-    job, n_folds, seed = (
-        comparison.job,
-        whole_number("n_folds", n_folds, 2),
-        whole_number("seed", seed, 0),
-    )
-    if job.stored:
+    job = comparison.job
+    n_folds, seed = whole_number("n_folds", n_folds, 2, MOST_FOLDS), whole_number("seed", seed, 0)
+    if job.grams:
         raise ValueError(
             "rrr needs the neurons of both sides, not a Gram matrix. Pass the responses."
         )
     remedy = _if_alone(job, "Use fewer neurons of x, or the loadings of x.sim.spectrum().")
     length = 1 + min(widest(job, 0), widest(job, len(job.sides) - 1))
-    each = Variable(comparison.new_dim("n_components", range(length)))
+    each = Field(comparison.new_dim("n_components", range(length)))
     attrs = {"estimator": "rrr", "n_folds": n_folds, "seed": seed}
-    return evaluate_whole(
+    return evaluate_matrices(
+        xr.Dataset,
         comparison,
         partial(regression.rrr, length, remedy),
         product_forms(job, n_folds),
-        {"n_dims": Variable(), "score": each, "stderr": each},
+        {"n_dims": Field(), "score": each, "stderr": each},
         attrs | ({} if block is None else {"block": str(block)}),
         folds=_folds(comparison, n_folds, block, seed),
     )
@@ -140,7 +136,7 @@ def _describe(
 ) -> Comparison:
     if options["center"] != "stimulus":
         raise ValueError(f"{name} needs center='stimulus'; got center={options['center']!r}.")
-    return describe(x, other, options, "pairs")
+    return describe(x, other, options, paired=True)
 
 
 def _if_alone(job: Job, remedy: str) -> str | None:

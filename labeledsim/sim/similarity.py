@@ -14,9 +14,9 @@ from typing import Any, Literal, Unpack
 import numpy as np
 import xarray as xr
 
-from labeledsim.engine.job import Whole
-from labeledsim.engine.planning.search import Plan, describe_plan
+from labeledsim.engine import Form, Plan, describe_plan
 from labeledsim.kernels.matrices.matched import matched
+from labeledsim.kernels.matrices.terms import BYTES_PER_DRAW, stack_bytes
 from labeledsim.kernels.measures import formulas as measures
 from labeledsim.kernels.measures import sketch_errors as errors
 from labeledsim.kernels.measures.corrections import Corrections
@@ -36,14 +36,16 @@ from labeledsim.model.options import (
     with_defaults,
 )
 from labeledsim.model.probes import describe_probed
+from labeledsim.model.results import Field
 from labeledsim.model.roles import DRAW
-from labeledsim.sim.evaluate import evaluate, evaluate_one
+from labeledsim.sim.evaluate import evaluate, evaluate_matrices
+from labeledsim.sim.forms import widest
 from labeledsim.sim.geometry import rbf_cka
-from labeledsim.sim.whole import Variable, evaluate_whole, widest
+from labeledsim.sim.limits import MOST_DRAWS
 
 _COMPARED = (
     *("ensd", "cka", "distance", "tau", "pr", "pr_other", "upper_bound", "chance"),
-    *("n_stimuli", "n_neurons", "n_neurons_other", "status"),
+    *("n_stimuli", "n_neurons", "n_neurons_other"),
 )
 
 
@@ -60,10 +62,12 @@ def participation_ratio(x: xr.DataArray, **options: Unpack[CorrectedOptions]) ->
     1.6
     """
     comparison, corrections = describe_corrected(
-        x, None, with_defaults(options, CorrectedOptions), "own"
+        x, None, with_defaults(options, CorrectedOptions), paired=False
     )
     formulas = partial(measures.dimensionality, corrections)
-    return evaluate_one(comparison, formulas, "pr", {"estimator": "participation_ratio"})
+    return evaluate(
+        xr.DataArray, comparison, formulas, ("pr",), {"estimator": "participation_ratio"}
+    )
 
 
 @documents(*ALL_OF_A_PAIR)
@@ -180,11 +184,13 @@ def compare(
     if probes is None:
         refuse_unused({"seed": seed}, ["seed"], "probes=")
         comparison, corrections = _describe(x, other, options)
-        return evaluate(comparison, partial(measures.similarity, corrections), _COMPARED, attrs)
+        return evaluate(
+            xr.Dataset, comparison, partial(measures.similarity, corrections), _COMPARED, attrs
+        )
     chosen = with_defaults(options, CorrectedPairOptions)
     comparison = describe_probed(x, other, chosen, probes, seed)
-    names = [*_COMPARED, *(f"{name}_stderr" for name in errors.ESTIMATED)]
-    return evaluate(comparison, errors.similarity, names, attrs)
+    names = (*_COMPARED, *(f"{name}_stderr" for name in errors.ESTIMATED))
+    return evaluate(xr.Dataset, comparison, errors.similarity, names, attrs)
 
 
 @documents(Options, PairOptions)
@@ -210,21 +216,23 @@ def compare_matched(
     Frozen({'area': 4, 'area_other': 4, 'draw': 3})
     """
     chosen = with_defaults(options, PairOptions)
-    comparison = describe(x, other, chosen, "pairs")
+    comparison = describe(x, other, chosen, paired=True)
     job = comparison.job
-    if job.stored:
+    if job.grams:
         raise ValueError("compare_matched needs neurons, not a Gram matrix. Pass the responses.")
     size = whole_number("n_neurons", n_neurons, 1, min(widest(job, side) for side in job.sources))
-    n_draws, seed = whole_number("n_draws", n_draws, 1), whole_number("seed", seed, 0)
-    draws = comparison.new_dim(DRAW, range(n_draws))
+    n_draws, seed = whole_number("n_draws", n_draws, 1, MOST_DRAWS), whole_number("seed", seed, 0)
+    draws = comparison.new_dim(DRAW, np.arange(n_draws))
+    workspace = 2 * stack_bytes(job.n_rows, size, size, n_draws) + BYTES_PER_DRAW * n_draws
     variables = {
-        name: Variable(draws, dtype=np.int64 if name.startswith("n_") else np.float64)
-        for name in _COMPARED[:-1]
+        name: Field(draws, dtype=np.int64 if name.startswith("n_") else np.float64)
+        for name in _COMPARED
     }
-    return evaluate_whole(
+    return evaluate_matrices(
+        xr.Dataset,
         comparison,
         partial(matched, size, n_draws, seed, chosen["center"], other is None, job.pooled_trials),
-        Whole(held=tuple(job.sources), workspace=8 * 6 * size * job.n_rows),
+        Form(held=tuple(job.sources), workspace=workspace),
         variables,
         {"estimator": "compare_matched", "n_draws": n_draws, "seed": seed},
         precise=False,
@@ -253,21 +261,27 @@ def plan(
     """
     if probes is None:
         refuse_unused({"seed": seed}, ["seed"], "probes=")
-        return describe_plan(_describe(x, other, options)[0].job)
-    chosen = with_defaults(options, CorrectedPairOptions)
-    return describe_plan(describe_probed(x, other, chosen, probes, seed).job)
+        comparison = _describe(x, other, options)[0]
+    else:
+        chosen = with_defaults(options, CorrectedPairOptions)
+        comparison = describe_probed(x, other, chosen, probes, seed)
+    return describe_plan(comparison.job, comparison.routes)
 
 
 def _one(
     name: str, x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any]
 ) -> xr.DataArray:
     comparison, corrections = _describe(x, other, options)
-    return evaluate_one(
-        comparison, partial(measures.similarity, corrections), name, {"estimator": name}
+    return evaluate(
+        xr.DataArray,
+        comparison,
+        partial(measures.similarity, corrections),
+        (name,),
+        {"estimator": name},
     )
 
 
 def _describe(
     x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any]
 ) -> tuple[Comparison, Corrections]:
-    return describe_corrected(x, other, with_defaults(options, CorrectedPairOptions), "pairs")
+    return describe_corrected(x, other, with_defaults(options, CorrectedPairOptions), paired=True)

@@ -1,12 +1,10 @@
-"""8 GB on workers of 1 GB, with and without one being killed, and the graph of a terabyte."""
+"""8 GB on workers of 1 GB, with and without one being killed."""
 
 import argparse
 import tempfile
 import time
 from pathlib import Path
 
-import cloudpickle
-import dask.array as da
 import xarray as xr
 from distributed import Client
 
@@ -35,11 +33,12 @@ def on_workers(title, call, n_workers, flag=None):
         before = {each["pid"] for each in client.run(worker_report).values()}
         start, lazy = time.perf_counter(), call()
         if flag:
-            chunks = sum(str(key).startswith("('open") for key in lazy.__dask_graph__())
-            client.register_plugin(KillOnce(flag, chunks))
+            # Each of two workers runs about half of the tasks, so this is half-way.
+            client.register_plugin(KillOnce(flag, len(lazy.__dask_graph__()) // 4))
         result = lazy.compute()
         seconds = time.perf_counter() - start
         reports = client.run(worker_report).values()
+    assert not flag or flag.exists(), "No worker was killed."
     print(
         f"| {title} | {n_workers}{', one killed' * bool(flag)} | {seconds:.1f} s "
         f"| {max(each['peak'] for each in reports) / 1e6:.0f} MB "
@@ -51,21 +50,10 @@ def on_workers(title, call, n_workers, flag=None):
     return result
 
 
-def terabyte(chunk):
-    x = xr.DataArray(da.zeros((10_000, 25_000_000), dtype="f4", chunks=chunk), dims=("s", "neuron"))
-    start = time.perf_counter()
-    graph = x.sim.participation_ratio(dim="s", memory="16GB").data.dask
-    seconds, tasks = time.perf_counter() - start, dict(graph)
-    print(
-        f"1 TB in {x.data.npartitions:,} chunks: {len(tasks):,} tasks, built in {seconds:.1f} s, "
-        f"{len(cloudpickle.dumps(tasks)) / 1e6:.0f} MB pickled"
-    )
-
-
 def main():
     work = {"compare": comparison, "fit": noise_fit}
     parser = argparse.ArgumentParser()
-    parser.add_argument("cases", nargs="*", default=[*work, "terabyte"])
+    parser.add_argument("cases", nargs="*", default=list(work))
     parser.add_argument("--folder", type=Path, help="where to keep the 16 GB of stores")
     arguments = parser.parse_args()
     print("| Work | Workers | Time | Peak of a worker | Spilled | Restarts | Sent between them |")
@@ -76,9 +64,6 @@ def main():
             one, two = on_workers(name, call, 1), on_workers(name, call, 2)
             xr.testing.assert_allclose(one, two, rtol=1e-6)
             xr.testing.assert_identical(on_workers(name, call, 2, Path(scratch, name)), two)
-    if "terabyte" in arguments.cases:
-        terabyte((-1, 2500))
-        terabyte((2048, 1024))
 
 
 if __name__ == "__main__":

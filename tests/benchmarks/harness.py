@@ -1,6 +1,7 @@
 """Time contenders in turn, each in a fresh process, and print the ratios as a Markdown table.
 
-A contender is a function that does its imports and set-up and returns the call to be timed.
+A contender is a function that does its imports and set-up and returns the call to be timed, or a
+context manager that gives it. If the call has a method ``remark``, its text follows the time.
 Peers run under the interpreter of their own environment, so this file imports only NumPy.
 """
 
@@ -12,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -37,8 +39,7 @@ class Case:
     tolerance: float = 1e-4
 
 
-def _time_one(contender, folder):
-    call = contender.make(folder)
+def _time_one(call):
     start = time.perf_counter()
     value = call()
     times = [first := time.perf_counter() - start]
@@ -50,7 +51,8 @@ def _time_one(contender, folder):
     status = Path("/proc/self/status").read_text()
     peak = int(status.split("VmHWM:")[1].split()[0]) * 1024
     seconds = statistics.median(times[1:] or times)
-    print(json.dumps({"seconds": seconds, "peak": peak, "value": np.ravel(value).tolist()}))
+    remark = f" ({call.remark()})" if hasattr(call, "remark") else ""
+    return {"seconds": seconds, "peak": peak, "value": np.ravel(value).tolist(), "remark": remark}
 
 
 def _run(module, name, case, peers, repeats):
@@ -65,14 +67,18 @@ def _run(module, name, case, peers, repeats):
                 runs[number].append(json.loads(output.splitlines()[-1]))
     ours, *_ = seconds = [statistics.median(run["seconds"] for run in each) for each in runs]
     peaks = [max(run["peak"] for run in each) / 1e6 for each in runs]
+    cells = [
+        f"{took:.3g} s, {peak:.0f} MB{each[0]['remark']}"
+        for took, peak, each in zip(seconds, peaks, runs, strict=True)
+    ]
     for number, contender in list(enumerate(case.contenders))[1:]:
         if contender.same_value:
             np.testing.assert_allclose(
                 runs[0][0]["value"], runs[number][0]["value"], case.tolerance
             )
         print(
-            f"| {case.title} | {ours:.3g} s, {peaks[0]:.0f} MB | {contender.name} "
-            f"| {seconds[number]:.3g} s, {peaks[number]:.0f} MB | {seconds[number] / ours:.3g}× |",
+            f"| {case.title} | {cells[0]} | {contender.name} "
+            f"| {cells[number]} | {seconds[number] / ours:.3g}× |",
             flush=True,
         )
 
@@ -86,7 +92,10 @@ def main(module, cases):
     arguments = parser.parse_args()
     if arguments.one:
         number, folder = arguments.one
-        _time_one(cases[arguments.cases[0]].contenders[int(number)], Path(folder))
+        made = cases[arguments.cases[0]].contenders[int(number)].make(Path(folder))
+        with made if isinstance(made, AbstractContextManager) else nullcontext(made) as call:
+            measured = _time_one(call)
+        print(json.dumps(measured))
         return
     print("| Work | labeledsim | Against | Its time | Ratio |\n|---|---|---|---|---|")
     for name in arguments.cases or cases:

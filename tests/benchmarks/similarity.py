@@ -1,6 +1,8 @@
-"""ENSD and CKA against plain xarray, pytorch-cka and rsatoolbox."""
+"""ENSD and CKA against the loop, plain xarray, pytorch-cka and rsatoolbox."""
 
+import itertools
 from functools import partial
+from timeit import timeit
 
 import numpy as np
 
@@ -16,41 +18,74 @@ def responses(n_stimuli, n_neurons, seed):
     return values
 
 
-def write_pair(n_stimuli, n_neurons, n_trials, folder):
+def write_pair(n_stimuli, n_neurons, n_trials, folder, save=None, suffix=".zarr"):
     import labeledsim as ls
 
     *pair, _ = ls.datasets.shared_dimensions(n_stimuli, n_neurons, n_trials=n_trials, noise=1)
     for name, x in zip("xy", pair, strict=True):
         counts = (1.2 * x + 3).round().clip(0).astype(np.int16)
-        ls.save(counts if n_trials else x, folder / f"{name}.zarr")
+        (save or ls.save)(counts if n_trials else x, folder / f"{name}{suffix}")
+
+
+def pair_in(folder):
+    return sorted(folder.glob("[xy].*"))
 
 
 def ours_from_zarr(folder):
     import labeledsim as ls
 
-    return lambda: ls.open(folder / "x.zarr").sim.cka(ls.open(folder / "y.zarr")).values
+    x, y = pair_in(folder)
+    return lambda: ls.open(x).sim.cka(ls.open(y)).values
+
+
+def the_loop(folder):
+    from tests.benchmarks import loops
+
+    return partial(loops.cka, *pair_in(folder))
+
+
+def xarray_cka(paths, multiply, chunks, blas_threads, share=1):
+    """Return the CKA of the first ``share`` of two stores, in float32 throughout."""
+    import xarray as xr
+    from threadpoolctl import threadpool_limits
+
+    def centred(path):
+        engine = "zarr" if path.suffix == ".zarr" else "netcdf4"
+        options = {"engine": engine, "mask_and_scale": False}
+        x = xr.open_dataset(path, chunks={} if chunks == "stored" else None, **options)["response"]
+        long = max(x.dims, key=x.sizes.get)
+        if chunks != "stored":
+            step = x.encoding["preferred_chunks"][long]
+            x = x.chunk(dict.fromkeys(x.dims, -1) | {long: step * max(1, 4096 // step)})
+        x = x.isel({long: slice(round(share * x.sizes[long]))})
+        x = x.mean("trial", dtype="f4", skipna=False) if "trial" in x.dims else x
+        return (x - x.mean("stimulus", skipna=False)).transpose(..., long)
+
+    def product(a, b):
+        if multiply == "@":
+            return a.data @ b.data.T
+        return xr.dot(a, b.rename({b.dims[0]: "other"}), dim=a.dims[1], optimize=True).data
+
+    x, y = map(centred, paths)
+    xx, yy = product(x, x), product(y, y)
+    cross = xx * yy if x.dims[0] == "stimulus" else product(x, y) ** 2
+    with threadpool_limits(blas_threads, "blas"):
+        return (cross.sum() / np.sqrt((xx**2).sum()) / np.sqrt((yy**2).sum())).compute()
 
 
 def plain_xarray(folder):
-    import xarray as xr
+    """Try each way of writing it on an eighth of the data, and return the quickest."""
+    paths = pair_in(folder)
 
-    def product(a, b, dim):
-        (kept,) = set(a.dims) - {dim}
-        return xr.dot(a, b.rename({kept: "other"}), dim=dim, optimize=True)
+    def seconds(way):
+        return timeit(partial(xarray_cka, paths, *way, share=1 / 8), number=1)
 
-    def cka():
-        x, y = (xr.open_zarr(folder / f"{name}.zarr")["response"] for name in "xy")
-        x, y = (each.mean("trial") if "trial" in each.dims else each for each in (x, y))
-        x, y = (each - each.mean("stimulus") for each in (x, y))
-        if x.sizes["stimulus"] < x.sizes["neuron"]:
-            xx, yy = product(x, x, "neuron"), product(y, y, "neuron")
-            cross = xx * yy
-        else:
-            xx, yy = product(x, x, "stimulus"), product(y, y, "stimulus")
-            cross = product(x, y, "stimulus") ** 2
-        return (cross.sum() / np.sqrt((xx**2).sum() * (yy**2).sum())).values
-
-    return cka
+    ways = list(itertools.product(["xr.dot", "@"], ["stored", "merged"], [None, 1]))
+    seconds(ways[0])  # Loading libraries would count against the first.
+    multiply, chunks, blas_threads = best = min(ways, key=seconds)
+    call = partial(xarray_cka, paths, *best)
+    call.remark = lambda: f"`{multiply}`, {chunks} chunks, BLAS threads: {blas_threads or 'all'}"
+    return call
 
 
 def pair(shape):
@@ -115,12 +150,13 @@ def ours_wide(n_neurons, folder):
     return lambda: ls.open(folder / f"{n_neurons}.zarr").sim.participation_ratio().values
 
 
-def from_zarr(title, *shape):
+def from_stores(title, *shape, **options):
     contenders = [
         Contender("labeledsim", ours_from_zarr),
+        Contender("the loop", the_loop),
         Contender("xarray and Dask", plain_xarray),
     ]
-    return Case(f"Zarr, two of {title}", contenders, partial(write_pair, *shape))
+    return Case(title, contenders, partial(write_pair, *shape, **options))
 
 
 def in_memory(title, shape, *others):
@@ -137,9 +173,9 @@ def in_memory(title, shape, *others):
 
 
 CASES = {
-    "wide": from_zarr("2,000 × 100,000", 2000, 100_000, None),
-    "tall": from_zarr("200,000 × 1,000", 200_000, 1000, None),
-    "trials": from_zarr("118 × 50 trials × 50,000, int16", 118, 50_000, 50),
+    "wide": from_stores("Zarr, two of 2,000 × 100,000", 2000, 100_000, None),
+    "tall": from_stores("Zarr, two of 200,000 × 1,000", 200_000, 1000, None),
+    "trials": from_stores("Zarr, two of 118 × 50 trials × 50,000, int16", 118, 50_000, 50),
     "square": in_memory("two of 2,000 × 20,000", (2000, 20_000, 20_000), "torch", "rsa", "blas"),
     "uneven": in_memory("3,200 × 168 against 3,200 × 2,048", (3200, 168, 2048), "torch"),
     "narrow": in_memory("two of 10,000 × 512", (10_000, 512, 512), "torch"),

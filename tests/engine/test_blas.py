@@ -15,6 +15,7 @@ from threadpoolctl import LibController, ThreadpoolController, threadpool_info, 
 import labeledsim as ls
 from labeledsim.engine import blas, graph
 from labeledsim.engine.blas import blas_threads
+from labeledsim.engine.tasks import run_task
 from tests.processes import in_fresh_process
 
 
@@ -98,17 +99,12 @@ def test_a_limit_for_each_thread_is_set_and_lifted_in_each(monkeypatch):
 
 def products_under_each_scheduler():
     allow(2)
-    seen, task = set(), graph._task
+    seen = set()
 
-    def watched(key, function, args):
-        def noting(function):
-            return lambda *args: (seen.add(threads()), function(*args))[1]
+    def watched(device, limit, function, *args):
+        return run_task(device, limit, lambda: (seen.add(threads()), function(*args))[1])
 
-        if function is graph._limited:
-            return task(key, function, (args[0], noting(args[1]), *args[2:]))
-        return task(key, noting(function), args)
-
-    graph._task = watched
+    graph.run_task = watched
     x = ls.from_array(np.random.default_rng(0).standard_normal((400, 20_000), "f4"))
     for scheduler, fewest in {"threads": 1, "sync": 2}.items():
         seen.clear()

@@ -78,7 +78,7 @@ def test_route_agrees_with_the_definition(route, data, schedule):
     assert not reads.counts
     result = result.compute()
 
-    assert plan.route == ("tiled" if "tiles" in route else route)
+    assert plan.route == ("tiled" if "tiles" in route else route.split()[0])
     if all(each is None or each.chunks for each in held):
         assert reads.most == plan.passes
     tolerance = 1e-10 if x.dtype == y.dtype == np.float64 else 1e-5

@@ -11,7 +11,7 @@ import scipy.sparse
 import zarr
 
 import labeledsim as ls
-from labeledsim.io.lazy import stored_behind
+from labeledsim.engine import file_behind
 
 h5py = pytest.importorskip("h5py")
 
@@ -193,7 +193,7 @@ def test_a_closed_hdf5_file_that_has_no_path():
 def test_any_part_of_a_file_that_is_open_for_writing_is_read_and_checked(unit):
     with h5py.File("a.h5", "w") as file:
         dataset = file.create_dataset("a", data=VALUES, chunks=unit)
-        stored, box = stored_behind(ls.from_array(dataset).data), np.s_[5:300, 30:70]
+        stored, box = file_behind(ls.from_array(dataset).data), np.s_[5:300, 30:70]
         np.testing.assert_array_equal(stored.read(box), VALUES[box], strict=True)
         dataset[299, 69] += 1
         with pytest.raises(OSError, match="changed"):

@@ -17,6 +17,7 @@ import zarr
 from fsspec.implementations.memory import MemoryFileSystem
 
 import labeledsim as ls
+from labeledsim.engine import file_behind
 from labeledsim.io import chunk_files
 from labeledsim.io.places import Remote, locate
 from labeledsim.io.stores.zarr_writing import Claim
@@ -232,6 +233,30 @@ def test_a_region_write_is_noticed(url, options, save, open_, most_surveyed, mon
         with pytest.raises(OSError, match="after it was opened"):
             before.compute()
     np.testing.assert_array_equal(open_(url), np.where(np.arange(20) < 3, 0, X))
+
+
+@pytest.mark.parametrize("most_surveyed", [0, 100])
+@pytest.mark.parametrize(("shards", "n_requests"), [(None, 2), ((4, 2), 1), ((4, 6), 2)])
+def test_reading_asks_only_for_bytes(
+    shards, n_requests, most_surveyed, url, options, open_, monkeypatch
+):
+    monkeypatch.setattr(chunk_files, "_MOST_SURVEYED", most_surveyed)
+    values = np.arange(2, 26).reshape(4, 6)
+    layout = {"chunks": (2, 2), "shards": shards, "storage_options": options}
+    array = zarr.create_array(url, data=values, **layout)
+    stored, box = file_behind(open_(url).data), np.s_[0:4, 2:4]
+    call, methods = s3fs.S3FileSystem._call_s3, []
+
+    async def counted(self, method, *args, **kwargs):
+        methods.append(method)
+        return await call(self, method, *args, **kwargs)
+
+    with patch.object(s3fs.S3FileSystem, "_call_s3", counted):
+        np.testing.assert_array_equal(stored.read(box), values[box])
+    assert methods == ["get_object"] * n_requests
+    array[3, 3] = -1
+    with pytest.raises(OSError, match="after it was opened"):
+        stored.read(box)
 
 
 def test_a_bucket_that_may_not_be_listed(url, save, open_):

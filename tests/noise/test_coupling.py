@@ -100,7 +100,7 @@ def test_residuals_are_fitted_where_the_responses_peak(x):
 
 def test_too_many_neurons_are_refused_at_once(x):
     wide = xr.DataArray(np.broadcast_to(0.0, (8, 12, 20_000)), dims=x.dims)
-    with pytest.raises(MemoryError, match=r"20000 neurons needs .* GiB.*clustering='shared'"):
+    with pytest.raises(MemoryError, match=r"needs .* GiB.*clustering='shared'.*20000 neurons"):
         wide.noise.coupling(memory="1GB")
 
 

@@ -193,7 +193,8 @@ def test_storage_and_label_order_change_nothing(make):
         result = data.draw(disguised(mixed, reads)).noise.subspaces(by="area", n_draws=39)
         assert reads.most == 0
         assert_same(result, wanted)
-        assert reads.most <= 1
+        # Tasks read a store for themselves: for the statistics, and again for the masks.
+        assert reads.most <= 1 + reads.direct
 
     check()
 
@@ -203,8 +204,10 @@ def test_units_and_padding_change_nothing(make):
     x = make()
     wanted = x.noise.subspaces()
     padded = x.reindex(trial=np.arange(-1, 10, 0.5), neuron=np.arange(-3, 30))
-    for other in (x * 1e-12, x * 1e12, x * 1e-170, x / 0.3 + 2000, padded):
+    for other in (x * 1e-12, x * 1e12, x * 1e-110, x / 0.3 + 2000, padded):
         assert_same(other.noise.subspaces(), wanted)
+    with pytest.raises(ValueError, match="too large or too small"):
+        (x * 1e-170).noise.subspaces()
 
 
 @pytest.mark.parametrize("offset", [100, 2000, -2000])
@@ -336,9 +339,10 @@ def test_a_stimulus_without_trials_is_named_or_its_neuron_dropped():
         (lambda x: x.expand_dims(relation=2), {}, "'relation' is a dim of the result"),
         (lambda x: x.noise.residuals(), {}, "holds residuals"),
         (lambda x: x, {"by": "layer"}, "by='layer' is not a coordinate"),
-        (lambda x: x, {"n_draws": -1}, "n_draws must be a whole number"),
-        (lambda x: x, {"min_neurons": 0.5}, "min_neurons must be a whole number"),
-        (lambda x: x, {"seed": None}, "seed must be a whole number"),
+        (lambda x: x, {"n_draws": -1}, "n_draws takes whole numbers"),
+        (lambda x: x, {"n_draws": 10**20}, "n_draws .* from 0 to 10000000; got"),
+        (lambda x: x, {"min_neurons": 0.5}, "min_neurons takes whole numbers"),
+        (lambda x: x, {"seed": None}, "seed takes whole numbers"),
         (lambda x: x, {"min_reliability": 10}, "a correlation, from -1 to 1"),
         (lambda x: x, {"missing": "drop_stimuli"}, "missing must be one of"),
     ],

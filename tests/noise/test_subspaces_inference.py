@@ -119,7 +119,9 @@ def test_the_chances_of_counts_given_their_total_are_exact(fano):
 @pytest.mark.parametrize(("n", "chance"), [(1, 0.3), (20, 0.01), (98, 0.32), (5000, 0.999)])
 def test_mask_counts_are_binomial(n, chance):
     uniforms = np.random.default_rng(0).random((1, 2000), np.float32)
-    drawn = surrogates._draw(np.array([n]), np.array([chance]), np.ones((1, 1)), uniforms)
+    drawn = np.zeros((1, 2001))
+    surrogates._draw(np.array([n]), np.array([chance]), np.ones((1, 1)), uniforms, drawn)
+    drawn = drawn[:, 1:]
     np.testing.assert_allclose(drawn + n * chance, stats.binom.ppf(uniforms, n, chance), atol=1e-9)
 
 
@@ -127,7 +129,7 @@ def test_mask_counts_are_binomial(n, chance):
 def test_surrogates_vary_about_as_much_as_poisson_data_do(mean, n_trials):
     x, _ = ls.datasets.aligned_noise(2000, 6, 5, n_trials, family="poisson", alignment=0, mean=mean)
     responses = Responses.of(np.array(x.transpose("neuron", ...), float, order="C"))
-    found = surrogates.excesses(responses, responses.halves(), x["clip"].values, 9, 0)
+    found = np.array([*surrogates._excesses(responses, responses, x["clip"].values, 9, 0)])
     assert 0.75 < found[..., 0].std() / found[..., 1:].std() < 1.05
 
 

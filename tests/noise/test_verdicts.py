@@ -123,7 +123,7 @@ def test_underdispersed_counts_reach_the_poisson_limit():
 
 
 def test_drawing_stops_once_the_verdict_is_clear():
-    fit = simulated(samples.dropout_counts, 98, 5, n_draws=10**9)
+    fit = simulated(samples.dropout_counts, 98, 5, n_draws=10**7, kind="counts")
     assert ((fit["p_mixture"] > 0.005) & (fit["p_mixture"] < 0.05)).all()
 
 

@@ -56,6 +56,17 @@ def test_each_draw_is_the_measure_of_a_shuffled_x_and_the_data_is_read_once(widt
     assert_measures(found.sel(measure="ensd"), expected)
 
 
+@pytest.mark.parametrize("widths", [(4, 5), (4, 60), (20, 60), (60, 5)])
+def test_each_marginal_draw_has_the_measures_of_its_own_connections(widths):
+    x, y = population(40, widths[0]) > 0, population(40, widths[1], seed=1)
+    found = x.sim.null_test(y, null="marginals", n_draws=300, seed=2)["null"]
+    draws = [x.copy(data=each) for each in with_same_marginals(x.values.astype(int), 300, 2)]
+    expected = [measures(draws[at], y) for at in (0, 254, 255, 299)]
+    for name in ("ensd", "cka", "pr"):
+        ours = found.sel(measure=name, draw=[0, 254, 255, 299])
+        np.testing.assert_allclose(ours, [each[name] for each in expected], 1e-10)
+
+
 def independent(n_runs, n_stimuli, seed):
     values = np.random.default_rng(seed).normal(size=(2, n_runs, n_stimuli, 4))
     return [xr.DataArray(each, dims=("run", "stimulus", "neuron")) for each in values]
@@ -149,7 +160,7 @@ X = population(12, 5).assign_coords(block=("stimulus", [0] * 5 + [1] * 7))
         ({"between": "block"}, "equally long; these have 5 to 7"),
         ({"within": "clip"}, "must be a coordinate of x"),
         ({"within": "block", "between": "block"}, "only one of"),
-        ({"n_draws": 0}, "at least 1"),
+        ({"n_draws": 0}, "from 1 to"),
     ],
 )
 def test_bad_null_models(options, message):

@@ -299,7 +299,8 @@ def test_threads_are_not_idled_to_save_memory():
     x, y, _ = ls.datasets.shared_dimensions(50_000, 50_000)
     options = with_defaults({"memory": "32GB"}, CorrectedPairOptions)
     with dask.config.set(num_workers=16):
-        assert choose(describe_probed(x, y, options, 512, 0).job).rounds == 1
+        comparison = describe_probed(x, y, options, 512, 0)
+        assert choose(comparison.job, comparison.routes)[1].rounds == 1
 
 
 def test_chunks_are_not_read_again_to_save_a_little_memory():
@@ -359,7 +360,7 @@ def test_the_graph_does_not_carry_the_probes():
         ({"probes": 64, "correct": "stimuli"}, "correct= cannot be used with probes="),
         ({"probes": 64, "correct": True}, "correct= cannot be used with probes="),
         ({"probes": 64, "correct": "noise"}, "correct= cannot be used with probes="),
-        ({"probes": 8}, "probes takes whole numbers, at least 32"),
+        ({"probes": 8}, "probes takes whole numbers, from 32 to 100000"),
         ({"probes": 64.5}, "probes takes whole numbers"),
         ({"probes": 64, "seed": -1}, "seed takes whole numbers"),
     ],

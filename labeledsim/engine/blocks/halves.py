@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from labeledsim.engine.blocks.grid import Grid
 from labeledsim.engine.blocks.schedule import Schedule
-from labeledsim.engine.blocks.source import Axes, Grid
 from labeledsim.engine.graph import Graph, Ref, Visit
+from labeledsim.engine.source import Axes
 from labeledsim.kernels.blocks import splits
 from labeledsim.kernels.types import Array, Ints, Mask
 
@@ -20,22 +21,19 @@ def split_trials(graph: Graph, schedule: Schedule) -> Ref:
 
     Labels say which trials a side has. Where NaN can hide some more, this takes a pass.
     """
-    grids = {side: lane.grid for side, lane in schedule.lanes.items()}
-    numbers = {side: grid.source.trial_numbers for side, grid in grids.items()}
-    trials = {side: each for side, each in numbers.items() if each is not None}
+    job = schedule.job
+    trials = {at: x.trial_numbers for at, x in job.sources.items() if x.trial_numbers is not None}
     if not trials:
         return None
-    shape = schedule.job.n_rows, 1 + max(int(each.max()) for each in trials.values())
-    surveys = []
-    for side, each in trials.items():
-        if grids[side].source.hides_trials:
-            surveys.append(list(_survey(graph, grids[side], each, side, shape)))
+    shape, totals = (job.n_rows, 1 + max(int(each.max()) for each in trials.values())), []
+    for side, numbers in trials.items():
+        if job.sources[side].hides_trials:
+            parts = _survey(graph, schedule.blockings[side].grid, numbers, side, shape)
+            totals.append(graph.running_total(parts, job.resources.slots))
         else:
-            whole, rows = [splits.all_present(each, shape[1])], np.arange(shape[0])[None]
-            surveys.append([graph.call(splits.find_gaps, whole, rows, side, shape)])
-    slots = schedule.job.resources.slots
-    gaps = graph.total([graph.running_total(parts, slots) for parts in surveys])
-    return graph.call(splits.choose_halves, gaps)
+            whole, rows = [splits.all_present(numbers, shape[1])], np.arange(shape[0])[None]
+            totals.append(graph.call(splits.find_gaps, whole, rows, side, shape))
+    return graph.call(splits.choose_halves, graph.total(totals))
 
 
 def second_half(halves: Mask, rows: Ints, trials: Ints) -> Mask:
@@ -48,21 +46,16 @@ def _survey(
     graph: Graph, grid: Grid, trials: Ints, side: int, shape: tuple[int, int]
 ) -> Iterator[Ref]:
     """Yield the gaps of each cell that is in use."""
-    in_use = ([cut.cell for cut in track.cuts(range(len(track)))] for track in grid.tracks)
-    for cells in product(*in_use):
-        parts = [
-            graph.call(
-                _presence,
-                grid.chunk(graph, at, _FIRST_PASS),
-                grid.source.axes,
-                trials[span],
-                shape[1],
-            )
-            for at, span in grid.chunks_of(cells)
-        ]
-        yield graph.call(
-            _gaps, parts, grid.places(0, cells[0]), grid.places(1, cells[1]), side, shape
-        )
+    batches, rows, columns = (chunked.cuts(range(len(chunked))) for chunked in grid.chunked_axes)
+    for batch, row in product(batches, rows):
+        members = grid.batch.members(batch), grid.rows.members(row)
+        places = [each[at] for each, at in zip(grid.source.places, members, strict=True)]
+        for column in columns:
+            parts = []
+            for at, span in grid.chunks_of((batch, row, column)):
+                chunk = grid.chunk(graph, at, _FIRST_PASS)
+                parts.append(graph.call(_presence, chunk, grid.source.axes, trials[span], shape[1]))
+            yield graph.call(_gaps, parts, *places, side, shape)
 
 
 def _presence(chunk: Any, axes: Axes, trials: Ints, n_trials: int) -> Array:

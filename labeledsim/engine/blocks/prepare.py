@@ -1,170 +1,217 @@
 """From raw values to a block that is ready to multiply: gaps, centring and precision."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from labeledsim.engine.blocks.source import Complaint
-from labeledsim.engine.blocks.tracks import Index, Region, listed, runs
+from labeledsim.engine.blocks.grid import Grid, Window
+from labeledsim.engine.chunking import stretches
 from labeledsim.engine.job import Missing
-from labeledsim.kernels.blocks.block import Block
-from labeledsim.kernels.blocks.centring import centre_columns, cover_rows, subtract_means
+from labeledsim.engine.source import GivenGram
+from labeledsim.kernels.blocks.block import Block, Place
+from labeledsim.kernels.blocks.centring import (
+    centre_columns,
+    cover_rows,
+    recentre_gram,
+    subtract_means,
+)
 from labeledsim.kernels.blocks.crossvalidation import repeated_means
-from labeledsim.kernels.blocks.gaps import Census, peaks, take_census
-from labeledsim.kernels.blocks.magnitudes import bring_into_range, safe_in_float32
-from labeledsim.kernels.blocks.pooled import centre_runs, count_trials
-from labeledsim.kernels.products.product import Mean
-from labeledsim.kernels.types import Bulky, Center, Floats, Ints, Mask, Segments
+from labeledsim.kernels.blocks.gaps import Census, count_values, peaks, take_census
+from labeledsim.kernels.blocks.magnitudes import bring_into_range, check_neurons, safe_in_float32
+from labeledsim.kernels.blocks.pooled import centre_runs, count_trials, recentre_runs
+from labeledsim.kernels.products.product import Mean, Scatter
+from labeledsim.kernels.terms.gram_matrices import Gram, Grams
+from labeledsim.kernels.types import (
+    Center,
+    Floats,
+    Index,
+    Ints,
+    Mask,
+    Segments,
+    SizedRecord,
+    listed,
+)
 
 
-@dataclass(frozen=True)
-class Sorting:
-    """The populations of a block's columns: ``labels`` that each repeat for ``lengths``.
+class Rules(NamedTuple):
+    """What a job says about gaps and centring."""
 
-    It travels in a graph, so it is kept small, and the tasks do the sorting.
-    """
-
-    labels: Ints
-    lengths: Ints
-
-    @classmethod
-    def of(cls, populations: Ints) -> Self:
-        edges, labels = runs(populations)
-        lengths = np.diff(edges)
-        if 2 * len(labels) > len(populations):
-            labels, lengths = populations, np.array(1)
-        return cls(*(each.astype(np.min_scalar_type(each.max())) for each in (labels, lengths)))
-
-    @property
-    def populations(self) -> Ints:
-        return self.labels.repeat(self.lengths)
-
-    @cached_property
-    def order(self) -> Ints | None:
-        """The order of columns that brings each population together, if they are not."""
-        if np.all(self.labels[1:] >= self.labels[:-1]):
-            return None
-        return np.argsort(self.populations, kind="stable")
-
-    @cached_property
-    def segments(self) -> Segments:
-        """Where each population then lies."""
-        edges, labels = (each.tolist() for each in runs(np.sort(self.populations, kind="stable")))
-        return dict(zip(labels, map(slice, edges, edges[1:]), strict=True))
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """Where a block lies in its source, and what is to be done to it."""
-
-    batch: Index
-    rows: Index
-    columns: Region
-    visits: slice
-    """Its rows in the order that both sides share."""
-    sorting: Sorting
     center: Center
     missing: Missing
-    dtype: np.dtype[Any]
-    crossvalidated: bool
     pooled_trials: int
-
-    @property
-    def sorted_columns(self) -> Index:
-        """Its columns in the order that the block has them."""
-        order, indices = self.sorting.order, self.columns.indices
-        return indices if order is None else listed(indices)[order]
 
 
 @dataclass(frozen=True)
-class Survey(Bulky):
+class Survey(SizedRecord):
     """The gaps and means of some neurons, over the stimuli seen so far."""
 
     census: Census
-    means: Mean | None
+    means: Mean | None = None
 
     def __add__(self, other: Self) -> "Survey":
         means = self.means + other.means if self.means and other.means else None
         return Survey(self.census + other.census, means)
 
 
+Surveys = Mapping[tuple[int, range], Survey]
+"""By side and span of columns."""
+
+
+class Context(NamedTuple):
+    """Where some raw values lie, and what earlier passes have found."""
+
+    side: int
+    grid: Grid
+    window: Window
+    rules: Rules
+    keep: Mask
+    """Which (batch, row) of the whole job are in use."""
+    surveys: Surveys
+
+
+class Neurons(NamedTuple):
+    """Some whole columns of a source, as they were recorded."""
+
+    values: Floats
+    """(row, neuron) in either memory order, as float32 where that is exact. NaN is missing."""
+    numbers: Ints
+    """Which columns they are, whatever the chunking."""
+    populations: Ints
+
+
+def sort_columns(grid: Grid, span: range) -> tuple[Ints | None, Index, Segments]:
+    """Return the order that brings each population of a span together, or None if they are.
+
+    Also return the columns' indices in that order, and where each population then lies.
+    """
+    columns, order = grid.columns.indices(span), None
+    if grid.source.populations is None:
+        return None, columns, {0: slice(0, len(span))}
+    populations = grid.source.populations[columns]
+    if np.any(populations[1:] < populations[:-1]):
+        order = np.argsort(populations, kind="stable")
+        columns, populations = listed(columns)[order], populations[order]
+    edges, labels = (each.tolist() for each in stretches(populations))
+    return order, columns, dict(zip(labels, map(slice, edges, edges[1:]), strict=True))
+
+
 @np.errstate(over="ignore", invalid="ignore")
-def prepare(
-    raw: Floats, recipe: Recipe, complain: Complaint, keep: Mask | None, survey: Survey | None
-) -> Block:
-    """Screen and centre a block: on its own means, unless a ``survey`` has those of all rows."""
-    raw = _sorted(raw, recipe.sorting.order)
-    values = trial_means(raw, recipe.crossvalidated)
-    keep = np.ones(values.shape[1:3], bool) if keep is None else keep[:, recipe.visits]
+def prepare(raw: Floats, context: Context) -> Block:
+    """Screen and centre a block: on its own means, unless a survey has those of all rows."""
+    side, grid, window, rules, keep, surveys = context
+    order, columns, segments = sort_columns(grid, window.columns)
+    if order is not None:
+        raw = raw.take(order, -1) if raw.flags.c_contiguous else raw.mT.take(order, -2).mT
+    rows = slice(window.rows.start, window.rows.stop)
+    place = Place(side, rows, grid.rows.indices(window.rows), window.columns, columns)
+    values, keep = repeated_means(raw) if grid.source.crossvalidated else raw, keep[:, rows]
+
     cover_rows(values, keep)
     peak = peaks(values)
-    if survey is None:
-        census = take_census(values, peak, listed(recipe.rows))
-        census.present[~keep.any(axis=1)] = False
-        check_gaps(census, recipe, complain)
-    else:
+    if survey := surveys.get((side, window.columns)):
         census = survey.census
+    else:
+        census = take_census(values, peak, listed(place.source_rows))
+        census.present[~keep.any(axis=1)] = False
+        check_gaps(census, grid, window.batch, window.columns, rules)
     usable = census.usable
     values.mT[:, ~usable] = 0
 
-    dtype = recipe.dtype
+    dtype = grid.source.product_dtype
     if not safe_in_float32(peak[usable]):
         dtype = np.dtype(np.float64)
         values = values.astype(dtype, copy=False)
         bring_into_range(values, np.where(usable, peak, 0).astype(dtype))
-    values = values.astype(np.promote_types(values.dtype, dtype), copy=False)
-    neuron_means, stimulus_means, counts = None, {}, None
-    if recipe.pooled_trials:
-        centre_runs(values, keep, recipe.pooled_trials)
-        counts = count_trials(keep, recipe.pooled_trials)
+
+    neuron_means, stimulus_means, trials, counts = None, {}, None, None
+    if rules.pooled_trials:
+        centre_runs(values, keep, rules.pooled_trials)
+        counts = count_trials(keep, rules.pooled_trials)
     elif survey and survey.means:
         subtract_means(values, np.where(usable, survey.means.value, 0))
-    elif recipe.center == "stimulus":
+    elif rules.center == "stimulus":
         neuron_means = centre_columns(values, keep)
     values[:, ~keep] = 0
-    if recipe.center == "neuron":
+    if rules.center == "neuron":
         stimulus_means = {
-            population: centre_columns(values[..., columns].mT, usable[:, columns])
-            for population, columns in recipe.sorting.segments.items()
+            population: centre_columns(values[..., part].mT, usable[:, part])
+            for population, part in segments.items()
         }
-    values = values.astype(dtype, copy=False)
-    means, trials = (neuron_means, stimulus_means), None
-    if recipe.crossvalidated:
+    if grid.source.crossvalidated:
         trials = raw
         trials[:, ~keep] = trials.mT[:, ~usable] = np.nan
-    return Block(values, recipe.sorting.segments, census, *means, trials, counts)
+    values = values.astype(dtype, copy=False)
+    return Block(values, segments, census, neuron_means, stimulus_means, trials, counts, place)
 
 
-def trial_means(raw: Floats, crossvalidated: bool) -> Floats:
-    """Return the values that are screened. Other sides were averaged as they were read."""
-    return repeated_means(raw) if crossvalidated else raw
+def as_recorded(raw: Floats, context: Context) -> Neurons:
+    """Screen a block for an analysis that takes single trials, and handles NaN itself."""
+    grid, window, source = context.grid, context.window, context.grid.source
+    values, numbers = raw[0, 0], listed(grid.columns.indices(window.columns))
+    if (infinite := np.isinf(values)).any():
+        row, column = np.argwhere(infinite)[0]
+        raise source.complain(0, listed(grid.rows.indices(window.rows))[row], numbers[column])
+    if values.dtype == np.float64:
+        check_neurons(values)
+    populations = 0 * numbers if source.populations is None else source.populations[numbers]
+    return Neurons(values, numbers, populations.astype(int))
 
 
-def _sorted(values: Floats, order: Ints | None) -> Floats:
-    if order is None:
-        return values
-    return values.take(order, -1) if values.flags.c_contiguous else values.mT.take(order, -2).mT
+def prepare_grams(side: GivenGram, batches: range, rules: Rules, keep: Mask) -> Grams:
+    """Screen and centre Gram matrices that stand in for a side."""
+    batch, grams = side.batch[batches.start : batches.stop], {}
+    for population in range(side.n_populations):
+        gram = side.array[:, population][np.ix_(batch, side.rows, side.columns)][None]
+        cover_rows(gram, keep)
+        cover_rows(gram.mT, keep)
+        if (gaps := np.sum(~np.isfinite(gram[0]), axis=-1)).any():
+            at, row = np.unravel_index(gaps.argmax(), gaps.shape)
+            raise side.complain(int(batch[at]), int(side.rows[row]), population)
+        if rules.pooled_trials:
+            recentre_runs(gram, keep, rules.pooled_trials)
+        elif rules.center == "stimulus":
+            recentre_gram(gram, keep)
+        gram[:, ~keep] = gram.mT[:, ~keep] = 0
+        grams[population] = Gram(Scatter(gram), side.n_neurons[batch, population])
+    return grams
 
 
-def check_gaps(census: Census, recipe: Recipe, complain: Complaint) -> Census:
+def check_gaps(census: Census, grid: Grid, batches: range, span: range, rules: Rules) -> None:
     """Refuse a neuron that has some values but not all, unless such neurons are to be dropped."""
-    if recipe.missing != "drop_neurons" and census.incomplete.any():
-        batch, column = np.argwhere(census.incomplete)[0]
+    if rules.missing != "drop_neurons" and (incomplete := census.present & (census.gap >= 0)).any():
+        batch, column = np.argwhere(incomplete)[0]
+        batches_at, columns_at = grid.batch.indices(batches), sort_columns(grid, span)[1]
         row = census.gap[batch, column]
-        raise complain(listed(recipe.batch)[batch], row, listed(recipe.sorted_columns)[column])
-    return census
+        raise grid.source.complain(listed(batches_at)[batch], row, listed(columns_at)[column])
 
 
-def rows_to_keep(tally: Mapping[tuple[str, int], Any], missing: Missing) -> Mask:
-    """Decide on one side's rows from the counts of ``count_values``, added up by span."""
+def count_gaps(raw: Floats, context: Context) -> dict[tuple[int, str, int], Any]:
+    """Return what ``rows_to_keep`` needs of a block. Counts with the same key add up."""
+    side, (_, rows, columns) = context.side, context.window
+    counts = count_values(repeated_means(raw) if context.grid.source.crossvalidated else raw)
+    keys = ("finite", rows.start), ("rows", rows.start), ("columns", columns.start)
+    return {(side, *key): count for key, count in zip(keys, counts, strict=True)}
 
-    def joined(name: str) -> Any:
-        return np.concatenate([tally[key] for key in sorted(tally) if key[0] == name], axis=1)
 
-    keep: Mask = joined("rows present")
-    if missing == "drop_stimuli":
-        keep &= joined("finite") == joined("columns present").sum(axis=1, keepdims=True)
+def rows_to_keep(
+    counts: Mapping[tuple[int, str, int], Any], diagonals: Sequence[Floats], missing: Missing
+) -> Mask:
+    """Decide on the rows, from the counts of some sides and the Gram matrices of the others."""
+
+    def joined(*kind: object) -> Any:
+        return np.concatenate([counts[key] for key in sorted(counts) if key[:2] == kind], axis=1)
+
+    masks = [np.isfinite(diagonal).all(axis=1) for diagonal in diagonals]
+    for side in {key[0] for key in counts}:
+        masks.append(joined(side, "rows"))
+        if missing == "drop_stimuli":
+            masks.append(joined(side, "finite") == joined(side, "columns").sum(1, keepdims=True))
+    keep: Mask = np.all(masks, axis=0)
     return keep
+
+
+def gram_diagonals(side: GivenGram, batches: range) -> Floats:
+    diagonals: Floats = side.array[:, :, side.rows, side.columns]
+    return diagonals[side.batch[batches.start : batches.stop]]

@@ -1,116 +1,132 @@
-"""From chunks to the raw values of a block: reading, trial means and alignment."""
+"""From chunks to the raw values of blocks: reading, trial means and alignment.
 
-from collections.abc import Sequence
+A *piece* is a chunk as (half, batch, row, column), averaged over its trials. A crossvalidated side
+keeps its single trials along the first axis instead. Blocks are put together from pieces.
+"""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import product
+from itertools import chain, product
 from typing import Any, NamedTuple
 
 import numpy as np
 from dask.base import tokenize
 
+from labeledsim.engine.blocks.chunked_axis import ChunkedAxis, Cut, within
+from labeledsim.engine.blocks.grid import Cells, Grid, Window
 from labeledsim.engine.blocks.halves import second_half
-from labeledsim.engine.blocks.source import Axes, Cells, Grid
-from labeledsim.engine.blocks.tracks import Cut, Index
 from labeledsim.engine.graph import Graph, Ref, Visit
+from labeledsim.engine.source import Axes
 from labeledsim.kernels.blocks.trials import HalfSums, TrialSums, sum_halves, sum_trials
-from labeledsim.kernels.types import Array, Floats, Mask
+from labeledsim.kernels.types import Array, Floats, Index, Mask, listed
 
 _SHORT_SIDE = 48
-
-
-class Window(NamedTuple):
-    """A span on each of a grid's tracks."""
-
-    batch: range
-    rows: range
-    columns: range
+_ON_THE_SPOT = Visit(None)
 
 
 @dataclass(eq=False)
-class Reading:
-    """One visit to the chunks under a window, from which any number of blocks are cut.
-
-    A *piece* is a chunk as (half, batch, row, column), averaged over trials and cropped to the
-    window. Pieces that are ``kept`` are left whole and serve every sweep. A crossvalidated side
-    keeps its single trials, along the first axis.
-    """
+class Reader:
+    """Makes pieces: as tasks that Dask hands over or, in an immediate graph, on the spot."""
 
     graph: Graph
     grid: Grid
-    window: Window
-    halves: Ref = None
+    halves: Ref
     """Which trials are in the second half, if they are split."""
-    kept: bool = False
-    _pieces: dict[Cells, Ref] = field(default_factory=dict)
-    _known_cuts: dict[tuple[int, range], list[Cut]] = field(default_factory=dict)
+    crop: Window | None
+    """The part of each chunk that is worth holding; None to keep chunks whole for every pass."""
+    _tasks: dict[Cells, Ref] = field(default_factory=dict)
 
-    def values(self, block: Window, visit: Visit) -> Ref:
-        """Return a block's values as a nested task, so that its caller may overwrite them."""
-        cuts = tuple(self._cuts(axis, span) for axis, span in enumerate(block))
-        pieces = [
-            self._piece(cells, visit)
-            for cells in product(*([cut.cell for cut in each] for each in cuts))
-        ]
-        shape = tuple(map(len, block))
-        return self.graph.nested(
-            _assemble, pieces, cuts, shape, self.grid.source.exact_dtype, visit.gate
-        )
+    def under(self, windows: Sequence[Window], visit: Visit) -> list[Ref]:
+        """Return the tasks for the pieces under some windows. Other windows may share them."""
+        cells = dict.fromkeys(at for window in windows for at in cells_under(self.grid, window))
+        self._tasks |= {at: self.piece(at, visit) for at in cells if at not in self._tasks}
+        return [self._tasks[at] for at in cells]
 
-    def _cuts(self, axis: int, span: range) -> list[Cut]:
-        """Say what each piece gives to a span, with the same arrays for every block on it."""
-        if (axis, span) not in self._known_cuts:
-            cuts = self.grid.tracks[axis].cuts(span)
-            if not self.kept:
-                cuts = [cut.after(self._crops[axis][cut.cell]) for cut in cuts]
-            self._known_cuts[axis, span] = cuts
-        return self._known_cuts[axis, span]
-
-    @cached_property
-    def _crops(self) -> list[dict[int, Cut]]:
-        spans = zip(self.grid.tracks, self.window, strict=True)
-        return [{cut.cell: cut for cut in track.cuts(span)} for track, span in spans]
-
-    def _piece(self, cells: Cells, visit: Visit) -> Ref:
-        if cells not in self._pieces:
-            graph, source = self.graph, self.grid.source
-            parts = [self._read(cells, *chunk, visit) for chunk in self.grid.chunks_of(cells)]
-            if source.axes.trials and not source.crossvalidated:
-                parts = [graph.call(_means, graph.running_total(parts, graph.threads))]
-            parts = [self._cropped(part, cells) for part in parts]
-            self._pieces[cells] = graph.call(np.concatenate, parts) if parts[1:] else parts[0]
-        return self._pieces[cells]
-
-    def _cropped(self, piece: Ref, cells: Cells) -> Ref:
-        if self.kept:
-            return piece
-        picks = tuple(crops[cell].pick for crops, cell in zip(self._crops, cells, strict=True))
-        sizes = (track.cell_sizes[at] for track, at in zip(self.grid.tracks, cells, strict=True))
-        return piece if all(map(_takes_all, picks, sizes)) else self.graph.call(_crop, piece, picks)
+    def piece(self, cells: Cells, visit: Visit = _ON_THE_SPOT) -> Ref:
+        graph, source = self.graph, self.grid.source
+        parts: Iterable[Ref] = (self._read(cells, *at, visit) for at in self.grid.chunks_of(cells))
+        if source.axes.trials and not source.crossvalidated:
+            parts = [graph.call(_means, graph.running_total(parts, graph.threads))]
+        if self.crop is not None:
+            chunked_axes = list(zip(self.grid.chunked_axes, self.crop, cells, strict=True))
+            picks = tuple(chunked.cuts(span)[cell].pick for chunked, span, cell in chunked_axes)
+            wholes = (slice(0, chunked.cell_sizes[cell]) for chunked, _, cell in chunked_axes)
+            if not all(isinstance(a, slice) and a == b for a, b in zip(picks, wholes, strict=True)):
+                parts = (graph.call(_crop, part, picks) for part in parts)
+        first, *others = parts
+        return graph.call(np.concatenate, [first, *others]) if others else first
 
     def _read(self, cells: Cells, at: tuple[int, ...], trials: slice, visit: Visit) -> Ref:
         graph, source = self.graph, self.grid.source
         if source.trial_numbers is not None:
             # Even a chunk that is kept must wait for the halves, or Dask would hold it unaveraged.
+            rows = source.places[1][self.grid.rows.members(cells[1])]
+            second = graph.nested(second_half, self.halves, rows, source.trial_numbers[trials])
             chunk = self.grid.chunk(graph, at, visit)
-            rows, numbers = self.grid.places(1, cells[1]), source.trial_numbers[trials]
-            second = graph.nested(second_half, self.halves, rows, numbers)
-            return graph.call(_split_piece, chunk, source.axes, second, visit.gate)
-        chunk = self.grid.chunk(graph, at, None if self.kept else visit)
+            return graph.call(_sum_halves, chunk, source.axes, second, visit.gate)
+        chunk = self.grid.chunk(graph, at, None if self.crop is None else visit)
         if not source.lazy:
             return graph.call(_piece, chunk, source.axes, source.crossvalidated, visit.gate)
-        name, *place = chunk.key
         # Named after the chunk, not the job, so that different results share it.
-        key = (f"{self._piece_name}-{name}", *place)
+        key = (f"{self._name}-{chunk.key[0]}", *chunk.key[1:])
         return graph.call(_piece, chunk, source.axes, source.crossvalidated, key=key)
 
     @cached_property
-    def _piece_name(self) -> str:
+    def _name(self) -> str:
         return f"piece-{tokenize(self.grid.source.axes, self.grid.source.crossvalidated)}"
 
 
-def _takes_all(pick: Index, size: int) -> bool:
-    return isinstance(pick, slice) and pick.stop - pick.start == size
+class Feed(NamedTuple):
+    """How the pieces of one side come to a task."""
+
+    crop: Window | None
+    ahead: int
+    """How many to fetch in the background, if it reads them itself."""
+
+
+def cells_under(grid: Grid, window: Window) -> Iterator[Cells]:
+    return product(
+        *(chunked.cuts(span) for chunked, span in zip(grid.chunked_axes, window, strict=True))
+    )
+
+
+def raw_blocks(
+    grid: Grid, windows: Sequence[Window], feed: Feed, given: Sequence[Array], halves: Mask
+) -> Iterator[Floats]:
+    """Yield the values of each window, from pieces that are ``given`` or else read when needed."""
+    last_use = {at: window for window in windows for at in cells_under(grid, window)}
+    read = Reader(Graph.on_the_spot(), grid, halves, feed.crop).piece
+    fetched = _fetch_ahead(read, last_use, feed.ahead) if feed.ahead else map(read, last_use)
+    arriving, held = iter(given) if given else fetched, {}
+
+    def pieces(window: Window) -> Iterator[Array]:
+        for cells in cells_under(grid, window):
+            if cells not in held:
+                held[cells] = next(arriving)
+            yield held.pop(cells) if last_use[cells] == window else held[cells]
+
+    # A piece that nobody else can see needs no copy, if it is the whole block already.
+    ours = not given and getattr(grid.source.array, "fresh", False)
+    ours = ours and grid.source.array.dtype == grid.source.exact_dtype
+    for window in windows:
+        whole = ours and all(map(ChunkedAxis.is_one_cell, grid.chunked_axes, window))
+        yield next(pieces(window)) if whole else _assemble(grid, window, feed.crop, pieces(window))
+
+
+def _fetch_ahead(
+    read: Callable[[Cells], Array], wanted: Iterable[Cells], ahead: int
+) -> Iterator[Array]:
+    with ThreadPoolExecutor(ahead, "labeledsim-fetch") as pool:
+        coming: deque[Future[Array]] = deque()
+        for cells in wanted:
+            coming.append(pool.submit(read, cells))
+            if len(coming) > ahead:
+                yield coming.popleft().result()
+        while coming:
+            yield coming.popleft().result()
 
 
 def _piece(chunk: Any, axes: Axes, single_trials: bool, gate: None = None) -> Array | TrialSums:
@@ -118,7 +134,7 @@ def _piece(chunk: Any, axes: Axes, single_trials: bool, gate: None = None) -> Ar
     return sum_trials(values) if axes.trials and not single_trials else values
 
 
-def _split_piece(chunk: Any, axes: Axes, second: Mask, gate: None) -> HalfSums:
+def _sum_halves(chunk: Any, axes: Axes, second: Mask, gate: None) -> HalfSums:
     return sum_halves(axes.flatten(np.asarray(chunk)), second)
 
 
@@ -126,40 +142,36 @@ def _means(sums: TrialSums | HalfSums) -> Floats:
     return sums.means()
 
 
-def _pick(piece: Array, picks: Sequence[Index]) -> Array:
-    batch, rows, columns = picks
-    return piece[..., columns][:, batch][:, :, rows]
-
-
 def _crop(piece: Array, picks: Sequence[Index]) -> Array:
+    batch, rows, columns = picks
     # A view would keep the whole chunk alive.
-    return _pick(piece, picks).copy(order="K")
+    return piece[..., columns][:, batch][:, :, rows].copy(order="K")
 
 
-def _assemble(
-    pieces: Sequence[Array],
-    cuts: Sequence[Sequence[Cut]],
-    shape: tuple[int, ...],
-    dtype: np.dtype[Any],
-    gate: None,
-) -> Floats:
-    halves, (n_batch, n_rows, n_columns) = len(pieces[0]), shape
-    if _by_columns(pieces[0], n_rows, n_columns):
-        values = np.empty((halves, n_batch, n_columns, n_rows), dtype).mT
-    else:
-        values = np.empty((halves, *shape), dtype)
-    for piece, (batch, rows, columns) in zip(pieces, product(*cuts), strict=True):
-        place = batch.place
-        if not isinstance(place, slice) and not isinstance(rows.place, slice):
-            place = place[:, None]
-        values[:, place, rows.place, columns.place] = _pick(
-            piece, (batch.pick, rows.pick, columns.pick)
-        )
-    return values
-
-
-def _by_columns(piece: Array, n_rows: int, n_columns: int) -> bool:
-    """Choose a block's memory order. BLAS takes either, but NumPy is slow along a short side."""
+def _assemble(grid: Grid, window: Window, crop: Window | None, pieces: Iterator[Array]) -> Floats:
+    """Copy pieces into a new block, which the caller may overwrite."""
+    cuts = []
+    for axis, chunked in enumerate(grid.chunked_axes):
+        found = chunked.cuts(window[axis])
+        if crop is not None:
+            kept = chunked.cuts(crop[axis])
+            found = {
+                at: Cut(within(cut.pick, kept[at].pick), cut.place) for at, cut in found.items()
+            }
+        cuts.append(found.values())
+    first, (n_batch, n_rows, n_columns) = next(pieces), map(len, window)
+    # BLAS takes either memory order, but NumPy is slow along a short side.
+    by_columns = min(first.shape[2:]) > 1 and abs(first.strides[2]) < abs(first.strides[3])
     if min(n_rows, n_columns) < _SHORT_SIDE <= max(n_rows, n_columns) / _SHORT_SIDE:
-        return n_columns < n_rows
-    return min(piece.shape[2:]) > 1 and abs(piece.strides[2]) < abs(piece.strides[3])
+        by_columns = n_columns < n_rows
+    shape = (n_columns, n_rows) if by_columns else (n_rows, n_columns)
+    values = np.empty((len(first), n_batch, *shape), grid.source.exact_dtype)
+    values = values.mT if by_columns else values
+    pieces = chain([first], pieces)
+    del first
+    for piece, (batch, rows, columns) in zip(pieces, product(*cuts), strict=True):
+        places: tuple[Index, ...] = batch.place, rows.place, columns.place
+        if sum(not isinstance(place, slice) for place in places) > 1:
+            places = np.ix_(*map(listed, places))
+        values[:, *places] = piece[..., columns.pick][:, batch.pick][:, :, rows.pick]
+    return values

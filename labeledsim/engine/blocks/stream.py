@@ -1,73 +1,48 @@
-"""Stream the blocks of a schedule: the one block source."""
+"""The one block source: it applies a function to the blocks of a schedule, and adds up."""
 
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial, reduce
 from itertools import count
-from operator import getitem
-from typing import Any, NamedTuple
+from math import inf
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
-from labeledsim.engine.blocks import saved_grams as stored
+from labeledsim.engine.blocks import prepare
+from labeledsim.engine.blocks.fold import Run, Sweep, fold_run
 from labeledsim.engine.blocks.halves import split_trials
-from labeledsim.engine.blocks.prepare import (
-    Recipe,
-    Sorting,
-    Survey,
-    check_gaps,
-    prepare,
-    rows_to_keep,
-    trial_means,
-)
-from labeledsim.engine.blocks.read import Reading, Window
-from labeledsim.engine.blocks.schedule import Panel, Schedule
-from labeledsim.engine.blocks.source import Complaint
-from labeledsim.engine.graph import Graph, Ref, Visit
-from labeledsim.engine.job import Missing
-from labeledsim.engine.routes import details
+from labeledsim.engine.blocks.prepare import Rules, Survey, Surveys
+from labeledsim.engine.blocks.read import Feed, Reader
+from labeledsim.engine.blocks.schedule import Blocking, Panel, Schedule
+from labeledsim.engine.graph import Graph, Ref, Visit, add
+from labeledsim.engine.source import Absent, GivenGram
 from labeledsim.kernels.blocks.block import Block
-from labeledsim.kernels.blocks.gaps import count_values
-from labeledsim.kernels.types import Floats, Mask
-
-
-class Site(NamedTuple):
-    """A block's side, the numbers of its spans, and the task that reads its raw values."""
-
-    side: int
-    row: int
-    column: int
-    read: Callable[[], Ref]
-
-
-Leaf = Callable[[list[Site]], Ref]
-_MARGINS = "margins"
 
 
 class Shared:
-    """What the sweeps of all batches have in common."""
+    """What the streams of all batches have in common."""
 
     def __init__(self, graph: Graph, schedule: Schedule) -> None:
-        self.graph, self.schedule, self.rivals = graph, schedule, schedule.rivals
-        self.visits = count()
-        self.complaints = [graph.share(side.complain) for side in schedule.job.sides]
-        self.sortings = {
-            side: [Sorting.of(lane.grid.populations(span)) for span in lane.columns]
-            for side, lane in schedule.lanes.items()
-        }
+        self.graph, self.schedule, job = graph, schedule, schedule.job
         self.halves = split_trials(graph, schedule)
-        surveyed = any(source.hides_trials for source in schedule.job.sources.values())
-        self.gate = graph.gate(self.halves) if surveyed else None
-        """Holds back every other read until the pass that finds the halves has ended."""
-        self.kept = {
-            side: Reading(
-                graph, lane.grid, Window(*map(range, lane.grid.source.shape)), self.halves, True
-            )
-            for side, lane in schedule.lanes.items()
-            if lane.kept
-        }
-        self.recent: deque[Ref] = deque(maxlen=schedule.job.resources.slots + 1)
-        self._paced = schedule.revisits
+        self.gate = None
+        if any(source.hides_trials for source in job.sources.values()):
+            self.gate = graph.gate(self.halves)
+        self.blockings, self.kept = {}, {}
+        for side, blocking in schedule.blockings.items():
+            self.kept[side] = Reader(graph, blocking.grid, self.halves, None)
+            if graph.lazy:
+                source = blocking.grid.source
+                absent = Absent(source.array.shape, source.array.dtype)
+                array = source.direct if side in schedule.readable else absent
+                blocking = replace(blocking, grid=blocking.grid.without_caches(array))
+            self.blockings[side] = graph.share(blocking)
+        self.visits = count()
+        self.recent: deque[Ref] = deque(maxlen=job.resources.slots + 1)
+        self._paced = schedule.tiled or schedule.rounds > 1 or any(schedule.extra_passes.values())
         self._last_turn: Ref = None
 
     def turn(self, barrier: Ref) -> Ref:
@@ -75,212 +50,163 @@ class Shared:
 
         Dask orders a plain reduction well by itself, but reads far ahead when passes interlock.
         """
-        if not self._paced or len(self.recent) <= self.schedule.job.resources.slots:
+        if not self._paced or len(self.recent) != self.recent.maxlen:
             return barrier
         self._last_turn = self.graph.gate(self.recent[0], self._last_turn, barrier)
         return self._last_turn
 
 
-class Sweeps:
-    """The blocks of one span of batches. Making it adds the surveys that they need."""
+class Stream:
+    """The blocks of one span of batches. Making it adds any passes that must come first."""
 
     def __init__(self, shared: Shared, batch: range) -> None:
-        self._shared, self.batch = shared, batch
+        self._shared, self.batch, self._gate = shared, batch, shared.gate
         self.graph, self.schedule, self.job = shared.graph, shared.schedule, shared.schedule.job
-        self._gate: Ref = shared.gate
-        self._surveys: dict[tuple[int, int], Ref] = {}
-        self.keep: Ref = None
-        """Which (batch, row) are in use; None for all."""
-        self.parts: list[Ref] = []
-        """The details that are yet to be attached to the terms."""
-        self._measured: set[tuple[int, ...]] = set()
-        self._survey_rows()
-        self._survey_columns()
+        self._rules = Rules(self.job.center, self.job.missing, self.job.pooled_trials)
+        self._surveys: Ref = {}
+        self.keep: Ref = self.graph.nested(np.broadcast_to, True, (len(batch), self.job.n_rows))
+        """Which (batch, row) are in use."""
+        if self.job.padded_rows or self.job.missing == "drop_stimuli":
+            self._survey_rows()
+        if self.schedule.surveyed_columns:
+            total = self.fold_all(partial(Sweep, _survey), self.schedule.surveyed_columns)
+            self._surveys = self._checked(total)
+            self.wait_for(self._surveys)
 
-    def fold(self, panels: Sequence[Panel], leaf: Leaf) -> Ref:
-        """Add up ``leaf`` over the blocks along the inner axis of some panels."""
-        lane = self.schedule.lanes[panels[0].side]
+    def fold(self, sweep: Sweep, *args: Ref, screen: bool = True) -> Ref:
+        """Add up what a sweep's function returns for its blocks."""
+        graph, first = self.graph, self.schedule.blockings[sweep.panels[0].side]
+        if screen and first.by_rows and len(first.inner) > 1 and not self.schedule.surveyed_columns:
+            # Only the sum shows a neuron that is wholly absent from some blocks and not others.
+            both = sweep._replace(function=partial(_with_survey, sweep.function))
+            total = self.fold(both, *args, screen=False)
+            return graph.call(_result, total, self._checked(graph.nested(dict.get, total, "gaps")))
+
+        def combine(*parts: Ref) -> Ref:
+            return (
+                graph.call(sweep.combine, *parts, *args)
+                if sweep.combine
+                else graph.call(add, *parts)
+            )
+
         totals: list[Ref] = []
-        for numbers in lane.rounds(self.schedule.rounds):
-            barrier = self.graph.gate(*totals) if totals else self._gate
-            tag, parts = next(self._shared.visits), []
-            readings = [self._reading(panel, lane.extent(numbers)) for panel in panels]
-            for number in numbers:
-                visit = Visit(tag, self._shared.turn(barrier))
-                parts.append(leaf(list(map(partial(self._site, number, visit), panels, readings))))
-                self._shared.recent.append(parts[-1])
-            # Blocks with outputs of their own finish in any order, which would stall a running sum.
-            width = len(parts) if self.job.kernel else self.job.resources.slots
-            total = self.graph.running_total(parts, width)
-            totals = [self.graph.total([*totals, total])]
+        for blocks in first.rounds(self.schedule.rounds):
+            tasks = (task for _, task in self._round(sweep, args, blocks, totals))
+            # Beside a result for each neuron, blocks end in any order, which stalls a running sum.
+            width = (
+                len(blocks) if sweep.make_block is prepare.as_recorded else self.job.resources.slots
+            )
+            total = graph.running_total(tasks, width, combine)
+            totals = [graph.total([*totals, total], combine)]
         return totals[0]
 
-    def multiply(self, function: Callable[..., Any], *args: Any) -> Ref:
-        """Add a task that calls BLAS while others do."""
-        return self.graph.call(function, *args, rivals=self._shared.rivals)
+    def fold_all(
+        self, sweep: Callable[[list[Panel]], Sweep], sides: Sequence[int], *args: Ref
+    ) -> Ref:
+        """Do the same over every block of some sides, given how to sweep any of their panels."""
+        groups = ([at for at in panels if at.side in sides] for panels in self.schedule.one_pass)
+        return self.graph.total([self.fold(sweep(at), *args, screen=False) for at in groups if at])
 
-    def on_blocks(self, function: Callable[..., Any], sites: Sequence[Site], *args: Any) -> Ref:
-        """Apply a function to some blocks, and take the margins of those met for the first time."""
-        wishes, margins = self.job.wishes, {}
-        for at, (side, row, column, _) in enumerate(sites):
-            if wishes and (side, row, column) not in self._measured:
-                self._measured.add((side, row, column))
-                has_gram = self.schedule.forms_grams(side)
-                margins[at] = partial(
-                    details.margins_of,
-                    recipe=self.recipe(side, row, column),
-                    side=side,
-                    neurons=side in wishes.neurons,
-                    n_populations=0 if has_gram else self.job.n_populations[side],
-                )
-        blocks = list(map(self.block, sites))
-        return self.multiply(self.job.on_device(_multiply), function, blocks, margins, *args)
+    def each(self, sweep: Sweep, most_blocks: int, *args: Ref) -> list[tuple[range, Ref]]:
+        """Return runs of blocks, each with the sum over that run alone."""
+        found: list[tuple[range, Ref]] = []
+        latest: list[tuple[range, Ref]] = []
+        for blocks in self.schedule.blockings[sweep.panels[0].side].rounds(self.schedule.rounds):
+            done = [self.graph.gate(task) for _, task in latest]
+            found += (latest := list(self._round(sweep, args, blocks, done, most_blocks)))
+        return found
 
-    def note_margins(self, total: Ref) -> None:
-        """Keep the margins from a fold of ``on_blocks``."""
-        if self.job.wishes:
-            self.parts.append(self.graph.call(getitem, total, _MARGINS))
-
-    def detailed(self, terms: Ref) -> Ref:
-        """Attach the details gathered so far."""
-        if not self.parts:
-            return terms
-        parts, self.parts = self.graph.total(self.parts), []
-        return self.graph.call(
-            details.attach, terms, parts, tuple(side.shape for side in self.job.sides)
-        )
-
-    def revisited(self, terms: Ref, leaf: Leaf) -> Ref:
-        """Attach what a further pass finds, now that the terms are known, if one is wished for."""
-        if not any(map(self.schedule.looks_again, self.schedule.lanes)):
-            return terms
-        self.wait_for(terms)
-        self.parts = self._survey(self.schedule.looks_again, leaf)
-        return self.detailed(terms)
+    def given_grams(self, side: int) -> Ref:
+        """Return the Gram matrices that stand in for a side."""
+        return self.graph.call(prepare.prepare_grams, *self._given(side), self._rules, self.keep)
 
     def wait_for(self, *results: Ref) -> None:
-        """Let later folds read nothing until some results are ready."""
+        """Let later sweeps read nothing until some results are ready."""
         self._gate = self.graph.gate(*results)
 
-    def block(self, site: Site) -> Ref:
-        """Return the task that makes a site's ``Block``."""
-        recipe = self.recipe(site.side, site.row, site.column)
-        survey = self._surveys.get((site.side, site.column))
-        return self.graph.call(
-            prepare, site.read(), recipe, self.complaint(site.side), self.keep, survey
-        )
+    def _round(
+        self, sweep: Sweep, args: Sequence[Ref], blocks: range, after: list[Ref], most: float = inf
+    ) -> Iterator[tuple[range, Ref]]:
+        """Yield a task for each run of some blocks, none of which starts before ``after``."""
+        shared, schedule = self._shared, self.schedule
+        barrier, tag = self.graph.gate(*after) or self._gate, next(shared.visits)
+        runs, feeds, readers = schedule.runs(sweep.panels, most), {}, {}
+        for panel in sweep.panels:
+            blocking = schedule.blockings[panel.side]
+            crop = None if blocking.kept else blocking.window(self.batch, panel.number, blocks)
+            feeds[panel] = Feed(crop, schedule.ahead(panel.side))
+            if crop and not runs:
+                readers[panel] = Reader(self.graph, blocking.grid, shared.halves, crop)
+            elif not crop and not blocking.grid.source.viewable:
+                readers[panel] = shared.kept[panel.side]
 
-    def complaint(self, side: int) -> Ref:
-        return self._shared.complaints[side]
+        def folding(sweep: Sweep, run: range, visit: Visit, *args: Ref) -> Ref:
+            pieces: list[Sequence[Ref]] = []
+            for panel in sweep.panels:
+                windows = partial(schedule.blockings[panel.side].windows, self.batch, panel.number)
+                pieces.append(readers[panel].under(windows(run), visit) if panel in readers else ())
+            return self.graph.call(
+                fold_run,
+                Run(sweep, self.batch, run, [feeds[at] for at in sweep.panels], self._rules),
+                [shared.blockings[panel.side] for panel in sweep.panels],
+                pieces,
+                [shared.halves, self.keep, self._surveys, visit.gate],
+                *args,
+                concurrent=schedule.concurrent,
+            )
 
-    def recipe(self, side: int, row: int, column: int) -> Recipe:
-        lane = self.schedule.lanes[side]
-        grid, rows = lane.grid, lane.rows[row]
-        return Recipe(
-            grid.batch.indices(self.batch),
-            grid.rows.indices(rows),
-            grid.columns.region(lane.columns[column]),
-            slice(rows.start, rows.stop),
-            self._shared.sortings[side][column],
-            self.job.center,
-            self.job.missing,
-            grid.source.product_dtype,
-            grid.source.crossvalidated,
-            self.job.pooled_trials,
-        )
-
-    def _window(self, panel: Panel, inner: range) -> Window:
-        lane = self.schedule.lanes[panel.side]
-        outer = lane.outer[panel.number]
-        return Window(self.batch, *((inner, outer) if lane.by_rows else (outer, inner)))
-
-    def _reading(self, panel: Panel, inner: range) -> Reading:
-        if panel.side in self._shared.kept:
-            return self._shared.kept[panel.side]
-        grid = self.schedule.lanes[panel.side].grid
-        return Reading(self.graph, grid, self._window(panel, inner), self._shared.halves)
-
-    def _site(self, number: int, visit: Visit, panel: Panel, reading: Reading) -> Site:
-        lane = self.schedule.lanes[panel.side]
-        row, column = (number, panel.number) if lane.by_rows else (panel.number, number)
-        window = self._window(panel, lane.inner[number])
-        return Site(panel.side, row, column, partial(reading.values, window, visit))
-
-    def _survey(self, wanted: Callable[[int], bool], leaf: Leaf) -> list[Ref]:
-        sweeps = ([panel for panel in sweep if wanted(panel.side)] for sweep in self.schedule.cover)
-        return [self.fold(panels, leaf) for panels in sweeps if panels]
+        for run in runs or [range(at, at + 1) for at in blocks]:
+            visit = Visit(tag, barrier if runs else shared.turn(barrier))
+            if runs or len(sweep.panels) == 1:
+                task = folding(sweep, run, visit, *args)
+            else:
+                # A task holds all that Dask hands it until it ends, so make each block apart.
+                alone = (Sweep(itemgetter(0), [panel], sweep.make_block) for panel in sweep.panels)
+                made = [folding(each, run, visit) for each in alone]
+                task = self.graph.call(sweep.function, made, *args, concurrent=schedule.concurrent)
+            if not self.graph.immediate:
+                shared.recent.append(task)
+            yield run, task
 
     def _survey_rows(self) -> None:
-        if not self.job.drops_rows:
-            return
+        graph, sides = self.graph, self.schedule.surveyed_rows
+        diagonals = [graph.call(prepare.gram_diagonals, *self._given(at)) for at in self.job.grams]
+        if sides or diagonals:
+            sweep = partial(Sweep, partial(reduce, add), make_block=prepare.count_gaps)
+            counts = self.fold_all(sweep, sides) if sides else {}
+            self.keep = graph.call(prepare.rows_to_keep, counts, diagonals, self.job.missing)
+            self.wait_for(self.keep)
 
-        def tally(site: Site) -> Ref:
-            crossvalidated = self.job.sources[site.side].crossvalidated
-            return self.graph.call(_tally, site.read(), crossvalidated, *site[:3])
+    def _given(self, side: int) -> tuple[Ref, range]:
+        given = self.job.grams[side]
+        arrays = map(self.graph.in_one_chunk, (given.array, given.n_neurons))
+        return self.graph.nested(_with_arrays, _with_arrays(given, None, None), *arrays), self.batch
 
-        def leaf(sites: list[Site]) -> Ref:
-            return self.graph.total(list(map(tally, sites)))
-
-        masks = [
-            stored.rows_present(self.graph, side, self.batch) for side in self.job.stored.values()
-        ]
-        if tallies := self._survey(self.schedule.surveys_rows, leaf):
-            masks.append(self.graph.call(_decide_rows, self.graph.total(tallies), self.job.missing))
-        if masks:
-            self.keep = self.graph.call(_all, masks)
-            self._gate = self.graph.gate(self.keep)
-
-    def _survey_columns(self) -> None:
-        def leaf(sites: list[Site]) -> Ref:
-            parts = [self.graph.call(_surveyed, self.block(at), at.side, at.column) for at in sites]
-            return self.graph.total(parts)
-
-        if not (parts := self._survey(self.schedule.surveys_columns, leaf)):
-            return
-        surveys = self.graph.total(parts)
-        for side in filter(self.schedule.surveys_columns, self.schedule.lanes):
-            for column in range(len(self.schedule.lanes[side].columns)):
-                checks = self.recipe(side, 0, column), self.complaint(side)
-                self._surveys[side, column] = self.graph.call(
-                    _checked, surveys, side, column, *checks
-                )
-        self._gate = self.graph.gate(surveys)
+    def _checked(self, surveys: Ref) -> Ref:
+        blockings = [self._shared.blockings.get(side) for side in range(len(self.job.sides))]
+        return self.graph.call(_check_surveys, surveys, blockings, self.batch, self._rules)
 
 
-def _multiply(
-    function: Callable[..., dict[Any, Any]],
-    blocks: Sequence[Block],
-    margins: Mapping[int, Callable[[Block], details.Parts]],
-    *args: Any,
-) -> dict[Any, Any]:
-    parts = {key: part for at, take in margins.items() for key, part in take(blocks[at]).items()}
-    return function(blocks, *args) | {_MARGINS: parts}
+def _with_arrays(side: GivenGram, array: Any, n_neurons: Any) -> GivenGram:
+    return replace(side, array=array, n_neurons=n_neurons)
 
 
-def _tally(raw: Floats, crossvalidated: bool, side: int, row: int, column: int) -> dict[int, Any]:
-    names = ("finite", row), ("rows present", row), ("columns present", column)
-    return {side: dict(zip(names, count_values(trial_means(raw, crossvalidated)), strict=True))}
+def _survey(blocks: Sequence[Block]) -> Surveys:
+    return {(at.place.side, at.place.span): Survey(at.census, at.neuron_means) for at in blocks}
 
 
-def _decide_rows(tallies: dict[int, Any], missing: Missing) -> Mask:
-    return _all([rows_to_keep(tally, missing) for tally in tallies.values()])
+def _with_survey(function: Callable[..., Any], blocks: Sequence[Block], *args: Any) -> Any:
+    gaps = {(at.place.side, at.place.span): Survey(at.census) for at in blocks}
+    return {"result": function(blocks, *args), "gaps": gaps}
 
 
-def _all(masks: Sequence[Mask]) -> Mask:
-    kept: Mask = np.all(masks, axis=0)
-    return kept
+def _check_surveys(
+    surveys: Surveys, blockings: Sequence[Blocking], batch: range, rules: Rules
+) -> Surveys:
+    for (side, span), survey in surveys.items():
+        prepare.check_gaps(survey.census, blockings[side].grid, batch, span, rules)
+    return surveys
 
 
-def _surveyed(block: Block, side: int, column: int) -> dict[tuple[int, int], Survey]:
-    return {(side, column): Survey(block.census, block.neuron_means)}
-
-
-def _checked(
-    surveys: dict[tuple[int, int], Survey],
-    side: int,
-    column: int,
-    recipe: Recipe,
-    complain: Complaint,
-) -> Survey:
-    check_gaps(surveys[side, column].census, recipe, complain)
-    return surveys[side, column]
+def _result(total: Mapping[str, Any], checked: Surveys) -> Any:
+    return total["result"]

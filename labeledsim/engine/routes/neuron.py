@@ -1,141 +1,193 @@
-"""The neuron route and its tiles."""
+"""The neuron route: neuron × neuron products, added up over strips of stimuli, perhaps in tiles."""
 
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
-from dataclasses import dataclass
+from functools import partial
 from itertools import combinations_with_replacement
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from labeledsim.engine.blocks.prepare import Recipe, check_gaps
-from labeledsim.engine.blocks.schedule import Panel
-from labeledsim.engine.blocks.source import Complaint
-from labeledsim.engine.blocks.stream import Site, Sweeps
-from labeledsim.engine.graph import Ref
-from labeledsim.engine.routes.details import Parts, as_parts, influence_of
+from labeledsim.engine.blocks.fold import Sweep
+from labeledsim.engine.blocks.prepare import sort_columns
+from labeledsim.engine.blocks.schedule import Access, Panel, Schedule
+from labeledsim.engine.blocks.stream import Stream
+from labeledsim.engine.graph import Ref, add
+from labeledsim.engine.job import Job
+from labeledsim.engine.planning.costs import longest
+from labeledsim.engine.planning.route import Route, Sums, Workspace, is_small
+from labeledsim.engine.routes.terms import (
+    Wanted,
+    breakdown_of,
+    needs_one_tile,
+    remedy,
+    result_bytes,
+)
 from labeledsim.kernels.blocks.block import Block
-from labeledsim.kernels.terms import eigen, neuron_side
-from labeledsim.kernels.terms.influence import by_factor
-from labeledsim.kernels.terms.record import Terms
+from labeledsim.kernels.terms import eigen, neuron_products
+from labeledsim.kernels.terms.influence import by_factor, influence
+from labeledsim.kernels.terms.record import Breakdown, Terms
 from labeledsim.kernels.types import Floats, Segments
 
-Pair = tuple[Panel, Panel]
+
+def neuron_routes(job: Job, wanted: Wanted | None) -> list[Route]:
+    if job.grams or any(source.crossvalidated for source in job.sources.values()):
+        return []
+    applied = wanted.neurons if wanted and wanted.influence else ()
+    # Pooled residuals are centred by stimulus, which a block can do alone.
+    needs_means = wanted is not None and bool(wanted.neurons or not job.pooled_trials)
+    reread = tuple(job.sources) if applied else ()
+    applying = sum(
+        x.depth * (x.entries_within + x.shape[2] * job.sides[-1 - side].shape[2])
+        for side, x in job.sources.items()
+        if side in applied
+    )
+    route = Route(
+        "neuron",
+        partial(_terms, wanted),
+        Access(by_rows=True, together=True, needs_means=needs_means, reread=reread),
+        multiply_adds(job) + job.n_batch * job.n_rows * applying,
+        _sums,
+        partial(_workspace, wanted),
+        remedy(job, wanted),
+        is_small(job),
+        # Centring across a population needs all of its neurons in one panel.
+        can_tile=job.center != "neuron" and not needs_one_tile(wanted),
+    )
+    return [route]
 
 
-@dataclass(frozen=True)
-class _Tiles:
+def multiply_adds(job: Job) -> int:
+    x, y = job.sources[0], job.sources[len(job.sides) - 1]
+    work = sum(each.entries_within * each.depth**2 for each in job.sources.values()) / 2
+    if job.paired:
+        between = x.shape[2] * x.depth * y.shape[2] * y.depth
+        work = work + between if len(job.sides) == 2 else between / 2
+    return int(work * job.n_rows * job.n_batch)
+
+
+def _sums(schedule: Schedule, side: int) -> Sums:
+    job, blockings = schedule.job, schedule.blockings
+    source = job.sources[side]
+    if schedule.tiled:
+        entries = max(longest(each.outer) for each in blockings.values()) ** 2 // len(blockings)
+    elif len(blockings) == 2:
+        entries = source.entries_within + source.shape[2] * job.sources[1 - side].shape[2] // 2
+    else:
+        entries = source.shape[2] ** 2 if job.paired else source.entries_within
+    entries *= longest(schedule.batches) * source.depth**2
+    return Sums(entries, entries)
+
+
+def _workspace(wanted: Wanted | None, schedule: Schedule) -> Workspace:
+    batch = longest(schedule.batches)
+    applied = {side: _sums(schedule, side).of_sweep // batch for side in schedule.blockings}
+    return Workspace(result_bytes(schedule, wanted, applied))
+
+
+class _Tiles(NamedTuple):
     """The pairs of panels that one sweep multiplies."""
 
-    panels: tuple[Panel, ...]
-    pairs: tuple[Pair, ...]
+    pairs: Sequence[tuple[Panel, Panel]]
+    segments: dict[Panel, Segments]
     with_itself: bool
     """Whether every population of a lone side is compared with every other."""
+    n_populations: tuple[int, ...]
 
     def between(self, left: Panel, right: Panel) -> bool:
         return self.with_itself or left.side != right.side
 
 
-def neuron_terms(sweeps: Sweeps) -> Ref:
-    job, schedule = sweeps.job, sweeps.schedule
-    pairs = list(combinations_with_replacement(schedule.panels, 2))
-    parts = []
+def _terms(wanted: Wanted | None, stream: Stream) -> Ref:
+    job, graph, schedule = stream.job, stream.graph, stream.schedule
+    pairs, parts = list(combinations_with_replacement(schedule.panels, 2)), []
+    segments = {
+        Panel(side, number): sort_columns(blocking.grid, span)[2]
+        for side, blocking in schedule.blockings.items()
+        for number, span in enumerate(blocking.outer)
+    }
     for together in [[pair] for pair in pairs] if schedule.tiled else [pairs]:
-        panels = tuple(dict.fromkeys(panel for pair in together for panel in pair))
-        tiles = _Tiles(panels, tuple(together), job.goal == "pairs" and len(job.sides) == 1)
-
-        def leaf(sites: list[Site], tiles: _Tiles = tiles) -> Ref:
-            return sweeps.on_blocks(_multiply, sites, tiles)
-
-        recipes = {panel: sweeps.recipe(panel.side, 0, panel.number) for panel in panels}
-        complaints = [sweeps.complaint(side) for side in schedule.lanes]
-        empty = Terms.zeros(len(sweeps.batch), job.n_populations, paired=job.goal == "pairs")
-        total = sweeps.fold(panels, leaf)
-        sweeps.note_margins(total)
-        parts.append(sweeps.multiply(_reduce, total, tiles, recipes, complaints, empty))
-    if job.wishes and job.wishes.spectrum:
-        sweeps.parts.append(sweeps.graph.call(_spectrum, total, recipes, job.rank))
-    terms = sweeps.detailed(sweeps.graph.total(parts))
-
-    def second_leaf(sites: list[Site]) -> Ref:
-        assert job.wishes is not None
-        blocks = [sweeps.block(site) for site in sites]
-        places = {side: sweeps.recipe(*sites[side][:3]) for side in job.wishes.neurons}
-        return sweeps.multiply(job.on_device(_influence), blocks, places, terms, total)
-
-    return sweeps.revisited(terms, second_leaf)
+        own = {panel: segments[panel] for pair in together for panel in pair}
+        with_itself = job.paired and len(job.sides) == 1
+        tiles = graph.share(_Tiles(together, own, with_itself, tuple(job.n_populations)))
+        total = stream.fold(Sweep(partial(_multiply, wanted), list(own)), tiles)
+        rank = job.rank if wanted and wanted.spectrum else 0
+        reduce = partial(_reduce, len(stream.batch), job.paired, rank)
+        parts.append(graph.call(reduce, total, tiles, concurrent=schedule.concurrent))
+    terms = graph.total(parts)
+    if not (wanted and schedule.access.reread):
+        return terms
+    terms = graph.call(Terms.joined, terms)
+    stream.wait_for(terms)
+    found = stream.fold_all(
+        partial(Sweep, partial(_influence, wanted.neurons)), schedule.access.reread, terms, total
+    )
+    return graph.call(Terms.with_breakdown, terms, found)
 
 
-def _multiply(blocks: Sequence[Block], tiles: _Tiles) -> dict[Any, Any]:
-    block = dict(zip(tiles.panels, blocks, strict=True))
+def _multiply(wanted: Wanted | None, blocks: Sequence[Block], tiles: _Tiles) -> dict[Any, Any]:
+    block = dict(zip(tiles.segments, blocks, strict=True))
     sums: dict[Any, Any] = {}
     for left, right in tiles.pairs:
-        multiply = neuron_side.between if tiles.between(left, right) else neuron_side.within
+        multiply = neuron_products.between if tiles.between(left, right) else neuron_products.within
         sums[left, right] = multiply(block[left], block[right])
         if left == right:
             sums["census", left] = block[left].census
-            sums["sums", left] = neuron_side.column_sums(block[left])
+            sums["sums", left] = neuron_products.column_sums(block[left])
+            breakdown = breakdown_of([block[left]], wanted, dict(enumerate(tiles.n_populations)))
+            sums["breakdown"] = add(sums.get("breakdown", {}), breakdown)
     return sums
 
 
-def _reduce(
-    sums: Mapping[Any, Any],
-    tiles: _Tiles,
-    recipes: Mapping[Panel, Recipe],
-    complaints: Sequence[Complaint],
-    empty: Terms,
-) -> Terms:
-    terms = deepcopy(empty)  # The task may be run again.
+def _reduce(n_batch: int, paired: bool, rank: int, sums: Mapping[Any, Any], tiles: _Tiles) -> Terms:
+    terms = Terms.zeros(n_batch, tiles.n_populations, paired=paired)
     for left, right in tiles.pairs:
         own, product = terms.sides[left.side], sums[left, right]
-        rows, columns = recipes[left].sorting.segments, recipes[right].sorting.segments
+        rows, columns = tiles.segments[left], tiles.segments[right]
         if left == right:
-            census = check_gaps(sums["census", left], recipes[left], complaints[left.side])
-            neuron_side.add_neurons(own, rows, census.usable, sums["sums", left])
+            neuron_products.add_neurons(own, rows, sums["census", left].usable, sums["sums", left])
         if not tiles.between(left, right):
             squares = {population: each.matrix for population, each in product.items()}
-            neuron_side.add_squares(own, squares, diagonal=left == right)
+            neuron_products.add_squares(own, squares, diagonal=left == right)
             continue
         cross = np.zeros_like(terms.cross)
-        cross[..., np.array(list(rows))[:, None], list(columns)] = neuron_side.pair_sums(
+        cross[..., np.array(list(rows))[:, None], list(columns)] = neuron_products.pair_sums(
             product.matrix, rows, columns
         )
         if tiles.with_itself:
             cross = cross if left == right else cross + cross.mT
             own.squares[...] += np.linalg.diagonal(cross)
             if left == right:
-                own.trace[..., list(rows)] += neuron_side.traces(product.matrix, rows)
+                own.trace[..., list(rows)] += neuron_products.traces(product.matrix, rows)
         terms.cross[...] += cross
-    return terms
+    breakdown = sums.get("breakdown", {})
+    if rank:
+        rows, *others = tiles.segments.values()
+        within = {population: matrix[0, 0] for population, matrix in _within(sums, 0, rows).items()}
+        between = _between(sums, 0, 1)[0, 0] if others else None
+        spectrum = eigen.from_products(within, between, rows, others[0] if others else {}, rank)
+        breakdown = add(breakdown, {0: spectrum})
+    return terms.with_breakdown(breakdown) if breakdown else terms
 
 
 def _between(sums: Mapping[Any, Any], left: int, right: int) -> Floats:
     """Return the untiled product of two sides, whichever way round it was formed."""
-    matrix: Floats = sums[Panel(min(left, right), 0), Panel(max(left, right), 0)].matrix
+    matrix: Floats = sums[Panel(min(left, right)), Panel(max(left, right))].matrix
     return matrix if left <= right else matrix.swapaxes(0, 1).mT
 
 
 def _within(sums: Mapping[Any, Any], side: int, segments: Segments) -> dict[int, Floats]:
     """Return the untiled product of each population with itself."""
-    formed = sums[Panel(side, 0), Panel(side, 0)]
+    formed = sums[Panel(side), Panel(side)]
     if isinstance(formed, dict):
         return {population: formed[population].matrix for population in segments}
     return {population: formed.matrix[..., part, part] for population, part in segments.items()}
 
 
-def _spectrum(sums: Mapping[Any, Any], recipes: Mapping[Panel, Recipe], rank: int) -> Parts:
-    rows, *columns = (recipe.sorting.segments for recipe in recipes.values())
-    within = {population: matrix[0, 0] for population, matrix in _within(sums, 0, rows).items()}
-    between = _between(sums, 0, 1)[0, 0] if columns else None
-    found = eigen.from_products(within, between, rows, columns[0] if columns else {}, rank)
-    return as_parts(0, found, slice(None))
-
-
 def _influence(
-    blocks: Sequence[Block], recipes: Mapping[int, Recipe], terms: Terms, sums: Mapping[Any, Any]
-) -> Parts:
-    parts: Parts = {}
-    for side, recipe in recipes.items():
+    sides: Sequence[int], blocks: Sequence[Block], terms: Terms, sums: Mapping[Any, Any]
+) -> dict[int, Breakdown]:
+    found = {}
+    for side in sides:
         block, other = blocks[side], len(blocks) - 1 - side
         within, between = _within(sums, side, block.segments), _between(sums, other, side)
         own = {
@@ -146,5 +198,5 @@ def _influence(
             by_factor(blocks[other].values[..., part], between[..., part, :])
             for part in blocks[other].segments.values()
         ]
-        parts |= influence_of(side, block, recipe, terms, own, others)
-    return parts
+        found[side] = influence(block, terms, own, others)
+    return found

@@ -1,108 +1,198 @@
-"""The stimulus route, its tiles, and the mixed route."""
+"""The stimulus route: Gram matrices over stimuli, added up over strips of neurons.
+
+They may be formed a tile at a time. On the *mixed* route, a narrow side is held whole instead.
+"""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import combinations_with_replacement
-from operator import getitem
+from typing import Any
 
-from labeledsim.engine.blocks import saved_grams as stored
-from labeledsim.engine.blocks.prepare import Recipe
-from labeledsim.engine.blocks.schedule import Panel
-from labeledsim.engine.blocks.stream import Site, Sweeps
-from labeledsim.engine.graph import Ref
-from labeledsim.engine.routes.details import Parts, as_parts, diagonals_of, influence_of
+from labeledsim.engine.blocks.chunked_axis import Lifetimes
+from labeledsim.engine.blocks.fold import Sweep
+from labeledsim.engine.blocks.schedule import Access, Panel, Schedule
+from labeledsim.engine.blocks.stream import Stream
+from labeledsim.engine.chunking import stretches
+from labeledsim.engine.graph import Ref, add
+from labeledsim.engine.job import Job, Sides
+from labeledsim.engine.planning.costs import longest
+from labeledsim.engine.planning.route import Route, Sums, Workspace, is_small
+from labeledsim.engine.routes.terms import (
+    Wanted,
+    breakdown_of,
+    needs_one_tile,
+    remedy,
+    result_bytes,
+)
 from labeledsim.kernels.blocks.block import Block
-from labeledsim.kernels.terms import eigen, mixed, stimulus_side
-from labeledsim.kernels.terms.influence import by_gram
-from labeledsim.kernels.terms.record import PLAIN, Own, Terms
-from labeledsim.kernels.terms.stimulus_side import Grams, matrices
+from labeledsim.kernels.terms import eigen, gram_matrices, mixed
+from labeledsim.kernels.terms.gram_matrices import Grams, diagonal_breakdown, matrices
+from labeledsim.kernels.terms.influence import by_gram, influence
+from labeledsim.kernels.terms.record import PLAIN, Breakdown, Terms
 
 
-def grams(sweeps: Sweeps, tile: tuple[int, int] = (0, 0)) -> dict[int, Ref]:
-    """Return, by side, one tile of every population's Gram matrix; a narrow side has none."""
-    graph, job = sweeps.graph, sweeps.job
-    numbers = sorted(set(tile))
+def stimulus_routes(job: Job, wanted: Wanted | None) -> list[Route]:
+    whole_rows = bool(job.grams) or any(each.crossvalidated for each in job.sources.values())
+    narrow = [
+        at for at, x in job.sources.items() if x.shape[2] < job.n_rows and not x.crossvalidated
+    ]
+    can_mix = len(job.sides) == 2 and not (job.twins or needs_one_tile(wanted))
+    reread = wanted.neurons if wanted and wanted.influence else ()
+    # Finding the neurons' influence applies a side's own matrices to them, and the other's.
+    applying = sum(
+        job.n_rows**2 * x.depth * x.shape[2] * (1 + job.n_populations[-1 - side])
+        for side, x in job.sources.items()
+        if side in reread
+    )
+    return [
+        Route(
+            "mixed" if held else "stimulus",
+            partial(_mixed_terms if held else _terms, wanted),
+            Access(held=held, reread=reread),
+            job.n_batch * applying + multiply_adds(job, held),
+            sums,
+            partial(_workspace, wanted),
+            remedy(job, wanted),
+            is_small(job),
+            can_tile=not (held or whole_rows or needs_one_tile(wanted)),
+        )
+        for held in [(), *((side,) for side in narrow if can_mix)]
+    ]
 
-    def leaf(sites: list[Site]) -> Ref:
-        return sweeps.on_blocks(_multiply, sites, tuple(site.side for site in sites))
 
-    found = {
-        side: stored.grams(graph, job, gram, sweeps.batch, sweeps.keep)
-        for side, gram in job.stored.items()
-    }
-    for company in sweeps.schedule.companies:
-        if company[0] not in sweeps.schedule.narrow:
-            total = sweeps.fold([Panel(side, at) for side in company for at in numbers], leaf)
-            sweeps.note_margins(total)
-            found |= {side: graph.call(getitem, total, side) for side in company}
-    if job.wishes and len(numbers) == 1:
-        rows = sweeps.schedule.row_spans[tile[0]]
-        sweeps.parts += [graph.call(diagonals_of, side, each, rows) for side, each in found.items()]
-    return dict(sorted(found.items()))
+def multiply_adds(job: Job, held: Sides) -> int:
+    p, work = job.n_rows, 0.0
+    for side, x in job.sources.items():
+        if side in held:
+            work += p * p * x.shape[2] * x.depth * job.n_populations[-1 - side]
+            work += p * x.entries_within * x.depth**2 / 2
+        else:
+            work += p * p * x.shape[2] * x.depth / 2
+    if job.paired and not held:
+        work += p * p * job.n_populations[0] * job.n_populations[-1] / 2
+    return int(work * job.n_batch)
 
 
-def whole_block(sweeps: Sweeps, side: int) -> Ref:
-    """Return a narrow side of the mixed route."""
-    total = sweeps.fold([Panel(side, 0)], lambda sites: sweeps.on_blocks(_hold, sites))
-    sweeps.note_margins(total)
-    return sweeps.graph.call(getitem, total, "block")
+def sums(schedule: Schedule, side: int, columns: int | None = None) -> Sums:
+    """Count the entries of a side's matrices, which are square unless ``columns`` is given."""
+    blocking, batch = schedule.blockings[side], longest(schedule.batches)
+    source, rows = blocking.grid.source, longest(blocking.outer)
+    if side in schedule.access.held:
+        # Its product with itself, and the block with the other side's matrices applied to it.
+        entries = source.entries_within * source.depth + 4 * rows * source.shape[2]
+        return Sums(batch * entries * source.depth, batch * entries * source.depth)
+    begun = source.n_populations
+    if source.populations is not None and len(blocking.inner) > 1:
+        visited = source.populations[blocking.grid.columns.indices(range(source.shape[2]))]
+        begun = Lifetimes.of(*stretches(visited), begun).most_open(blocking.inner)
+    # With split trials there is ABᵀ, the plain XXᵀ and, off the diagonal, BAᵀ.
+    layers = 1 if source.trial_numbers is None else 2 + schedule.tiled
+    each = batch * layers * rows * (columns or rows)
+    return Sums(each * begun, each * source.n_populations)
 
 
-def stimulus_terms(sweeps: Sweeps) -> Ref:
-    job, parts = sweeps.job, []
-    for row, column in combinations_with_replacement(range(len(sweeps.schedule.row_spans)), 2):
-        sides = list(grams(sweeps, (row, column)).values())
+def _workspace(wanted: Wanted | None, schedule: Schedule) -> Workspace:
+    job = schedule.job
+    applied = dict.fromkeys(job.sources, 2 * job.n_rows**2 * sum(job.n_populations))
+    return Workspace(result_bytes(schedule, wanted, applied))
+
+
+def gather(stream: Stream, wanted: Wanted | None, tile: tuple[int, int] = (0, 0)) -> Ref:
+    """Return, by side, a tile of each population's Gram matrix, or else the block that is held.
+
+    The breakdown of the blocks are under "breakdown".
+    """
+    job, numbers, held = stream.job, sorted(set(tile)), stream.schedule.access.held
+    diagonals = {side: job.n_populations[side] for side in held}
+    parts = [stream.graph.call(under, side, stream.given_grams(side)) for side in job.grams]
+    for sides in stream.schedule.side_groups:
+        panels = [Panel(side, number) for side in sides for number in numbers]
+        multiply = partial(products, None if numbers[1:] else wanted, diagonals)
+        parts.append(stream.fold(Sweep(multiply, panels)))
+    return stream.graph.total(parts)
+
+
+def under(side: int, grams: Grams) -> dict[int, Grams]:
+    return {side: grams}
+
+
+def products(
+    wanted: Wanted | None, held: Mapping[int, int], blocks: Sequence[Block]
+) -> dict[Any, Any]:
+    found: dict[Any, Any] = {"breakdown": breakdown_of(blocks, wanted, held)}
+    for side in {block.place.side for block in blocks}:
+        panels = [block for block in blocks if block.place.side == side]
+        found[side] = panels[0] if side in held else gram_matrices.multiply(*panels)
+    return found
+
+
+def _terms(wanted: Wanted | None, stream: Stream) -> Ref:
+    job, graph, blockings = stream.job, stream.graph, stream.schedule.blockings
+    rows = next((each.outer for each in blockings.values()), [range(job.n_rows)])
+    reduce, parts = partial(_reduce, wanted, len(job.sides), job.paired), []
+    for tile in combinations_with_replacement(range(len(rows)), 2):
+        total = gather(stream, wanted, tile)
+        rank = job.rank if wanted and wanted.spectrum else 0
         parts.append(
-            sweeps.multiply(stimulus_side.tile_terms, sides, (row, column), job.goal == "pairs")
+            graph.call(
+                reduce, total, tile, rows[tile[0]], rank, concurrent=stream.schedule.concurrent
+            )
         )
-    if job.wishes and job.wishes.spectrum:
-        sweeps.parts.append(sweeps.graph.call(_spectrum, sides, job.rank))
-    terms = sweeps.detailed(sweeps.graph.total(parts))
-
-    def leaf(sites: list[Site]) -> Ref:
-        blocks, recipes = zip(
-            *((sweeps.block(site), sweeps.recipe(*site[:3])) for site in sites), strict=True
-        )
-        places = dict(zip((site.side for site in sites), recipes, strict=True))
-        return sweeps.multiply(job.on_device(_influence), list(blocks), places, terms, sides)
-
-    return sweeps.revisited(terms, leaf)
+    terms = graph.total(parts)
+    if not (reread := stream.schedule.access.reread):
+        return terms
+    terms = graph.call(Terms.joined, terms)
+    stream.wait_for(terms)
+    return graph.call(
+        Terms.with_breakdown,
+        terms,
+        stream.fold_all(partial(Sweep, _influence), reread, terms, total),
+    )
 
 
-def mixed_terms(sweeps: Sweeps) -> Ref:
-    (narrow,) = sweeps.schedule.narrow
-    block, (wide,) = whole_block(sweeps, narrow), grams(sweeps).values()
-    own = sweeps.graph.call(mixed.wide_terms, wide)
-    terms = sweeps.graph.call(sweeps.job.on_device(_mixed), block, wide, own, narrow)
-    return sweeps.detailed(terms)
-
-
-def _multiply(blocks: Sequence[Block], sides: Sequence[int]) -> dict[int, Grams]:
-    by_side: dict[int, list[Block]] = {}
-    for side, block in zip(sides, blocks, strict=True):
-        by_side.setdefault(side, []).append(block)
-    return {side: stimulus_side.multiply(*panels) for side, panels in by_side.items()}
-
-
-def _hold(blocks: Sequence[Block]) -> dict[str, Block]:
-    return {"block": blocks[0]}
-
-
-def _mixed(block: Block, wide: Grams, own: Own, narrow: int) -> Terms:
-    terms = mixed.mixed_terms(block, wide, own)
-    return terms if narrow == 0 else Terms(terms.sides[::-1], terms.cross.mT)
-
-
-def _spectrum(sides: Sequence[Grams], rank: int) -> Parts:
-    ours, *theirs = ([each[PLAIN] for each in matrices(side)] for side in sides)
-    return as_parts(0, eigen.from_grams(ours, theirs[0] if theirs else [], rank), slice(None))
+def _reduce(
+    wanted: Wanted | None,
+    n_sides: int,
+    paired: bool,
+    total: Mapping[Any, Any],
+    tile: tuple[int, int],
+    rows: range,
+    rank: int,
+) -> Terms:
+    sides = [total[side] for side in range(n_sides)]
+    terms = gram_matrices.tile_terms(sides, tile, paired)
+    if wanted is None or tile[0] != tile[1]:
+        return terms
+    found = {
+        at: diagonal_breakdown(each, slice(rows.start, rows.stop)) for at, each in enumerate(sides)
+    }
+    if wanted.spectrum:
+        ours, *theirs = ([each[PLAIN] for each in matrices(side)] for side in sides)
+        found[0] += eigen.from_grams(ours, theirs[0] if theirs else [], rank)
+    return terms.with_breakdown(add(found, total.get("breakdown", {})))
 
 
 def _influence(
-    blocks: Sequence[Block], recipes: Mapping[int, Recipe], terms: Terms, sides: Sequence[Grams]
-) -> Parts:
-    parts: Parts = {}
-    for block, (side, recipe) in zip(blocks, recipes.items(), strict=True):
-        own = {at: by_gram(sides[side][at].scatter.matrix, block.values) for at in block.segments}
-        others = [by_gram(matrix, block.values) for matrix in matrices(sides[-1 - side])]
-        parts |= influence_of(side, block, recipe, terms, own, others)
-    return parts
+    blocks: Sequence[Block], terms: Terms, total: Mapping[Any, Any]
+) -> dict[int, Breakdown]:
+    found = {}
+    for block in blocks:
+        side = block.place.side
+        ours, theirs = total[side], total[len(terms.sides) - 1 - side]
+        own = {at: by_gram(ours[at].scatter.matrix, block.values) for at in block.segments}
+        others = [by_gram(matrix, block.values) for matrix in matrices(theirs)]
+        found[side] = influence(block, terms, own, others)
+    return found
+
+
+def _mixed_terms(wanted: Wanted | None, stream: Stream) -> Ref:
+    return stream.graph.call(_mix, wanted, *stream.schedule.access.held, gather(stream, wanted))
+
+
+def _mix(wanted: Wanted | None, narrow: int, total: Mapping[Any, Any]) -> Terms:
+    wide = total[1 - narrow]
+    terms = mixed.mixed_terms(total[narrow], wide, mixed.wide_terms(wide))
+    terms = terms if narrow == 0 else Terms(terms.sides[::-1], terms.cross.mT)
+    if wanted is None:
+        return terms
+    return terms.with_breakdown(add({1 - narrow: diagonal_breakdown(wide)}, total["breakdown"]))

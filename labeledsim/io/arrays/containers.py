@@ -112,7 +112,8 @@ def _from_zarr(a: Any, dims: Sequence[Hashable]) -> Stored:
         # Any other store says nothing of changes, and may be far too large to read now.
         return checksummed(stored, dims, "The Zarr array") if at_hand else stored
     (watched,) = watch([ChunkFiles.of(a, folder)])
-    return Stored(partial(nullcontext, watched.guarding(a)), a.shape, a.dtype, a.chunks)
+    opened = partial(nullcontext, watched.guarding(a))
+    return Stored(opened, a.shape, a.dtype, a.chunks, remote=not isinstance(folder, Path))
 
 
 @dataclass(frozen=True)

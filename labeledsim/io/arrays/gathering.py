@@ -9,11 +9,16 @@ import dask.array as da
 import numpy as np
 from dask.base import tokenize
 
-from labeledsim.engine.blocks.tracks import chunk_slices
-from labeledsim.engine.chunking import CHUNK_BYTES, grow_chunk
-from labeledsim.engine.graph import Graph, Visit
-from labeledsim.engine.resources import find_resources
-from labeledsim.io.lazy import Box, Stored, stored_behind
+from labeledsim.engine import (
+    CHUNK_BYTES,
+    Graph,
+    Visit,
+    chunk_slices,
+    file_behind,
+    find_resources,
+    grow_chunk,
+)
+from labeledsim.io.lazy import Box, Stored
 from labeledsim.kernels.types import Ints
 
 PADDING = -1
@@ -88,7 +93,7 @@ def _plan(data: da.Array, axis: int, rows: Ints, row_bytes: int) -> _Plan:
     if len(edges) == 2 or size * row_bytes <= 4 * CHUNK_BYTES:
         # One stimulus with many repeats, such as a blank, pads all others to its length.
         return _Plan([rows], edges, slices=min(slices, max(1, rows.size // size)))
-    small, stored = tiles_of(CHUNK_BYTES), stored_behind(data)
+    small, stored = tiles_of(CHUNK_BYTES), file_behind(data)
     if stored is not None and stored.random_access:
         return _Plan(small, np.array([0, size]), stored)
     visits = sum(len(_cells(tile, edges)) for tile in small)

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from labeledsim.engine.keys import lazy_snapshot
+from labeledsim.engine import lazy_snapshot
 from labeledsim.io.arrays import from_array
 from labeledsim.io.arrays.containers import with_shape
 from labeledsim.io.arrays.matching import matched
 from labeledsim.io.lazy import streamed
-from labeledsim.model.frames import Frame
+from labeledsim.model.labelling import Labelling
 from labeledsim.model.residuals import MARK, is_residual
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
 from labeledsim.model.trials import check_same_trials
@@ -63,7 +63,7 @@ def _flattened(name: Hashable, layer: Any) -> xr.DataArray:
         raise ValueError(f"Layer {name!r} has no {STIMULUS!r} dim, only {layer.dims}. Rename one.")
     leading = [dim for dim in (STIMULUS, TRIAL) if dim in layer.dims]
     data = streamed(layer.variable).transpose(*leading, ...).data
-    coords = Frame.of(layer, tuple(leading)).coords
+    coords = Labelling.of(layer, tuple(leading)).coords
     return xr.DataArray(
         data.reshape(*data.shape[: len(leading)], -1), coords.coords, [*leading, NEURON]
     )

@@ -1,6 +1,7 @@
 """Stream the activations of a PyTorch model to a store."""
 
 from collections.abc import Callable, Iterable, Mapping
+from operator import length_hint
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,10 @@ from labeledsim.io.capture.layers import Recorder, choose_layers
 from labeledsim.io.capture.pooling import Pool
 from labeledsim.io.capture.state import modes, seeded
 from labeledsim.io.places import PathLike
+from labeledsim.kernels.steps import steps
 from labeledsim.model.options import whole_number
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
+from labeledsim.progress import Work
 
 
 def capture(
@@ -88,11 +91,12 @@ def capture(
         modes(model, dropout=trials is not None),
         seeded(device, seed) as has_drawn,
         torch.no_grad(),
+        Work("Capturing"),
     ):
         store = GrowingStore(
             new, (STIMULUS, NEURON) if trials is None else (STIMULUS, TRIAL, NEURON)
         )
-        for given in batches:
+        for given in steps(batches, length_hint(batches)):
             batch = Batch(given, labels.key)
             labels.add(batch)
             if batch.size == 0:

@@ -26,8 +26,10 @@ from labeledsim.io.nwb.tables import (
 from labeledsim.io.places import PathLike
 from labeledsim.io.spikes import count_spikes
 from labeledsim.io.windows import TIME, Windows, as_spans, as_times, positive
+from labeledsim.kernels.steps import steps
 from labeledsim.kernels.types import Floats
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
+from labeledsim.progress import Work
 
 _OWN_TABLE = "pass intervals= a DataFrame with the columns start_time and stop_time"
 
@@ -70,7 +72,7 @@ def from_nwb(
     """
     if sampling_rate is not None:
         positive("sampling_rate", sampling_rate)
-    with _opened(path) as (nwb, sources):
+    with Work("Reading"), _opened(path) as (nwb, sources):
         source = _choose(sources, series)
         spiking = hasattr(source, "colnames")
         if spiking and sampling_rate is not None:
@@ -218,7 +220,7 @@ def _coords(neurons: Columns, rows: Columns) -> dict[str, Any]:
 
 def _counts(units: Any, windows: Windows) -> Floats:
     trains = ((as_times("spike_times", each), None, 1) for each in cells(units, "spike_times"))
-    return count_spikes(trains, len(units), windows, _observed(units))
+    return count_spikes(steps(trains, len(units)), len(units), windows, _observed(units))
 
 
 def _observed(units: Any) -> list[Floats]:

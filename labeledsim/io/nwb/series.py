@@ -9,10 +9,11 @@ from typing import Any, Self
 import dask.array as da
 import numpy as np
 
-from labeledsim.engine.chunking import grow_chunk
+from labeledsim.engine import grow_chunk
 from labeledsim.io.chunks import streaming_chunk
 from labeledsim.io.lazy import Stored, Watched, lazily, while_unchanged
 from labeledsim.io.windows import Windows
+from labeledsim.kernels.steps import steps
 from labeledsim.kernels.types import Array, Floats
 from labeledsim.model.roles import NEURON, STIMULUS
 
@@ -102,7 +103,8 @@ class Traces:
         sums = np.zeros((len(sizes), self.shape[1]))
         block = grow_chunk(self.stored_chunk, self.shape, (0, 1) if self.transposed else (1, 0), 8)
         starts = (range(0, size, step) for size, step in zip(self.shape, block, strict=True))
-        for frame, roi in product(*starts):
+        corners = list(product(*starts))
+        for frame, roi in steps(corners, len(corners)):
             key = slice(frame, frame + block[0]), slice(roi, roi + block[1])
             part = by_frame[:, key[0]]
             if len(bins := np.unique(part.indices)):

@@ -12,19 +12,24 @@ import xarray as xr
 
 from labeledsim.io.lazy import streamed
 from labeledsim.io.places import (
-    CONCURRENT_REQUESTS,
     PathLike,
     Place,
     Remote,
     StorageOptions,
     as_typed,
     locate,
+    share_connections,
 )
 from labeledsim.io.stores import staging, zarr_format
 from labeledsim.io.stores.archives import joined
 from labeledsim.io.stores.encoding import encode
 from labeledsim.io.stores.files import FORMATS, read_array
+from labeledsim.kernels.steps import steps
 from labeledsim.model.options import Join
+from labeledsim.progress import Work
+
+_STORES_AT_ONCE = 256
+"""Opening a store at a URL is mostly waiting: for replies and, if it is large, for a second."""
 
 
 def save(
@@ -128,12 +133,14 @@ def open(
     paths = list(map(as_typed, path))
     urls = {each for each in paths if isinstance(locate(each), Remote)}
     places = [locate(each, storage_options if each in urls or not urls else None) for each in paths]
+    share_connections(places)
     if not places:
         raise ValueError("The list of paths is empty. Check the pattern that made it.")
     if repeated := [place for place, count in Counter(places).items() if count > 1]:
         raise ValueError(f"{repeated[0]} is in the list more than once.")
-    with ThreadPoolExecutor(CONCURRENT_REQUESTS if urls else 1) as pool:
-        return joined(dict(zip(paths, pool.map(read, paths, places), strict=True)), join)
+    with Work("Opening"), ThreadPoolExecutor(_STORES_AT_ONCE if urls else 1) as pool:
+        opened = steps(pool.map(read, paths, places), len(paths))
+        return joined(dict(zip(paths, opened, strict=True)), join)
 
 
 def _written_format(target: Place) -> ModuleType:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from labeledsim.engine.keys import lazy_snapshot
+from labeledsim.engine import lazy_snapshot
 from labeledsim.io.arrays.matching import matched, reordered
 from labeledsim.model.labels import labels_of, native, safe_to_pad
 from labeledsim.model.options import Join

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -61,7 +61,7 @@ class Header:
         as_stored = sample.dtype == self.dtype and sample.attrs.keys() == self._own_attrs().keys()
         if self.gap is not None or not as_stored:
             opened = partial(_decoding, stored, self, sample.dtype)
-            stored = Stored(opened, stored.shape, sample.dtype, stored.unit)
+            stored = replace(stored, opened=opened, dtype=sample.dtype, random_access=False)
         data = lazily(stored, chunk, token)
         return xr.Variable(self.dims, data, sample.attrs, dict(self.encoding))
 

@@ -12,10 +12,10 @@ import dask.local
 import dask.threaded
 import numpy as np
 import xarray as xr
-from dask.base import get_scheduler, tokenize
-from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
+from dask.base import get_scheduler, is_dask_collection, tokenize
 
-from labeledsim.engine.chunking import CHUNK_BYTES
+from labeledsim.borrowed import netcdf_lock
+from labeledsim.engine import CHUNK_BYTES
 from labeledsim.io.chunks import named, read_chunk, written_chunk
 from labeledsim.io.lazy import Stored, Watched
 from labeledsim.io.stores import zarr_format
@@ -24,6 +24,7 @@ from labeledsim.io.stores.encoding import VERSION, allowing_spaces
 from labeledsim.io.stores.format_1 import LOOKALIKE
 from labeledsim.io.stores.netcdf_classic import check_length
 from labeledsim.io.stores.variables import NOTES
+from labeledsim.progress import Work, with_bar
 
 _FILTERS = ("fletcher32", "shuffle", "zlib", "szip", "zstd", "bzip2", "blosc")
 
@@ -66,10 +67,12 @@ def write(dataset: xr.Dataset, path: Path) -> None:
     dataset = xr.Dataset(variables, attrs=dataset.attrs).set_coords(dataset.coords)
     with allowing_spaces(), _explaining_failure(path):
         to_netcdf: Any = partial(dataset.to_netcdf, path, engine="netcdf4", encoding=encoding)
-        if elsewhere:
-            to_netcdf(compute=False).compute(scheduler="threads")
+        if is_dask_collection(dataset):
+            scheduler = with_bar("Saving", "threads" if elsewhere else None)
+            to_netcdf(compute=False).compute(scheduler=scheduler)
         else:
-            to_netcdf()
+            with Work("Saving"):
+                to_netcdf()
 
 
 def _computed_into(scratch: Path, dataset: xr.Dataset) -> xr.Dataset:
@@ -142,7 +145,7 @@ def nested_variables(path: Path) -> list[str]:
             yield from (f"{group.path[1:]}/{name}" for name in names)
             yield from below(group)
 
-    with _explaining_damage(path), NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path) as file:
+    with _explaining_damage(path), netcdf_lock(), netCDF4.Dataset(path) as file:
         return list(below(file))
 
 
@@ -178,7 +181,7 @@ def _opened(path: Path, group: str, skipped: list[Any] | None = None) -> Iterato
     """Hold the file only briefly: xarray shares handles by path, even after it is replaced."""
     options: Any = {"cache": False, "create_default_indexes": False, "drop_variables": skipped}
     options |= {"engine": "netcdf4", "group": group, "lock": False, "decode_cf": False}
-    with _explaining_damage(path), NETCDF4_PYTHON_LOCK, xr.open_dataset(path, **options) as dataset:
+    with _explaining_damage(path), netcdf_lock(), xr.open_dataset(path, **options) as dataset:
         yield dataset
 
 

@@ -14,6 +14,7 @@ import pandas as pd
 import xarray as xr
 
 from labeledsim.io.stores import attributes
+from labeledsim.kernels.reasons import LONGEST_STATUS, STATUS
 
 FORMAT_VERSION = 2
 NOTES = "labeledsim_notes"
@@ -25,6 +26,9 @@ _LARGEST_EXACT = 2**53
 
 
 def encode_variable(name: Hashable, variable: xr.Variable) -> tuple[xr.Variable, Notes]:
+    if variable.chunks is not None and variable.dtype.metadata == STATUS.metadata:
+        # Known to be text, it can be written as it is computed, with the other variables.
+        variable = variable.astype(f"U{LONGEST_STATUS}")
     dtype = variable.dtype
     attrs, rest = attributes.split(variable.attrs, times=dtype.kind in "Mm")
     notes: Notes = {"attrs": rest}

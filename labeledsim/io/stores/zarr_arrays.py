@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from labeledsim.borrowed import decoded_fill_value
 from labeledsim.io.chunk_files import ChunkFiles
 from labeledsim.io.chunks import Box, Shape
 from labeledsim.io.places import Place, reason, zarr_store
@@ -13,6 +14,7 @@ from labeledsim.io.stores import format_1, zarr_chunks
 from labeledsim.io.stores.conventions import PACKING, Header
 from labeledsim.io.stores.variables import NOTES
 from labeledsim.io.stores.zarr_chunks import DAMAGED
+from labeledsim.io.stores.zarr_reading import DirectArray
 from labeledsim.io.versions import exists
 
 UNNAMED = "unnamed_axis_"
@@ -26,6 +28,8 @@ class ZarrArray(NamedTuple):
     """Gives the stored values in a box."""
     unit: Shape
     """The chunk that is decoded as one."""
+    streams: bool
+    """Whether ``save`` chose that chunk, so that it is good to read as it is."""
 
 
 def open_array(folder: Place, metadata: Metadata, name: str) -> ZarrArray:
@@ -42,21 +46,22 @@ def _open_array(folder: Place, metadata: Metadata, name: str) -> ZarrArray:
     our_codecs, spare = zarr_chunks.has_our_codecs(metadata), zarr_chunks.has_spare_fill(metadata)
     complete = spare or (our_codecs and exists(folder / zarr_chunks.ALL_WRITTEN))
     values: Any
-    if complete and our_codecs:
+    if streams := complete and our_codecs:
         unit = tuple(metadata["chunk_grid"]["configuration"]["chunk_shape"])
         files, attrs = (
             ChunkFiles(folder, tuple(metadata["shape"]), unit),
             metadata.get("attributes", {}),
         )
         dtype, fill = np.dtype(zarr_chunks.dtype_of(metadata)), None
-        values = zarr_chunks.OurArray(files, dtype)
+        values = DirectArray(files, dtype, unit, zarr_chunks.OUR_CODECS)
     else:
         import zarr  # Slow to load.
 
         array = zarr.Array.from_dict(zarr.storage.StorePath(zarr_store(folder)), dict(metadata))
         files, unit, attrs = ChunkFiles.of(array, folder), array.chunks, array.attrs
         dtype, fill = array.dtype, None if spare else array.fill_value
-        values = _ThroughZarr(array, files, complete)
+        direct = DirectArray.of(array, metadata, files, complete)
+        values = direct or _ThroughZarr(array, files, complete)
 
     attrs = dict(attrs)
     dims = attrs.pop("_ARRAY_DIMENSIONS", metadata.get("dimension_names"))
@@ -64,13 +69,11 @@ def _open_array(folder: Place, metadata: Metadata, name: str) -> ZarrArray:
     if not has_names:
         dims = [f"{UNNAMED}{name}_{axis}" for axis in range(len(files.shape))]
     if dtype.kind in "fc" and isinstance(attrs.get("_FillValue"), str | list):
-        from xarray.backends.zarr import FillValueCoder
-
-        attrs["_FillValue"] = FillValueCoder.decode(attrs["_FillValue"], dtype)
+        attrs["_FillValue"] = decoded_fill_value(attrs["_FillValue"], dtype)
     gap = _gap(fill, dtype, attrs, as_xarray=has_names and metadata["zarr_format"] == 2)
     lookalike = our_codecs and not spare and NOTES not in attrs
     header = Header(tuple(dims), files.shape, dtype, attrs, gap, {format_1.LOOKALIKE: lookalike})
-    return ZarrArray(header, files, values, unit)
+    return ZarrArray(header, files, values, unit, streams)
 
 
 def _gap(fill: Any, dtype: np.dtype[Any], attrs: Metadata, as_xarray: bool) -> Any:

@@ -1,24 +1,19 @@
-"""The chunks of the arrays that ``save`` writes, which are encoded and decoded here.
-
-zarr would take a missing chunk for the fill value, and its extra copies double the time.
-"""
+"""The chunks of the arrays that ``save`` writes: how they are encoded, and how to know them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from labeledsim.io.chunk_files import ChunkFiles
-from labeledsim.io.chunks import Box, Shape, assembled, whole_box
-from labeledsim.io.places import Place, read_if_there
+from labeledsim.io.chunks import Shape, whole_box
+from labeledsim.io.places import Place
 from labeledsim.io.stores.variables import NOTES
+from labeledsim.io.stores.zarr_codecs import Codecs
 
 DAMAGED = "Restore the store from a copy, or save it again."
 ALL_WRITTEN = "labeledsim.txt"
 """This file vouches for the chunks of an array whose fill value cannot."""
-_INTACT = 0x48674BC7
-"""The CRC-32C of any bytes that are followed by their own."""
+OUR_CODECS = Codecs("blosc", checksum=True)
 
 
 def spare_value(dtype: np.dtype[Any]) -> Any:
@@ -87,36 +82,6 @@ def encoded(values: np.ndarray, chunk: Shape) -> bytes:
     payload: bytes = Blosc("lz4", shuffle=shuffle).encode(flat)
     checksum: int = google_crc32c.value(payload)
     return payload + checksum.to_bytes(4, "little")
-
-
-@dataclass(frozen=True)
-class OurArray:
-    """Reads an array that has our codecs and all its chunks."""
-
-    files: ChunkFiles
-    dtype: np.dtype[Any]
-
-    def __getitem__(self, box: Box) -> np.ndarray:
-        return assembled(box, self.files.chunk, self.dtype, self._read)
-
-    def _read(self, index: Shape) -> np.ndarray:
-        import google_crc32c
-        from numcodecs import VLenUTF8, blosc
-
-        file = self.files.folder / self.files.name(index)
-        if (content := read_if_there(file)) is None:
-            raise missing(file)
-        if len(content) <= 4 or google_crc32c.value(content) != _INTACT:
-            raise OSError(f"The chunk {file} is corrupt: its checksum does not match. {DAMAGED}")
-        payload = memoryview(content)[:-4]
-        if self.dtype == object:
-            text: np.ndarray = VLenUTF8().decode(blosc.decompress(payload))
-            return text.reshape(self.files.chunk)
-        values = np.empty(self.files.chunk, self.dtype)
-        if int.from_bytes(payload[4:8], "little") != values.nbytes:  # From Blosc's header.
-            raise OSError(f"The chunk {file} is corrupt: it belongs to another array. {DAMAGED}")
-        blosc.decompress(payload, values)
-        return values
 
 
 def missing(chunk: Place) -> OSError:

@@ -3,9 +3,10 @@
 import json
 import os
 import re
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from contextlib import nullcontext
 from functools import partial
+from operator import call
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +21,10 @@ from labeledsim.io.stores import format_1
 from labeledsim.io.stores.conventions import as_dataset, coordinate_names, loaded
 from labeledsim.io.stores.encoding import NO_NAME, VERSION, check_version
 from labeledsim.io.stores.zarr_arrays import UNNAMED, Metadata, ZarrArray, open_array
-from labeledsim.io.stores.zarr_chunks import ALL_WRITTEN, DAMAGED, OurArray, has_our_codecs
+from labeledsim.io.stores.zarr_chunks import ALL_WRITTEN, DAMAGED, has_our_codecs
 from labeledsim.io.stores.zarr_writing import UNFINISHED
 from labeledsim.io.stores.zarr_writing import write as write
-from labeledsim.io.versions import exists
+from labeledsim.io.versions import exists, read_version, settle
 
 _NODES = ("zarr.json", ".zarray", ".zgroup")
 _BOOKKEEPING = {*_NODES, ".zattrs", ".zmetadata", ALL_WRITTEN, ".DS_Store"}
@@ -36,10 +37,10 @@ class _CorruptError(OSError):
 
 def read(path: Place, dims: Sequence[Hashable] | None = None) -> xr.Dataset:
     """Return a group's variables, or a bare array as the only one. ``dims`` guides the chunks."""
-    root_file = _root_file(path)
+    root_file, content = _root_file(path)
     # Labels from one store must not meet the values of another that takes its place.
     with root_file.unchanged():
-        root = _metadata(path, root_file.file.name)
+        root = _with_attributes(path, _parsed(root_file.file, content) or {})
         attrs: dict[Hashable, Any]
         if _is_array(root):
             attrs, arrays = {}, {NO_NAME: open_array(path, root, "")}
@@ -116,21 +117,23 @@ def _raise(error: OSError) -> None:
 
 
 def _json(file: Place) -> dict[str, Any] | None:
-    content = read_if_there(file)
+    return _parsed(file, read_if_there(file))
+
+
+def _parsed(file: Place, content: bytes | None) -> dict[str, Any] | None:
     try:
         return None if content is None else dict(json.loads(content))
     except (ValueError, TypeError):
         raise _CorruptError(f"The metadata in {file} is corrupt. {DAMAGED}") from None
 
 
-def _node(folder: Place) -> Metadata:
+def _node(folder: Place, names: Sequence[str] = _NODES) -> Metadata:
     """Return the metadata of an array or a group, which is empty if the folder is neither."""
-    return next(filter(None, (_metadata(folder, name) for name in _NODES)), {})
+    return _with_attributes(folder, next(filter(None, (_json(folder / n) for n in names)), {}))
 
 
-def _metadata(folder: Place, name: str) -> Metadata:
-    """Read one kind of metadata file. Zarr's format 2 keeps the attributes in another."""
-    metadata = _json(folder / name) or {}
+def _with_attributes(folder: Place, metadata: dict[str, Any]) -> Metadata:
+    """Add the attributes that Zarr's format 2 keeps in a file of their own."""
     if metadata.get("zarr_format") == 2:
         metadata["attributes"] = _json(folder / ".zattrs") or {}
     return metadata
@@ -140,10 +143,14 @@ def _is_array(metadata: Metadata) -> bool:
     return "shape" in metadata
 
 
-def _root_file(path: Place) -> Watched:
-    for name in _NODES:
-        if (watched := Watched.of(path / name)).version is not None:
-            return watched
+def _root_file(path: Place) -> tuple[Watched, bytes | None]:
+    """Start to watch a store's own metadata file, and then read it."""
+    for file in (path / name for name in _NODES):
+        content, version = read_version(file)
+        if version is not None and not settle([version]):
+            return Watched(file, version), content  # One reply did both.
+        if content is not None and (watched := Watched.of(file)).version is not None:
+            return watched, read_if_there(file)
     if next(path.files(), None) if isinstance(path, Remote) else exists(path):
         raise ValueError(f"{path} is not a Zarr store: it has no metadata.")
     raise FileNotFoundError(f"There is nothing at {path}.")
@@ -165,17 +172,17 @@ def _group(path: Place, root: Metadata) -> tuple[dict[Hashable, Any], dict[str, 
 def _arrays(path: Place, root: Metadata, ours: bool) -> dict[str, ZarrArray]:
     """Open a group's arrays from their own metadata, as the consolidated copy may be stale."""
     listed = _consolidated_names(path, root)
-    try:
-        present = {each.name for each in path.iterdir()} - _BOOKKEEPING
-    except (FileNotFoundError, PermissionError) as error:  # As from most web servers.
-        if not listed:
-            raise OSError(
-                f"{path} cannot be listed ({error}), and has no consolidated metadata that names "
-                "its arrays. Open one of them by its own path."
-            ) from None
-        present = set()
-    names = sorted({*listed, *present})
-    nodes = dict(zip(names, for_each(lambda name: _node(path / name), names, path), strict=True))
+    # A member is most likely in its group's format.
+    files = _NODES if root.get("zarr_format") == 3 else (*_NODES[1:], _NODES[0])
+
+    def nodes_of(names: Collection[str]) -> dict[str, Metadata]:
+        found = for_each(lambda name: _node(path / name, files), names, path)
+        return dict(zip(names, found, strict=True))
+
+    requests: list[Callable[[], Any]] = [partial(_members, path, listed), partial(nodes_of, listed)]
+    present, nodes = for_each(call, requests, path)
+    nodes |= nodes_of(present - {*listed})
+    names = sorted(nodes)
     # Another program may have deleted an array, and not have consolidated the metadata again.
     expected = [
         name for name, each in listed.items() if ours or has_our_codecs(each) or not present
@@ -187,6 +194,19 @@ def _arrays(path: Place, root: Metadata, ours: bool) -> dict[str, ZarrArray]:
         raise ValueError(f"{path} has only the groups {groups}. Open one, as {path / groups[0]}.")
     opened = for_each(lambda name: open_array(path / name, nodes[name], name), arrays, path)
     return dict(zip(arrays, opened, strict=True))
+
+
+def _members(path: Place, listed: Collection[str]) -> set[str]:
+    """List a group's folder. If that is refused, the names in its metadata will have to do."""
+    try:
+        return {each.name for each in path.iterdir()} - _BOOKKEEPING
+    except (FileNotFoundError, PermissionError) as error:  # As from most web servers.
+        if not listed:
+            raise OSError(
+                f"{path} cannot be listed ({error}), and has no consolidated metadata that names "
+                "its arrays. Open one of them by its own path."
+            ) from None
+        return set()
 
 
 def _consolidated_names(path: Place, root: Metadata) -> dict[str, Metadata]:
@@ -202,9 +222,9 @@ def _consolidated_names(path: Place, root: Metadata) -> dict[str, Metadata]:
 def _lazy(array: ZarrArray, watched: WatchedChunks, dims: Sequence[Hashable] | None) -> xr.Variable:
     header, folder = array.header, array.files.folder
     opened = partial(nullcontext, watched.guarding(array.values))
-    stored = Stored(opened, header.shape, header.dtype, array.unit)
-    ours = isinstance(array.values, OurArray)
-    chunk = array.unit if ours else read_chunk(header, array.unit, named(header, dims))
+    remote = not isinstance(folder, Path)
+    stored = Stored(opened, header.shape, header.dtype, array.unit, remote=remote, fresh=True)
+    chunk = array.unit if array.streams else read_chunk(header, array.unit, named(header, dims))
     # Two openings share a name only if every file is known to be the same.
     known = isinstance(folder, Path) and watched.since is None
     token = tokenize(repr((str(folder), watched.versions, header, chunk))) if known else None

@@ -27,6 +27,8 @@ from labeledsim.io.stores import zarr_chunks
 from labeledsim.io.stores.encoding import VERSION, allowing_spaces
 from labeledsim.io.stores.variables import FORMAT_VERSION
 from labeledsim.io.versions import version_of
+from labeledsim.kernels.steps import steps
+from labeledsim.progress import Work, with_bar
 
 ROOT = "zarr.json"
 UNFINISHED = "labeledsim_unfinished"
@@ -214,7 +216,7 @@ def _write_arrays(claim: Claim, layout: Layout) -> None:
             lazy.append(variable.data.rechunk(target.chunk))
             targets.append(target)
     # All at once, because the variables of a result share their tasks.
-    da.store(lazy, targets, lock=False)
+    da.store(lazy, targets, lock=False, scheduler=with_bar("Saving"))
 
 
 def _write_from_memory(values: np.ndarray, target: _Target) -> None:
@@ -222,8 +224,9 @@ def _write_from_memory(values: np.ndarray, target: _Target) -> None:
         box = box_of(index, target.chunk, values.shape)
         target[box] = values[box]
 
-    with ThreadPoolExecutor(CPU_COUNT) as pool:
-        list(pool.map(put, chunks_in(whole_box(values.shape), target.chunk)))
+    indices = list(chunks_in(whole_box(values.shape), target.chunk))
+    with Work("Saving"), ThreadPoolExecutor(CPU_COUNT) as pool:
+        list(steps(pool.map(put, indices), len(indices)))
 
 
 @contextmanager

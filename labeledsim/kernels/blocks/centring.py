@@ -5,6 +5,8 @@ import numpy as np
 from labeledsim.kernels.products.product import Mean
 from labeledsim.kernels.types import Floats, Mask
 
+_LONGEST_FLOAT32_SUM = 2**13
+
 
 def cover_rows(values: Floats, keep: Mask) -> None:
     """Overwrite the rows not to ``keep`` (batch, row) with the first kept one, or with zeros."""
@@ -22,7 +24,11 @@ def centre_columns(values: Floats, keep: Mask) -> Mean:
     values -= reference[..., None, :]
     values[:, ~keep] = 0
     count = keep.sum(axis=1)
-    rest = values.sum(axis=-2, dtype=np.float64) / np.maximum(count, 1)[:, None]
+    # BLAS adds eight times as fast as NumPy does in float64, and as well if there are few rows.
+    n_rows = values.shape[-2]
+    few = n_rows <= _LONGEST_FLOAT32_SUM
+    total = np.ones(n_rows, values.dtype) @ values if few else values.sum(axis=-2, dtype=np.float64)
+    rest = total / np.maximum(count, 1)[:, None]
     values -= rest.astype(values.dtype)[..., None, :]
     values[:, ~keep] = 0
     return Mean(reference + rest, count)

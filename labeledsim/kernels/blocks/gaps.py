@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from labeledsim.kernels.types import Bulky, Floats, Ints, Mask
+from labeledsim.kernels.types import Floats, Ints, Mask, SizedRecord
 
 
 @dataclass(frozen=True)
-class Census(Bulky):
+class Census(SizedRecord):
     """What is known of each (batch, neuron) over the stimuli seen so far."""
 
     present: Mask
@@ -23,10 +23,6 @@ class Census(Bulky):
     @property
     def usable(self) -> Mask:
         return self.present & (self.gap < 0)
-
-    @property
-    def incomplete(self) -> Mask:
-        return self.present & (self.gap >= 0)
 
 
 def peaks(values: Floats) -> Floats:

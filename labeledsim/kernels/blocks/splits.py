@@ -12,14 +12,14 @@ from typing import Self
 
 import numpy as np
 
-from labeledsim.kernels.types import Array, Bulky, Ints, Mask
+from labeledsim.kernels.types import Array, Ints, Mask, SizedRecord
 
 MOST_CANDIDATES = 512
 """Enough for every way to split ten trials."""
 
 
 @dataclass(frozen=True)
-class Gaps(Bulky):
+class Gaps(SizedRecord):
     """What the responses seen so far say about the candidates."""
 
     used: Mask

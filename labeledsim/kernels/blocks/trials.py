@@ -1,17 +1,17 @@
 """Means over trials, with NaN as a missing repeat."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from labeledsim.kernels.types import Array, Bulky, Floats, Ints, Mask
+from labeledsim.kernels.types import Array, Floats, Ints, Mask, SizedRecord
 
 _EPS = np.finfo(np.float64).eps
 
 
 @dataclass(frozen=True)
-class TrialSums(Bulky):
+class TrialSums(SizedRecord):
     """What a chunk of trials adds to each mean."""
 
     total: Floats
@@ -59,7 +59,7 @@ def sum_trials(values: Array) -> TrialSums:
 
 
 @dataclass(frozen=True)
-class HalfSums(Bulky):
+class HalfSums(SizedRecord):
     """The sums of each half of the trials."""
 
     first: TrialSums
@@ -82,6 +82,10 @@ def sum_halves(values: Array, second: Mask) -> HalfSums:
     return HalfSums(*(sum_trials(np.where(half, values, absent)) for half in (~second, second)))
 
 
-def _narrowest_accumulator(values: Array) -> type[np.number]:
-    fits_int32 = values.dtype.itemsize <= 2 and len(values) < 2**15
-    return np.int32 if fits_int32 else np.float64
+def _narrowest_accumulator(values: Array) -> np.dtype[Any]:
+    """Return a dtype that holds the sum over trials. Adding is four times as fast in their own."""
+    if values.dtype.itemsize > 2 or len(values) >= 2**15:
+        return np.dtype(np.float64)
+    largest = len(values) * max(int(values.max(initial=0)), -int(values.min(initial=0)))
+    fits = values.dtype.kind != "b" and largest <= np.iinfo(values.dtype).max
+    return values.dtype.newbyteorder("=") if fits else np.dtype(np.int32)

@@ -1,24 +1,20 @@
 """CKA as a function of the numbers of neurons and of stimuli, by theory and by subsampling."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from labeledsim.kernels.blocks import pooled
-from labeledsim.kernels.blocks.block import Block
-from labeledsim.kernels.blocks.centring import centre_columns, recentre_gram
-from labeledsim.kernels.blocks.gaps import Census
-from labeledsim.kernels.matrices.populations import Population, UndefinedError
+from labeledsim.kernels.matrices import terms
+from labeledsim.kernels.matrices.populations import Representation, UndefinedError
 from labeledsim.kernels.measures.corrections import Corrections
-from labeledsim.kernels.measures.formulas import similarity
-from labeledsim.kernels.products.product import Scatter, product
-from labeledsim.kernels.terms import margins
-from labeledsim.kernels.terms.mixed import mixed_terms, shares, wide_terms
-from labeledsim.kernels.terms.record import PLAIN, Details, Own
-from labeledsim.kernels.terms.stimulus_side import Gram, Grams, diagonals
-from labeledsim.kernels.types import Array, Floats, Ints, middle
+from labeledsim.kernels.steps import steps
+from labeledsim.kernels.terms.mixed import shares
+from labeledsim.kernels.terms.record import PLAIN
+from labeledsim.kernels.types import Array, Floats, Ints
 
+VARIABLES = "predicted", "observed", "observed_std", "denoised", "denoised_std"
 _PREDICTION_DRAWS = 2000
 
 
@@ -34,128 +30,105 @@ class Curve:
     corrections: Corrections
     pooled_trials: int
 
-    def __call__(self, x: Population, y: Population) -> dict[str, Array]:
+    def workspace(self, n_recorded: int, n_halves: int) -> int:
+        """Return the bytes in use for a population of ``n_recorded`` neurons."""
+        # Some rows of x, as taken and in float64, and its product with the other's Gram matrix.
+        responses = (2 * n_halves + 1) * self.n_rows * n_recorded
+        # That matrix as taken, centred and scaled, and that of x as a part and two sums.
+        matrices = responses + 6 * self.n_rows**2
+        # The neurons of one prediction, and two copies of their norms.
+        prediction = 3 * max(n_recorded, *self.n_neurons)
+        # Three values for each draw, and the copies of them from which means and SDs are made.
+        draws = 3 * 4 * len(self.n_stimuli) * len(self.n_neurons) * self.n_draws
+        sizes = np.minimum(self.n_neurons, n_recorded).tolist()
+        samples = max(terms.stack_bytes(self.n_rows, n, self.n_rows, self.n_draws) for n in sizes)
+        measured = terms.BYTES_PER_DRAW * self.n_draws
+        return 8 * (matrices + prediction + draws) + n_halves * samples + measured
+
+    def __call__(self, x: Representation, y: Representation) -> dict[str, Array]:
         """Return means and SDs, each (n_stimuli, n_neurons)."""
-        assert x.halves is not None
-        assert y.grams is not None
         if x.n_neurons < 2:
             raise UndefinedError("x has fewer than 2 neurons")
         draws = np.full((3, len(self.n_stimuli), len(self.n_neurons), self.n_draws), np.nan)
-        whole = x.halves[:, None].astype(np.float64, copy=False)
         for at, size in enumerate(self.n_stimuli):
             for which, rows in self._stimulus_draws(len(x.rows), size):
-                matrix: Floats = y.grams[:, None, rows[:, None], rows].astype(np.float64)
-                values, matrix, counts = (
-                    _pooled(whole[:, :, rows], matrix, x.rows[rows], self.pooled_trials)
-                    if self.pooled_trials
-                    else _centred(whole, matrix, rows)
-                )
-                wide = {0: Gram(Scatter(matrix), np.array([y.n_neurons]))}
-                draws[:, at, :, which.start : which.stop] = self._neuron_draws(
-                    values, counts, wide, x.number, which
-                )
+                ours, theirs = _on_rows(x, y, rows, self.pooled_trials)
+                draws[:, at][..., which] = self._neuron_draws(ours, theirs, which)
         # A few neurons may leave a draw with no signal; the rest still say what to expect.
         defined = np.ma.masked_invalid(draws)
-        (predicted, observed, denoised), spread = (
-            defined.mean(axis=-1),
-            defined.std(axis=-1, ddof=1),
-        )
-        found = {
-            "predicted": predicted,
-            "observed": observed,
-            "observed_std": spread[1],
-            "denoised": denoised,
-            "denoised_std": spread[2],
-        }
-        return {name: each.filled(np.nan) for name, each in found.items()}
+        mean, sd = defined.mean(axis=-1).filled(np.nan), defined.std(axis=-1, ddof=1).filled(np.nan)
+        return dict(zip(VARIABLES, (mean[0], mean[1], sd[1], mean[2], sd[2]), strict=True))
 
     def _stimulus_draws(self, available: int, size: int) -> Iterator[tuple[range, Ints]]:
         """Yield the stimuli of each draw; asking for every row means every one that is in use."""
         if size in (self.n_rows, available):
             yield range(self.n_draws), np.arange(available)
         elif size < available:
-            for draw in range(self.n_draws):
+            for draw in steps(range(self.n_draws), self.n_draws):
                 rng = np.random.default_rng([self.seed, 0, size, draw])
                 yield range(draw, draw + 1), rng.choice(available, size, replace=False)
 
-    def _neuron_draws(
-        self, values: Floats, counts: Ints | None, wide: Grams, population: int, which: range
-    ) -> Floats:
+    def _neuron_draws(self, x: Representation, y: Representation, which: range) -> Floats:
         """Return predicted, observed and denoised CKA as (3, n_neurons, draw)."""
         found = np.full((3, len(self.n_neurons), len(which)), np.nan)
-        own, recorded = wide_terms(wide), values.shape[-1]
-        repeats = -(-_PREDICTION_DRAWS * len(which) // self.n_draws)
-        rng = np.random.default_rng([self.seed, 1, which.start])
-        gram = wide[0].scatter.matrix[PLAIN, 0] / np.sqrt(own.squares[PLAIN, 0, 0])
-        found[0] = _predicted(middle(values)[0], gram, self.n_neurons, repeats, rng)[:, None]
-        sizes = self.corrections.sizes[0]
-        corrections = replace(
-            self.corrections, sizes=(sizes if sizes is None else sizes[[population]], None)
-        )
+        found[0] = self._predicted(x, y, which)[:, None]
+        corrections, by_neuron = self.corrections, x.block.values[:, 0].mT
+        if (sizes := corrections.sizes[0]) is not None:
+            corrections = replace(corrections, sizes=(sizes[[x.number]], None))
         for at, size in enumerate(self.n_neurons):
-            for place, draw in enumerate(which if size <= recorded else ()):
-                chosen = np.random.default_rng([self.seed, 2, size, draw]).choice(
-                    recorded, size, replace=False
-                )
-                found[1:, at, place] = _measured(
-                    values[..., chosen], counts, wide, own, corrections
-                )
+            if size <= x.n_neurons:
+                seeds = steps(([self.seed, 2, size, draw] for draw in which), len(which))
+                rngs = map(np.random.default_rng, seeds)
+                chosen = (rng.choice(x.n_neurons, size, replace=False) for rng in rngs)
+                stacks = terms.in_stacks(chosen, len(x.rows) * size)
+                samples = (Representation.of(by_neuron[:, each].mT, x.counts) for each in stacks)
+                sums = (terms.terms_of(each, y, by_neuron=True) for each in samples)
+                measured = terms.measures(sums, len(x.rows), corrections)
+                found[1:, at] = measured["naive"], measured["cka"].clip(0, 1)
         return found
 
+    @np.errstate(divide="ignore", invalid="ignore")
+    def _predicted(self, x: Representation, y: Representation, which: range) -> Floats:
+        """Return the mean plain CKA of samples of each size.
 
-def _centred(whole: Floats, gram: Floats, rows: Ints) -> tuple[Floats, Floats, Ints | None]:
-    """Centre some rows of x and, in place, the other side's Gram matrix of them."""
-    values, every = whole, np.ones((1, len(rows)), bool)
-    if len(rows) < whole.shape[2]:
-        values = whole[:, :, rows]
-        centre_columns(values, every)
-    recentre_gram(gram, every)
-    return values, gram, None
+        A sample's tr K² is its neurons' squared norms, plus its distinct pairs, whose share varies
+        little between samples. So only two numbers for each neuron need to be drawn.
+        """
+        x = Representation.of(x.values[None, None])
+        squares, their_squares = (terms.own_terms(each).squares[PLAIN].item() for each in (x, y))
+        norms = np.einsum("pn,pn->n", x.values, x.values)
+        distinct = (squares - norms @ norms) / (norms.sum() ** 2 - norms @ norms)
+        gram = y.gram[None, None] / np.sqrt(their_squares)
+        aligned = np.hstack([shares(part.values, gram)[PLAIN, 0] for part in x.in_parts()])
 
-
-def _pooled(
-    values: Floats, gram: Floats, rows: Ints, n_trials: int
-) -> tuple[Floats, Floats, Ints | None]:
-    """Centre some rows of pooled residuals within each stimulus, and count its trials."""
-    keep = pooled.in_runs(np.ones(len(rows), bool), rows, n_trials)[None]
-    values = pooled.in_runs(values, rows, n_trials, 2)
-    gram = pooled.in_runs(pooled.in_runs(gram, rows, n_trials, 2), rows, n_trials, 3)
-    pooled.centre_runs(values, keep, n_trials)
-    pooled.recentre_runs(gram, keep, n_trials)
-    return values, gram, pooled.count_trials(keep, n_trials)
-
-
-def _measured(
-    values: Floats, counts: Ints | None, wide: Grams, own: Own, corrections: Corrections
-) -> Sequence[Floats]:
-    _, _, n_rows, n_columns = values.shape
-    census = Census(np.ones((1, n_columns), bool), np.full((1, n_columns), -1))
-    block = Block(values, {0: slice(0, n_columns)}, census, counts=counts)
-    ours = Details(margins.diagonal(block, 1), margins.membership(block), margins.norms(block))
-    terms = replace(
-        mixed_terms(block, wide, own), details=(ours, Details(diagonals(wide))), counts=counts
-    )
-    found = similarity(corrections, terms, np.array([n_rows]))
-    return found["naive"][0, 0, 0], np.clip(found["cka"][0, 0, 0], 0, 1)
+        repeats = -(-_PREDICTION_DRAWS * len(which) // self.n_draws)
+        rng = np.random.default_rng([self.seed, 1, which.start])
+        means = np.zeros(len(self.n_neurons))
+        for at, size in enumerate(self.n_neurons):
+            for _ in steps(range(repeats), repeats):
+                # Beyond what was recorded, new neurons are taken to be like the recorded ones.
+                chosen = rng.choice(x.n_neurons, size, replace=size > x.n_neurons)
+                drawn = norms[chosen]
+                same, total = drawn @ drawn, drawn.sum()
+                means[at] += aligned[chosen].sum() / np.sqrt(same + (total**2 - same) * distinct)
+        return np.minimum(means / repeats, 1)
 
 
-@np.errstate(divide="ignore", invalid="ignore")
-def _predicted(
-    x: Floats, gram: Floats, sizes: Sequence[int], repeats: int, rng: np.random.Generator
-) -> Floats:
-    """Return the mean plain CKA of samples of each size, against a Gram matrix of norm 1.
-
-    A sample's tr K² is its neurons' squared norms, plus its distinct pairs, whose share varies
-    little between samples. So only two numbers for each neuron need to be drawn.
-    """
-    norms, recorded = np.einsum("pn,pn->n", x, x), x.shape[1]
-    small = product(x, x) if len(x) < recorded else product(x.T, x.T)
-    distinct = (np.vdot(small, small) - norms @ norms) / (norms.sum() ** 2 - norms @ norms)
-    aligned, means = shares(x[None, None], gram[None, None])[PLAIN, 0], np.zeros(len(sizes))
-    for at, size in enumerate(sizes):
-        for _ in range(repeats):
-            # Beyond what was recorded, new neurons are taken to be like the recorded ones.
-            chosen = rng.choice(recorded, size, replace=size > recorded)
-            same, total = norms[chosen] @ norms[chosen], norms[chosen].sum()
-            means[at] += aligned[chosen].sum() / np.sqrt(same + (total**2 - same) * distinct)
-    return np.minimum(means / repeats, 1)
+def _on_rows(
+    x: Representation, y: Representation, rows: Ints, n_trials: int
+) -> tuple[Representation, Representation]:
+    """Return some rows of both sides, centred again in float64."""
+    keep, values, counts = np.ones(len(rows), bool), x.block.values, None
+    if n_trials:
+        keep, rows = (pooled.in_runs(each, x.rows[rows], n_trials) for each in (keep, rows))
+        counts = pooled.count_trials(keep[None], n_trials)
+    # Pooled residuals are centred within each stimulus. Other rows are centred as one run.
+    run = n_trials or len(rows)
+    if n_trials or len(rows) < len(x.rows):
+        values = values[:, :, rows].astype(np.float64, copy=False)
+        pooled.centre_runs(values, keep[None], run)
+    gram = y.grams[0].scatter.matrix[..., rows[:, None], rows].astype(np.float64, order="C")
+    pooled.recentre_runs(gram, keep[None], run)
+    values = values.astype(np.float64, copy=False)
+    ours = replace(x, rows=rows, responses=values, counts=counts)
+    return ours, replace(y, rows=rows, given_gram=gram)

@@ -6,7 +6,7 @@ import numpy as np
 
 from labeledsim.kernels.blocks.centring import recentre_gram
 from labeledsim.kernels.blocks.magnitudes import check_range
-from labeledsim.kernels.matrices.populations import Population, UndefinedError
+from labeledsim.kernels.matrices.populations import Representation, UndefinedError, once
 from labeledsim.kernels.measures.corrections import Corrections, Pairs, outer
 from labeledsim.kernels.measures.formulas import ROUNDING, absence, pair_status
 from labeledsim.kernels.reasons import OK, first_reason
@@ -19,12 +19,12 @@ _EQUIDISTANT = "all stimuli are equally far apart"
 _TIE = 2.0**-40
 
 
-def rdm(metric: Metric, n_rows: int, x: Population, _: Population) -> dict[str, Array]:
+def rdm(metric: Metric, n_rows: int, x: Representation, _: Representation) -> dict[str, Array]:
     return {"rdm": x.spread(x.spread(_dissimilarities(x, metric), n_rows).T, n_rows)}
 
 
-def rsa(metric: Metric, method: Method, x: Population, y: Population) -> dict[str, Array]:
-    ours, theirs = (each.once(_unit_pattern, metric, method) for each in (x, y))
+def rsa(metric: Metric, method: Method, x: Representation, y: Representation) -> dict[str, Array]:
+    ours, theirs = (_unit_pattern(each, metric, method) for each in (x, y))
     return {"rsa": np.clip(ours @ theirs, -1, 1)}
 
 
@@ -54,18 +54,18 @@ def euclidean_rsa(method: Method, terms: Terms, n_stimuli: Ints) -> dict[str, Ar
     }
 
 
-def rbf_cka(bandwidth: float, x: Population, y: Population) -> dict[str, Array]:
-    ours, theirs = (each.once(_unit_kernel, bandwidth) for each in (x, y))
+def rbf_cka(bandwidth: float, x: Representation, y: Representation) -> dict[str, Array]:
+    ours, theirs = (_unit_kernel(each, bandwidth) for each in (x, y))
     return {"cka": np.clip(np.vdot(ours, theirs), 0, 1)}
 
 
-def procrustes(x: Population, y: Population) -> dict[str, Array]:
+def procrustes(x: Representation, y: Representation) -> dict[str, Array]:
     aligned = np.linalg.norm(x.cross(y), "nuc") / np.sqrt(x.trace) / np.sqrt(y.trace)
     return {"procrustes": np.arccos(1.0 if x is y else min(aligned, 1.0))}
 
 
 @np.errstate(invalid="ignore")
-def _dissimilarities(x: Population, metric: Metric) -> Floats:
+def _dissimilarities(x: Representation, metric: Metric) -> Floats:
     """Return an exactly symmetric matrix; a stimulus without variance has no correlations."""
     norms = np.diagonal(x.gram).astype(np.float64)
     matrix = np.add(x.gram, x.gram.T, dtype=np.float64)
@@ -83,7 +83,8 @@ def _pairs(matrix: Floats) -> Floats:
     return np.concatenate([row[at + 1 :] for at, row in enumerate(matrix)])
 
 
-def _unit_pattern(x: Population, metric: Metric, method: Method) -> Floats:
+@once
+def _unit_pattern(x: Representation, metric: Metric, method: Method) -> Floats:
     """Return the dissimilarities as a unit vector, such that ``method`` is a dot product."""
     pattern = _pairs(_dissimilarities(x, metric))
     if np.isnan(pattern).any():
@@ -113,7 +114,8 @@ def _ranks(values: Floats) -> Floats:
     return ranks
 
 
-def _unit_kernel(x: Population, bandwidth: float) -> Floats:
+@once
+def _unit_kernel(x: Representation, bandwidth: float) -> Floats:
     squared = _dissimilarities(x, "euclidean")
     median = np.median(_pairs(squared)) if len(squared) > 1 else 0
     if median <= _TIE * squared.max():

@@ -2,22 +2,23 @@
 
 import numpy as np
 
-from labeledsim.kernels.matrices.populations import Population
-from labeledsim.kernels.matrices.shuffles.draws import Shuffles, p_above
+from labeledsim.kernels.matrices.populations import Representation, once
+from labeledsim.kernels.matrices.shuffles.draws import Shuffles
+from labeledsim.kernels.p_values import p_above
 from labeledsim.kernels.types import Array, Floats
 
 
-def spectrum(count: int, n_rows: int, x: Population, _: Population) -> dict[str, Array]:
+def spectrum(count: int, n_rows: int, x: Representation, _: Representation) -> dict[str, Array]:
     values = x.eigenvalues(count)
     values = np.pad(values, (0, count - len(values)))
-    loading = x.spread(x.once(_loadings, count).T, n_rows)
+    loading = x.spread(_loadings(x, count).T, n_rows)
     return {"eigenvalue": values, "explained": values / x.trace, "loading": loading}
 
 
 def overlap(
-    count: int, n_rows: int, shuffles: Shuffles | None, x: Population, y: Population
+    count: int, n_rows: int, shuffles: Shuffles | None, x: Representation, y: Representation
 ) -> dict[str, Array]:
-    ours, theirs = x.once(_loadings, count), y.once(_loadings, count)
+    ours, theirs = _loadings(x, count), _loadings(y, count)
     observed = (ours @ theirs.T) ** 2
     found = {"overlap": observed, **spectrum(count, n_rows, x, x)}
     found |= {f"{name}_other": each for name, each in spectrum(count, n_rows, y, y).items()}
@@ -26,14 +27,16 @@ def overlap(
     if shuffles.null == "permute":
         draws = (ours[:, order] for order in shuffles.orders(x.rows))
     else:
-        draws = (_loadings(each, count) for each in shuffles.populations(x))
-    null = np.array([(each @ theirs.T) ** 2 for each in draws])
+        draws = (_loadings(x.of(each[None, None]), count) for each in shuffles.connections(x))
+    entries = ((each @ theirs.T) ** 2 for each in draws)
+    null = np.fromiter(entries, (float, observed.shape), shuffles.n_draws)
     largest = np.fmax.reduce(null, axis=(1, 2), keepdims=True)
     tests = {"p_value": p_above(largest, observed), "p_uncorrected": p_above(null, observed)}
     return found | {name: np.where(np.isnan(observed), np.nan, p) for name, p in tests.items()}
 
 
-def _loadings(x: Population, count: int) -> Floats:
+@once
+def _loadings(x: Representation, count: int) -> Floats:
     """Return eigenvectors as rows, each with its largest entry positive; NaN beyond the rank."""
     vectors = x.eigenvectors(count)
     sizes = np.abs(vectors)

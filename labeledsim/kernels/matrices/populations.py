@@ -1,19 +1,24 @@
-"""One centred population of one batch, held in whichever form is small."""
+"""One centred population, held in whichever form is small."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
+from functools import reduce, wraps
+from operator import add
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from labeledsim.kernels.blocks.block import Block
+from labeledsim.kernels.blocks.gaps import Census
 from labeledsim.kernels.blocks.magnitudes import check_range
-from labeledsim.kernels.products.product import product
+from labeledsim.kernels.products.product import Scatter, product, strips
+from labeledsim.kernels.steps import steps
+from labeledsim.kernels.terms import margins, neuron_products
 from labeledsim.kernels.terms.eigen import leading
-from labeledsim.kernels.terms.stimulus_side import Grams
+from labeledsim.kernels.terms.gram_matrices import Gram, Grams, multiply
 from labeledsim.kernels.types import Floats, Ints, Mask, Segments, middle
 
+Function = TypeVar("Function", bound=Callable[..., Any])
 _EPS = float(np.finfo(np.float64).eps)
 
 
@@ -21,70 +26,93 @@ class UndefinedError(ArithmeticError):
     """An analysis has no value for one population or pair, for the reason given."""
 
 
+def once(derive: Function) -> Function:
+    """Keep what a function derives from a representation, for the other pairs that need it."""
+
+    @wraps(derive)
+    def remembered(x: "Representation", *args: Any) -> Any:
+        if (derive, args) not in x.derived:
+            x.derived[derive, args] = derive(x, *args)
+        return x.derived[derive, args]
+
+    return cast(Function, remembered)
+
+
 @dataclass(frozen=True, eq=False)
-class Population:
-    """Has its ``halves``, its ``grams``, or its ``columns`` in the ``moments`` of both sides."""
+class Representation:
+    """Has its ``responses``, its ``given_gram``, or its ``columns`` in both sides' ``moments``.
+
+    X is its (stimulus, neuron) matrix, and K = XXᵀ. It has one draw unless it was resampled.
+    """
 
     number: int
     rows: Ints
     """Which of the job's rows it has."""
     n_neurons: int
-    halves: Floats | None = None
-    """(half, stimulus, neuron), with its ``columns`` in their own order."""
-    grams: Floats | None = None
-    """(half, stimulus, stimulus)."""
+    responses: Floats | None = None
+    """(half, draw, stimulus, neuron), with its ``columns`` in their own order."""
+    given_gram: Floats | None = None
+    """(half, draw, stimulus, stimulus)."""
     moments: Floats | None = None
     """ZᵀZ for each fold, where Z holds the neurons of both sides and then a column of ones."""
     columns: Ints = field(default_factory=lambda: np.empty(0, int))
     removed: Floats | float = 0.0
     """What centring took from the values."""
-    _derived: dict[Any, Floats] = field(default_factory=dict, init=False)
+    counts: Ints | None = None
+    """For pooled residuals that are laid out in whole runs, each stimulus's trials in use."""
+    derived: dict[Any, Any] = field(default_factory=dict, init=False)
 
-    def once(self, derive: Callable[..., Floats], *args: Hashable) -> Floats:
-        """Return ``derive(self, *args)``, which is kept for the other pairs that need it."""
-        if (derive, args) not in self._derived:
-            self._derived[derive, args] = derive(self, *args)
-        return self._derived[derive, args]
+    @classmethod
+    def of(cls, responses: Floats, counts: Ints | None = None) -> "Representation":
+        return cls(0, np.arange(responses.shape[2]), responses.shape[3], responses, counts=counts)
+
+    @property
+    def block(self) -> Block:
+        assert self.responses is not None
+        shape = self.responses.shape[1], self.n_neurons
+        complete = Census(np.ones(shape, bool), np.full(shape, -1))
+        return Block(self.responses, {0: slice(0, self.n_neurons)}, complete, counts=self.counts)
+
+    def in_parts(self) -> Iterator[Block]:
+        """Yield some neurons at a time, so that a long product can be interrupted."""
+        values = self.block.values
+        parts = strips(values.mT, values=2**22)
+        return (self.of(values[..., part]).block for part in steps(parts, len(parts)))
 
     @property
     def values(self) -> Floats:
-        assert self.halves is not None
-        return middle(self.halves)
-
-    @cached_property
-    def gram(self) -> Floats:
-        return product(self.values, self.values) if self.grams is None else middle(self.grams)
-
-    @cached_property
-    def small(self) -> Floats:
-        """XXᵀ or XᵀX, which have the same eigenvalues."""
-        wide = self.moments is None and (self.halves is None or self.n_neurons >= len(self.rows))
-        return self.gram if wide else self.cross(self)
-
-    @cached_property
-    def trace(self) -> float:
-        if self.halves is not None:
-            return float(np.einsum("pn,pn->", self.values, self.values, dtype=float))
-        return float(np.trace(self.small, dtype=float))
-
-    @cached_property
-    def squares(self) -> float:
-        """tr K²."""
-        return _dot(self.small, self.small)
-
-    @cached_property
-    def total(self) -> float:
-        """The sum of all entries of K."""
-        if self.halves is None:
-            return float(self.gram.sum(dtype=float))
-        return float(np.square(self.values.sum(axis=0, dtype=float)).sum())
+        assert self.responses is not None
+        values: Floats = middle(self.responses)[0]
+        return values
 
     @property
-    def sums(self) -> tuple[float, float, float, int]:
-        """What ``measures.of_plain_sums`` takes for a side."""
-        return self.squares, self.trace, self.total, self.n_neurons
+    @once
+    def grams(self) -> Grams:
+        matrix = self.given_gram
+        if matrix is None:
+            matrix = reduce(add, (multiply(part)[0] for part in self.in_parts())).scatter.matrix
+        return {0: Gram(Scatter(matrix), np.full(matrix.shape[1], self.n_neurons))}
 
-    @cached_property
+    @property
+    def gram(self) -> Floats:
+        gram: Floats = middle(self.grams[0].scatter.matrix)[0]
+        return gram
+
+    @property
+    @once
+    def small(self) -> Floats:
+        """XXᵀ or XᵀX, which have the same eigenvalues."""
+        narrow = self.responses is not None and self.n_neurons < len(self.rows)
+        return self.cross(self) if narrow or self.moments is not None else self.gram
+
+    @property
+    @once
+    def trace(self) -> float:
+        if self.responses is not None:
+            return float(margins.diagonal(self.of(self.values[None, None]).block, 1).sum())
+        return float(neuron_products.traces(self.small[None, None], {0: slice(0, None)})[0, 0])
+
+    @once
     def _eigen(self) -> tuple[Floats, Floats]:
         values, vectors = (each[0] for each in leading(self.small[None], len(self.small)))
         rank = np.count_nonzero(values > values[0] * _EPS * max(len(self.rows), self.n_neurons))
@@ -92,49 +120,36 @@ class Population:
 
     def eigenvalues(self, count: int | None = None) -> Floats:
         """Return the largest eigenvalues of K that are not zero."""
-        return self._eigen[0][:count]
+        return self._eigen()[0][:count]
 
     def eigenvectors(self, count: int | None = None) -> Floats:
         """Return their eigenvectors, as rows."""
-        values, vectors = (each[:count] for each in self._eigen)
+        values, vectors = (each[:count] for each in self._eigen())
         if len(self.small) == len(self.rows):
             return vectors
         return product(vectors / np.sqrt(values)[:, None], self.values)
 
-    @cached_property
+    @property
+    @once
     def factor(self) -> Floats:
         """A matrix F with FFᵀ = K."""
-        if self.halves is not None:
+        if self.responses is not None:
             return self.values
         scores: Floats = self.eigenvectors().T * np.sqrt(self.eigenvalues())
         return scores
 
-    def cross(self, other: "Population") -> Floats:
+    def cross(self, other: "Representation") -> Floats:
         """Return XᵀY, up to a rotation of either's neurons."""
         if self.moments is None:
             return product(self.factor.T, other.factor.T)
         total: Floats = self.moments[:, self.columns[:, None], other.columns].sum(axis=0)
         return total
 
-    def inner(self, other: "Population") -> float:
-        """Return tr KL."""
-        if (
-            self.halves is None
-            or other.halves is None
-            or self.n_neurons * other.n_neurons > len(self.rows) ** 2
-        ):
-            return _dot(self.gram, other.gram)
-        cross = self.cross(other)
-        return _dot(cross, cross)
-
-    def with_values(self, values: Floats) -> "Population":
-        return Population(self.number, self.rows, values.shape[1], values[None])
-
     def spread(self, values: Floats, n_rows: int) -> Floats:
         """Put the rows of ``values`` in their places among all rows, with NaN between."""
-        whole = np.full((n_rows, *values.shape[1:]), np.nan)
-        whole[self.rows] = values
-        return whole
+        spread = np.full((n_rows, *values.shape[1:]), np.nan)
+        spread[self.rows] = values
+        return spread
 
     def check(self, name: str) -> None:
         if not len(self.rows):
@@ -146,21 +161,17 @@ class Population:
             raise UndefinedError(f"{name} has no variance")
 
 
-def _dot(a: Floats, b: Floats) -> float:
-    return float(np.einsum("ij,ij->", a, b, dtype=float))
-
-
-def from_grams(grams: Grams, batch: int, rows: Ints) -> list[Population]:
+def from_grams(grams: Grams, batch: int, rows: Ints) -> list[Representation]:
     found = []
     for number, gram in sorted(grams.items()):
-        matrix = gram.scatter.matrix[:, batch]
+        matrix = gram.scatter.matrix[:, batch, None]
         if len(rows) < matrix.shape[-1]:
-            matrix = matrix[:, rows[:, None], rows]
-        found.append(Population(number, rows, int(gram.n_neurons[batch]), grams=matrix))
+            matrix = matrix[..., rows[:, None], rows]
+        found.append(Representation(number, rows, int(gram.n_neurons[batch]), given_gram=matrix))
     return found
 
 
-def from_block(block: Block, numbers: Ints, batch: int, rows: Ints) -> list[Population]:
+def from_block(block: Block, numbers: Ints, batch: int, rows: Ints) -> list[Representation]:
     """Take the populations of a whole block, whose columns have the given ``numbers``."""
     found = []
     for number, segment in block.segments.items():
@@ -171,25 +182,26 @@ def from_block(block: Block, numbers: Ints, batch: int, rows: Ints) -> list[Popu
             removed = middle(block.neuron_means.value)[batch, places]
         elif block.stimulus_means:
             removed = middle(block.stimulus_means[number].value)[batch, rows, None]
-        halves = block.values[:, batch, :, segment]
+        values = block.values[:, batch, None, :, segment]
         if not np.array_equal(places, np.arange(segment.start, segment.stop)):
-            halves = block.values[:, batch].take(places, axis=-1)
-        halves = halves if len(rows) == halves.shape[1] else halves[:, rows]
+            values = block.values[:, batch, None].take(places, axis=-1)
+        values = values if len(rows) == values.shape[2] else values[:, :, rows]
+        columns = numbers[places]
         found.append(
-            Population(number, rows, len(places), halves, columns=numbers[places], removed=removed)
+            Representation(number, rows, len(places), values, columns=columns, removed=removed)
         )
     return found
 
 
 def from_moments(
     moments: Floats, usable: Mask, segments: Segments, offset: int, rows: Ints
-) -> list[Population]:
+) -> list[Representation]:
     """Take the populations of the side whose columns begin at ``offset``."""
     columns = {
         at: offset + part.start + np.flatnonzero(usable[part]) for at, part in segments.items()
     }
     return [
-        Population(at, rows, len(each), moments=moments, columns=each)
+        Representation(at, rows, len(each), moments=moments, columns=each)
         for at, each in columns.items()
     ]
 

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.special import chdtrc
 
-from labeledsim.kernels.matrices.populations import Population, UndefinedError
+from labeledsim.kernels.matrices.populations import Representation, UndefinedError
+from labeledsim.kernels.steps import steps
 from labeledsim.kernels.types import Floats
 
 _NULL = 2.0**-40
@@ -28,8 +29,8 @@ def cca(
     alpha: float,
     pooled_trials: int,
     remedy: str | None,
-    x: Population,
-    y: Population,
+    x: Representation,
+    y: Representation,
 ) -> dict[str, Any]:
     ours, theirs = (_whitener(each.cross(each), n_components) for each in (x, y))
     stimuli = np.unique(x.rows // pooled_trials, return_inverse=True)[1] if pooled_trials else [0]
@@ -60,15 +61,17 @@ def cca(
     }
 
 
-def rrr(length: int, remedy: str | None, x: Population, y: Population) -> dict[str, Any]:
+def rrr(length: int, remedy: str | None, x: Representation, y: Representation) -> dict[str, Any]:
     """Predict y from x at every rank from 0, and take the lowest within one SEM of the best."""
     assert x.moments is not None
     columns = np.concatenate([x.columns, y.columns, [-1]])
     folds = [each for each in x.moments[:, columns[:, None], columns] if each[-1, -1]]
     if len(folds) < 2:
         raise UndefinedError("fewer than 2 folds have samples")
-    total = np.sum(folds, axis=0)
-    errors = np.array([_fold_errors(total - test, test, x.n_neurons, remedy) for test in folds])
+    total = sum(folds)
+    errors = np.array(
+        [_fold_errors(total - test, test, x.n_neurons, remedy) for test in steps(folds, len(folds))]
+    )
     # Errors are pooled before they are divided, because a small fold may hardly vary.
     baseline = errors[:, :1]
     unexplained = errors.sum(axis=0) / baseline.sum()

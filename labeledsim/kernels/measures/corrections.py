@@ -1,18 +1,19 @@
 """Estimates of a population's sums from a sample of its neurons and stimuli.
 
-Arrays called ``sums`` hold S₁ to S₄ of ``terms.py`` along their first axis.
+Arrays called ``sums`` hold S₁ to S₄ of ``terms/record.py`` along their first axis.
 """
 
 from dataclasses import dataclass, replace
+from math import prod
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from labeledsim.kernels.blocks import pooled
-from labeledsim.kernels.terms.record import Details, Own, Terms
+from labeledsim.kernels.terms.record import Breakdown, Own, Terms
 from labeledsim.kernels.types import Array, Floats, Ints
 
-_NO_DETAILS = Details()
+_NO_BREAKDOWN = Breakdown()
 
 
 @dataclass(frozen=True)
@@ -48,12 +49,16 @@ class Sums:
 
     @np.errstate(divide="ignore", invalid="ignore")
     def estimate(self, weights: Floats | None) -> Estimate:
-        """Undo the sampling of neurons and, given ``stimulus_weights``, of stimuli.
+        """Undo the sampling of neurons and, given a ``Sample``'s ``weights``, of stimuli.
 
         In a sample, too many pairs of neurons are a neuron with itself. So all but the recorded
         ``fraction`` of those are given the ratio S₁/S₃ that distinct neurons have.
         """
-        total, same = _unbiased(self.total, weights), _unbiased(self.same, weights)
+        estimates = []
+        for sums in (self.total, self.same):
+            excess = 0 if weights is None else np.einsum("kb,kb...->b...", weights, sums)
+            estimates.append(Estimate(sums[0] + excess, sums[2] + excess))
+        total, same = estimates
         if not self.same.any():
             return total
         distinct = (total.product - same.product) / (total.traces - same.traces)
@@ -65,13 +70,11 @@ class Sums:
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def stimulus_weights(terms: Terms, n_stimuli: Ints, corrections: Corrections) -> Floats | None:
+def _stimulus_weights(terms: Terms, n_stimuli: Ints) -> Floats:
     """Return how much of each sum the stimulus correction adds to S₁ and S₃, as (4, batch).
 
     That leaves out every term in which a stimulus meets itself, which centring has mixed in.
     """
-    if not corrections.stimuli:
-        return None
     if terms.counts is not None:
         gain = pooled.gain(terms.counts)
         return np.stack([gain - 1, 0 * gain, 0 * gain, -gain])
@@ -80,29 +83,35 @@ def stimulus_weights(terms: Terms, n_stimuli: Ints, corrections: Corrections) ->
     return weights
 
 
-def _unbiased(sums: Floats, weights: Floats | None) -> Estimate:
-    excess = 0 if weights is None else np.einsum("kb,kb...->b...", weights, sums)
-    return Estimate(sums[0] + excess, sums[2] + excess)
-
-
 @dataclass(frozen=True)
 class Sample:
     """One side's sums with itself (batch, population), and what it knows of its neurons."""
 
     sums: Sums
     own: Own
-    details: Details
+    breakdown: Breakdown
     size: Floats | None
+    weights: Floats | None
+    """Given only if the sampling of stimuli is to be undone."""
 
     @classmethod
-    def of(cls, terms: Terms, side: int, size: Floats | None) -> Self:
-        own, details = terms.sides[side], terms.details[side] if terms.details else _NO_DETAILS
+    def of(cls, terms: Terms, n_stimuli: Ints, corrections: Corrections, side: int = 0) -> Self:
+        size = corrections.sizes[side]
+        weights = _stimulus_weights(terms, n_stimuli) if corrections.stimuli else None
+        own, breakdown = (
+            terms.sides[side],
+            terms.breakdown[side] if terms.breakdown else _NO_BREAKDOWN,
+        )
         fourth = 0 * own.total
-        if terms.details:
-            fourth = np.vecdot(details.diagonal, pooled.weighted(details.diagonal, terms.counts))
+        if terms.breakdown:
+            fourth += np.vecdot(
+                breakdown.diagonal, pooled.weighted(breakdown.diagonal, terms.counts)
+            )
         total = np.array([*own.squares[:2], own.trace[0] ** 2, fourth])
         if size is None:
-            return cls(Sums(total, 0 * total, np.ones_like(own.total)), own, details, size)
+            return cls(
+                Sums(total, 0 * total, np.ones_like(own.total)), own, breakdown, size, weights
+            )
         if (excess := own.n_neurons > size).any():
             batch, population = np.argwhere(excess)[0]
             raise ValueError(
@@ -110,13 +119,13 @@ class Sample:
                 f"{own.n_neurons[batch, population]:.0f} neurons recorded. Give the size of the "
                 "whole population, or None if it is unknown."
             )
-        same = by_group(same_neuron_sums(details), details.populations(), len(size))
-        return cls(Sums(total, same, own.n_neurons / size), own, details, size)
+        same = by_group(same_neuron_sums(breakdown), breakdown.populations(), len(size))
+        return cls(Sums(total, same, own.n_neurons / size), own, breakdown, size, weights)
 
     def n_varying(self) -> Floats:
         """Count each population's neurons that are not constant."""
-        varying = same_neuron_sums(self.details)[1] != 0
-        return by_group(varying, self.details.populations(), self.own.total.shape[1])
+        varying = same_neuron_sums(self.breakdown)[1] != 0
+        return by_group(varying, self.breakdown.populations(), self.own.total.shape[1])
 
 
 @dataclass(frozen=True)
@@ -126,24 +135,21 @@ class Pairs:
     x: Sample
     y: Sample
     cross: Sums
-    weights: Floats | None
-    """Given only if the sampling of stimuli is to be undone."""
     same_neurons: bool
 
     @classmethod
     def of(cls, terms: Terms, n_stimuli: Ints, corrections: Corrections) -> Self:
-        x, y = (Sample.of(terms, side, corrections.sizes[side]) for side in (0, -1))
+        x, y = (Sample.of(terms, n_stimuli, corrections, side) for side in (0, -1))
         traces = outer(x.own.trace[0], y.own.trace[0])
         fourth = 0 * traces
-        if terms.details:
-            fourth = x.details.diagonal @ pooled.weighted(y.details.diagonal, terms.counts).mT
-        total = np.array([*terms.cross[:2], traces, fourth])
+        if terms.breakdown:
+            fourth = x.breakdown.diagonal @ pooled.weighted(y.breakdown.diagonal, terms.counts).mT
+        total = np.array(np.broadcast_arrays(*terms.cross[:2], traces, fourth))
         shared = corrections.same_neurons and x.size is not None
-        same = over_shared_neurons(same_neuron_sums(x.details), x, y) if shared else 0 * total
-        cross = Sums(
-            total, same, shared_fraction(x.sums.fraction[:, :, None], y.sums.fraction[:, None])
-        )
-        return cls(x, y, cross, stimulus_weights(terms, n_stimuli, corrections), shared)
+        same = over_shared_neurons(same_neuron_sums(x.breakdown), x, y) if shared else 0 * total
+        # All that two populations share was recorded if all of either was.
+        fraction = np.maximum(x.sums.fraction[:, :, None], y.sums.fraction[:, None])
+        return cls(x, y, Sums(total, same, fraction), shared)
 
     def swapped(self) -> Self:
         cross = Sums(self.cross.total.mT, self.cross.same.mT, self.cross.fraction.mT)
@@ -153,18 +159,13 @@ class Pairs:
 def over_shared_neurons(values: Floats, x: Sample, y: Sample) -> Floats:
     """Sum (..., batch, neuron) over the neurons that each pair of populations has in common."""
     shape = x.own.total.shape[1], y.own.total.shape[1]
-    pair = x.details.populations() * shape[1] + y.details.populations()
+    pair = x.breakdown.populations() * shape[1] + y.breakdown.populations()
     return by_group(values, pair, shape[0] * shape[1]).reshape(*values.shape[:-1], *shape)
 
 
-def shared_fraction(x: Floats, y: Floats) -> Floats:
-    """Return how much of two populations' overlap was recorded: all of it, if all of either was."""
-    return np.maximum(x, y)
-
-
-def same_neuron_sums(details: Details) -> Floats:
+def same_neuron_sums(breakdown: Breakdown) -> Floats:
     """Return S₁ to S₄ of each (batch, neuron) with itself."""
-    ab, aa, bb, fourth = details.norms
+    ab, aa, bb, fourth = breakdown.norms
     return np.stack([ab**2, aa * bb, ab**2, fourth])
 
 
@@ -172,11 +173,7 @@ def by_group(values: Array, groups: Ints, count: int) -> Floats:
     """Sum (..., batch, neuron) within the ``groups`` (batch, neuron), skipping negative ones."""
     inside = groups >= 0
     bins = (groups + count * np.arange(len(groups))[:, None])[inside]
-    rows = (
-        values[..., inside].reshape(-1, len(bins))
-        if len(bins)
-        else np.zeros((values[..., 0, 0].size, 0))
-    )
+    rows = values[..., inside].reshape(prod(values.shape[:-2]), len(bins))
     sums = np.array([np.bincount(bins, row, len(groups) * count) for row in rows], float)
     return sums.reshape(*values.shape[:-1], count)
 

@@ -13,7 +13,6 @@ from labeledsim.kernels.measures.corrections import (
     by_group,
     over_shared_neurons,
     same_neuron_sums,
-    shared_fraction,
 )
 from labeledsim.kernels.measures.formulas import similarity
 from labeledsim.kernels.terms.record import Terms
@@ -52,25 +51,29 @@ def denoised(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[st
     margin = np.where(variance == 0, 0, stdtrit(1 / inverse, (1 + _LEVEL) / 2) * np.sqrt(variance))
     # Removing all of the jackknife's bias overshoots, and removing none covers too seldom.
     centre = cka - sum(error.bias for error in errors) / 2
-    clipped = np.clip(cka, 0, 1)
     # If the estimate cannot do without some one neuron, the data rule out nothing.
     low, high = np.fmax(centre - margin, 0), np.fmin(centre + margin, 1)
     # Nor do they if the whole interval is impossible, for then an assumption has failed.
     low, high = np.where((low > high) & (margin > 0), [0 * low, 0 * low + 1], [low, high])
-    return found | {
-        "cka": clipped,
+    stderr = np.sqrt(np.where(np.isnan(variance), np.inf, variance))
+    return found | clipped(cka, stderr, low, high)
+
+
+def clipped(cka: Floats, stderr: Floats, low: Floats, high: Floats) -> dict[str, Array]:
+    """Bring an estimate within [0, 1], and widen its interval to include it."""
+    possible = np.clip(cka, 0, 1)
+    return {
+        "cka": possible,
         "unclipped": cka,
-        "stderr": np.where(
-            np.isnan(cka), np.nan, np.sqrt(np.where(np.isnan(variance), np.inf, variance))
-        ),
-        "low": np.minimum(low, clipped),
-        "high": np.maximum(high, clipped),
+        "stderr": np.where(np.isnan(cka), np.nan, stderr),
+        "low": np.minimum(low, possible),
+        "high": np.maximum(high, possible),
     }
 
 
 def leave_one_out(pairs: Pairs) -> Floats:
     """Return the CKA with each population of y, less each neuron of x: (batch, neuron, y)."""
-    x, y = pairs.x.details, pairs.y.details
+    x, y = pairs.x.breakdown, pairs.y.breakdown
     batch, group = np.arange(len(x.diagonal))[:, None], x.populations()
     ours = _without_each(pairs.x)[:, :, None]
     theirs, cross = pairs.y.sums[:, None, :], pairs.cross[batch, group, slice(None)]
@@ -90,32 +93,34 @@ def leave_one_out(pairs: Pairs) -> Floats:
             np.where(inside, fewer.fraction, theirs.fraction),
         )
     total = np.insert(cross.total[_SHARES] - removed, _S3, our_trace * their_trace, axis=0)
-    cross = Sums(total, same, shared_fraction(ours.fraction, theirs.fraction))
-    xy, xx, yy = (sums.estimate(pairs.weights).product for sums in (cross, ours, theirs))
+    cross = Sums(total, same, np.maximum(ours.fraction, theirs.fraction))
+    xy, xx, yy = (sums.estimate(pairs.x.weights).product for sums in (cross, ours, theirs))
     cka: Floats = xy / np.sqrt(xx) / np.sqrt(yy)
     return cka
 
 
 def _without_each(sample: Sample) -> Sums:
     """Return the sums of each neuron's population with itself, less that neuron."""
-    details = sample.details
+    breakdown = sample.breakdown
     assert sample.size is not None
-    at = np.arange(len(details.diagonal))[:, None], details.populations()
-    whole, itself = sample.sums[at], same_neuron_sums(details)
-    shares = np.insert(details.own_shares, _S3, details.norms[0] * sample.own.trace[0][at], axis=0)
+    at = np.arange(len(breakdown.diagonal))[:, None], breakdown.populations()
+    full, itself = sample.sums[at], same_neuron_sums(breakdown)
+    shares = np.insert(
+        breakdown.own_shares, _S3, breakdown.norms[0] * sample.own.trace[0][at], axis=0
+    )
     # With one varying neuron left there are no distinct pairs, only rounding error.
     too_few = sample.n_varying()[at] - (itself[1] != 0) < 2
-    total = np.where(too_few, np.nan, whole.total - 2 * shares + itself)
-    return Sums(total, whole.same - itself, whole.fraction - 1 / sample.size[at[1]])
+    total = np.where(too_few, np.nan, full.total - 2 * shares + itself)
+    return Sums(total, full.same - itself, full.fraction - 1 / sample.size[at[1]])
 
 
 def _neuron_error(pairs: Pairs, cka: Floats, *, count_shared: bool) -> _Error:
     """Jackknife the neurons of x. Those that y shares are counted on one side only."""
-    group, (_, n_groups, n_others) = pairs.x.details.populations(), cka.shape
+    group, (_, n_groups, n_others) = pairs.x.breakdown.populations(), cka.shape
     change = leave_one_out(pairs) - cka[np.arange(len(cka))[:, None], group]
     counted = np.ones(change.shape, bool)
     if pairs.same_neurons:
-        shared = pairs.y.details.populations()[..., None] == np.arange(n_others)
+        shared = pairs.y.breakdown.populations()[..., None] == np.arange(n_others)
         counted = counted if count_shared else ~shared
         # A population is the same as itself whichever neuron goes.
         alike = _alike(pairs)[np.arange(len(cka))[:, None], group]
@@ -132,7 +137,7 @@ def _neuron_error(pairs: Pairs, cka: Floats, *, count_shared: bool) -> _Error:
 
 def _alike(pairs: Pairs) -> Array:
     """Say which pairs are one population twice."""
-    shared = over_shared_neurons(np.ones_like(pairs.x.details.membership), pairs.x, pairs.y)
+    shared = over_shared_neurons(np.ones_like(pairs.x.breakdown.membership), pairs.x, pairs.y)
     ours, theirs = pairs.x.own.n_neurons[:, :, None], pairs.y.own.n_neurons[:, None]
     return np.asarray((shared == ours) & (shared == theirs))
 
@@ -151,10 +156,10 @@ def _noise_error(pairs: Pairs, cka: Floats, n_stimuli: Ints) -> _Error:
 
 def _noise_effects(pairs: Pairs, cka: Floats) -> tuple[Floats, Floats]:
     """Return how x's noise moves CKA, by stimulus, and the variance that its jackknife has too."""
-    x, details = pairs.x, pairs.x.details
-    if not details.own_noise.size:
+    x, breakdown = pairs.x, pairs.x.breakdown
+    if not breakdown.own_noise.size:
         return np.zeros((*cka.shape, 1)), np.zeros(cka.shape)
-    xx, yy = (side.sums.estimate(pairs.weights).product for side in (x, pairs.y))
+    xx, yy = (side.sums.estimate(pairs.x.weights).product for side in (x, pairs.y))
     # The derivatives of Sums.estimate by S₁, by tr G and by the same-neuron sum.
     (s1, _, s3, _), same, fraction = x.sums.total, x.sums.same[0], x.sums.fraction
     distinct = np.where(fraction == 1, 0, (s1 - same) / (s3 - same))
@@ -162,8 +167,8 @@ def _noise_effects(pairs: Pairs, cka: Floats) -> tuple[Floats, Floats]:
     slopes = gain, 2 * x.own.trace[0] * distinct * (1 - gain), (1 - distinct) * (fraction - gain)
     by_cross = 1 / np.sqrt(xx)[:, :, None] / np.sqrt(yy)[:, None]
     by_own = -cka / 2 * (np.stack(slopes) / xx)[..., None]
-    effects = by_cross[..., None] * details.cross_noise
-    effects += np.einsum("kbxy,kbxp->bxyp", by_own, details.own_noise)
+    effects = by_cross[..., None] * breakdown.cross_noise
+    effects += np.einsum("kbxy,kbxp->bxyp", by_own, breakdown.own_noise)
     weights = np.concatenate([by_cross[None], by_own])
-    private = np.einsum("kbxy,klbxy,lbxy->bxy", weights, details.noise_moments, weights)
+    private = np.einsum("kbxy,klbxy,lbxy->bxy", weights, breakdown.noise_moments, weights)
     return effects, private * (1 - fraction)[:, :, None]

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.optimize import brentq
 
+from labeledsim.kernels.steps import steps
 from labeledsim.kernels.types import Array, Floats, Ints
 
 _NEWTON_STEPS = 30
@@ -71,14 +72,14 @@ def _share_above(grid: Floats, spectrum: Bins, weights: Bins) -> Floats:
     to the right root.
     """
     top, bottom = 100 * max(grid[0], spectrum.means[0]), 1e-4 * grid
-    steps = int(np.log(top / bottom[-1]) / _LOG_STEP) + 2
-    ratio = (top / bottom) ** (1 / (steps - 1))
+    count = int(np.log(top / bottom[-1]) / _LOG_STEP) + 2
+    ratio = (top / bottom) ** (1 / (count - 1))
     delta, total = np.zeros(len(grid), complex), np.zeros((len(grid), len(spectrum.means)))
-    for step in range(steps):
+    for step in steps(range(count), count):
         y = top / ratio**step
         delta, resolvent = _solve(grid + 1j * y, delta, spectrum, weights)
         # Beyond both ends the terms fall off geometrically.
-        tail = ratio / (ratio - 1) if step in (0, steps - 1) else 1
+        tail = ratio / (ratio - 1) if step in (0, count - 1) else 1
         total += (y * tail)[:, None] * resolvent.real
     share: Floats = 0.5 + total * np.log(ratio)[:, None] / np.pi
     return share

@@ -7,9 +7,11 @@ import numpy as np
 from scipy.optimize import brentq, nnls
 
 from labeledsim.kernels.measures.corrections import Corrections, Sample
-from labeledsim.kernels.measures.formulas import OK, dimensionality
-from labeledsim.kernels.measures.intervals import denoised
+from labeledsim.kernels.measures.formulas import dimensionality
+from labeledsim.kernels.measures.intervals import clipped, denoised
 from labeledsim.kernels.measures.random_matrix import Bins, NotConvergedError, overlaps
+from labeledsim.kernels.reasons import OK
+from labeledsim.kernels.steps import steps
 from labeledsim.kernels.terms.record import PLAIN, Terms
 from labeledsim.kernels.types import Array, Floats, Ints
 
@@ -38,18 +40,16 @@ class Fit:
         The first ``singles`` directions are kept apart. Their overlaps hang on the gaps between
         eigenvalues, so the fit then stops as soon as it is within sampling error of the data.
         """
-        details = sample.details
-        norms = details.norms[0, batch, details.populations()[batch] == population]
+        breakdown = sample.breakdown
+        norms = breakdown.norms[0, batch, breakdown.populations()[batch] == population]
         norms = np.sort(norms[norms > 0])[::-1]
         weights = Bins.of(norms / norms.mean(), _WEIGHT_BINS)
-        observed = details.eigenvalues[batch, population, : min(len(norms), n_dims)] / norms.sum()
+        observed = breakdown.eigenvalues[batch, population, : min(len(norms), n_dims)] / norms.sum()
         lowest = max(observed[-1], _FLOOR * observed[0])
         grid = np.geomspace(4 * observed[0], lowest / 2, _GRID + 4 * singles)
 
-        (s1, _, s3, _), same = (
-            sample.sums.total[:, batch, population],
-            sample.sums.same[0, batch, population],
-        )
+        s1, _, s3, _ = sample.sums.total[:, batch, population]
+        same = sample.sums.same[0, batch, population]
         exponent = _exponent((s1 - same) / (s3 - same), n_dims)
         mu = _power_law(exponent, n_dims)
         for _ in range(_REFINEMENTS + 1):
@@ -99,14 +99,13 @@ def _exponent(concentration: float, n_dims: int) -> float:
 
 def spectral(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[str, Array]:
     """Return the variables of ``denoised``, with the spectral estimate in place of its own."""
-    found, sample = (
-        denoised(corrections, terms, n_stimuli),
-        Sample.of(terms, 0, corrections.sizes[0]),
-    )
-    other, status, length = terms.sides[1], found["status"], sample.details.diagonal.shape[-1] - 1
+    found = denoised(corrections, terms, n_stimuli)
+    sample = Sample.of(terms, n_stimuli, corrections)
+    other, status, length = terms.sides[1], found["status"], sample.breakdown.diagonal.shape[-1] - 1
     cka, exponent = np.full(status.shape, np.nan), np.full(status.shape[:2], np.nan)
     eigenvalue, overlap = (np.full((*each.shape, length), np.nan) for each in (exponent, cka))
-    for batch, population in np.argwhere((status == OK).any(axis=-1)).tolist():
+    defined = np.argwhere((status == OK).any(axis=-1)).tolist()
+    for batch, population in steps(defined, len(defined)):
         at, n_dims = (batch, population), int(terms.freedom(n_stimuli)[batch])
         try:
             fit = Fit.of(sample, batch, population, n_dims)
@@ -114,7 +113,7 @@ def spectral(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[st
             exponent[at], eigenvalue[at][:n_dims] = fit.exponent, mu
             for layer in np.flatnonzero(status[at] == OK):
                 scale = np.sqrt(other.squares[PLAIN, batch, layer])
-                seen = sample.details.projections[at][layer] / scale
+                seen = sample.breakdown.projections[at][layer] / scale
                 overlap[at][layer, :n_dims] = fit.denoise(
                     seen, other.trace[PLAIN, batch, layer] / scale
                 )
@@ -129,17 +128,8 @@ def spectral(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[st
     cka = np.where(
         cka * found["naive"] == 0, fraction * found["naive"] + (1 - fraction) * cka, blended
     )
-    clipped = np.clip(cka, 0, 1)
-    return found | {
-        "cka": clipped,
-        "unclipped": cka,
-        "stderr": np.where(np.isnan(cka), np.nan, found["stderr"]),
-        "low": np.minimum(found["low"], clipped),
-        "high": np.maximum(found["high"], clipped),
-        "exponent": exponent,
-        "eigenvalue": eigenvalue,
-        "overlap": overlap,
-    }
+    found |= clipped(cka, found["stderr"], found["low"], found["high"])
+    return found | {"exponent": exponent, "eigenvalue": eigenvalue, "overlap": overlap}
 
 
 def resolvable(
@@ -147,13 +137,12 @@ def resolvable(
 ) -> dict[str, Array]:
     """Return how much each of the leading eigenvectors overlaps with the population's own."""
     status = dimensionality(corrections, terms, n_stimuli)["status"]
-    sample = Sample.of(terms, 0, corrections.sizes[0])
+    sample = Sample.of(terms, n_stimuli, corrections)
     exponent, self_overlap = np.full(status.shape, np.nan), np.full((*status.shape, length), np.nan)
-    for batch, population in np.argwhere(status == OK).tolist():
+    defined, n_dims = np.argwhere(status == OK).tolist(), terms.freedom(n_stimuli).tolist()
+    for batch, population in steps(defined, len(defined)):
         try:
-            fit = Fit.of(
-                sample, batch, population, int(terms.freedom(n_stimuli)[batch]), singles=length
-            )
+            fit = Fit.of(sample, batch, population, n_dims[batch], singles=length)
         except NotConvergedError:
             status[batch, population] = _NOT_CONVERGED
             continue

@@ -3,15 +3,15 @@
 SciPy's ``linkage`` gives the same clusters, but holds the GIL, and coupling clusters once a neuron.
 """
 
-import math
-
 import numpy as np
 
 from labeledsim.kernels.compiling import compiled
+from labeledsim.kernels.noise.pieces import pieces
 from labeledsim.kernels.products.product import product
 from labeledsim.kernels.types import Floats, Ints
 
-_STRIP_ROWS = 256
+_STRIP_ROWS, _STRIP_FLOPS = 256, 2**32
+_PIECE_DISTANCES = 2**23
 
 
 @np.errstate(invalid="ignore", divide="ignore")
@@ -20,18 +20,20 @@ def correlation_distances(activity: Floats) -> Floats:
     present = activity == activity
     z = np.where(present, activity - np.nanmean(activity, axis=1, keepdims=True), 0)
     z /= np.linalg.norm(z, axis=1, keepdims=True)
-    r = product(z, z)
-    if not present.all():
-        mask, squares = present.astype(float), z * z
-        for first in range(0, len(z), _STRIP_ROWS):
-            rows = slice(first, first + _STRIP_ROWS)
-            n, own, other = (product(a[rows], b) for a, b in ((mask, mask), (z, mask), (mask, z)))
-            about_own = _deviations(product(squares[rows], mask), own, n)
-            about_other = _deviations(product(mask[rows], squares), other, n)
-            found = (r[rows] - own * other / n) / np.sqrt(about_own * about_other)
-            r[rows] = np.nan_to_num(found)
-        for row in range(len(r)):  # Clustering needs the two halves equal to the last digit.
-            r[row, :row] = r[:row, row]
+    r, gaps = np.empty((len(z), len(z))), not present.all()
+    mask, squares = (present.astype(float), z * z) if gaps else (z, z)
+    for rows in pieces(len(z), min(_STRIP_ROWS, _STRIP_FLOPS // z.size)):
+        later = slice(rows.start, None)
+        strip = product(z[rows], z[later])
+        if gaps:
+            pairs = (mask, mask), (z, mask), (mask, z), (squares, mask), (mask, squares)
+            n, own, other, *powers = (product(a[rows], b[later]) for a, b in pairs)
+            spreads = _deviations(powers[0], own, n) * _deviations(powers[1], other, n)
+            strip = np.nan_to_num((strip - own * other / n) / np.sqrt(spreads))
+        # Clustering needs the two triangles equal to the last digit.
+        corner = strip[:, : len(strip)]
+        corner[...] = np.triu(corner) + np.triu(corner, 1).T
+        r[rows, later], r[later, rows] = strip, strip.T
     return np.subtract(1, r, out=r)
 
 
@@ -44,10 +46,16 @@ def _deviations(squares: Floats, total: Floats, n: Floats) -> Floats:
 def cluster(distances: Floats, n_clusters: int, without: int = -1) -> Ints:
     """Return each neuron's cluster, and -1 for the one left out. Overwrites ``distances``."""
     members = np.delete(np.arange(len(distances)), [without] if without >= 0 else [])
-    sources, targets, heights = _merges(distances, members.copy())
+    n_merges = max(0, len(members) - 1)
+    pairs, heights = np.empty((n_merges, 2), int), np.empty(n_merges)
+    np.fill_diagonal(distances, np.inf)
+    alive, chain, sizes = members.copy(), np.full(len(members) + 1, -1), np.ones(len(distances))
+    for piece in pieces(n_merges, _PIECE_DISTANCES // len(distances)):
+        left = alive[: len(members) - piece.start]
+        _merge(distances, left, sizes, chain, pairs[piece], heights[piece])
     lowest = np.argsort(heights, kind="stable")[: max(0, len(members) - n_clusters)]
     roots = np.arange(len(distances))
-    roots[sources[lowest]] = targets[lowest]
+    roots[pairs[lowest, 0]] = pairs[lowest, 1]
     while not np.array_equal(roots, further := roots[roots]):
         roots = further
     labels = np.full(len(distances), -1)
@@ -56,15 +64,15 @@ def cluster(distances: Floats, n_clusters: int, without: int = -1) -> Ints:
 
 
 @compiled
-def _merges(distances: Floats, alive: Ints) -> tuple[Ints, Ints, Floats]:
-    """Follow chains of nearest neighbours, and merge each pair that are each other's nearest."""
-    n_merges = max(0, len(alive) - 1)
-    sources, targets = np.empty(n_merges, np.int64), np.empty(n_merges, np.int64)
-    heights, sizes = np.empty(n_merges), np.ones(len(distances))
-    chain, length = np.empty(len(alive) + 1, np.int64), 0
-    for a in alive:
-        distances[a, a] = math.inf
-    for merge in range(n_merges):
+def _merge(
+    distances: Floats, alive: Ints, sizes: Floats, chain: Ints, pairs: Ints, heights: Floats
+) -> None:
+    """Follow a chain of nearest neighbours, and merge each pair that are each other's nearest.
+
+    Stop when ``pairs`` is full. The next call goes on with the ``chain``, which ends at a -1.
+    """
+    length = int(chain.argmin())
+    for merge in range(len(heights)):
         if length == 0:
             chain[0], length = alive[0], 1
         while True:
@@ -78,7 +86,7 @@ def _merges(distances: Floats, alive: Ints) -> tuple[Ints, Ints, Floats]:
                 break
             chain[length], length = b, length + 1
         a, b, length = min(a, b), max(a, b), length - 2
-        sources[merge], targets[merge], heights[merge] = a, b, least
+        pairs[merge, 0], pairs[merge, 1], heights[merge] = a, b, least
         share, kept = sizes[a] / (sizes[a] + sizes[b]), 0
         sizes[b] += sizes[a]
         for other in alive:
@@ -87,7 +95,7 @@ def _merges(distances: Floats, alive: Ints) -> tuple[Ints, Ints, Floats]:
             alive[kept] = other
             kept += other != a
         alive = alive[:kept]
-    return sources, targets, heights
+    chain[length] = -1
 
 
 @compiled

@@ -5,11 +5,12 @@ from typing import Self
 
 import numpy as np
 
-from labeledsim.kernels.measures.formulas import OK
 from labeledsim.kernels.noise.clustering import cluster, cluster_sums, correlation_distances
 from labeledsim.kernels.noise.variability import trial_moments
 from labeledsim.kernels.products.product import product
-from labeledsim.kernels.types import Array, Bulky, Floats, Ints, Mask
+from labeledsim.kernels.reasons import OK
+from labeledsim.kernels.steps import steps
+from labeledsim.kernels.types import Array, Floats, Ints, Mask, SizedRecord
 
 _PENALTIES = np.logspace(-6, 4, 31)
 """Ridge strengths, for predictors whose squares sum to 1 on average."""
@@ -17,7 +18,7 @@ _FEWEST_ROWS = 3
 
 
 @dataclass(frozen=True)
-class Population(Bulky):
+class PeerActivity(SizedRecord):
     """What the models of all neurons share. A *row* is one trial of one stimulus."""
 
     responses: Floats
@@ -72,18 +73,18 @@ def training_rows(responses: Floats, order: Ints, *, interleaved: bool) -> Mask:
     return training
 
 
-def predict(population: Population, neurons: range, *, ridge: bool) -> dict[str, Array]:
+def predict(peers: PeerActivity, neurons: range, *, ridge: bool) -> dict[str, Array]:
     """Return ``residual`` (row, neuron), which is NaN in training rows, ``r2`` and ``status``."""
-    residual = np.full((len(population.training), len(neurons)), np.nan)
+    residual = np.full((len(peers.training), len(neurons)), np.nan)
     r2, status = np.full(len(neurons), np.nan), np.full(len(neurons), OK, object)
-    for at, neuron in enumerate(neurons):
-        y = population.responses[neuron]
-        train, test = (y == y) & population.training, (y == y) & ~population.training
+    for at, neuron in steps(enumerate(neurons), len(neurons)):
+        y = peers.responses[neuron]
+        train, test = (y == y) & peers.training, (y == y) & ~peers.training
         if min(train.sum(), test.sum()) < _FEWEST_ROWS:
             status[at] = "too few trials" if (y == y).any() else "no trials"
         elif np.ptp(y[train]) == 0 or np.ptp(y[test]) == 0:
             status[at] = "constant in training or test trials"
-        elif not len(predictors := population.predictors(neuron)):
+        elif not len(predictors := peers.predictors(neuron)):
             status[at] = "no other neuron varies"
         else:
             errors = y[test] - _regress(predictors[:, train], y[train], predictors[:, test], ridge)

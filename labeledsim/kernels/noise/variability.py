@@ -5,11 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labeledsim.kernels.compiling import compiled, inlined, inner
+from labeledsim.kernels.compiling import compiled, inlined
 from labeledsim.kernels.noise.distributions.lattice import count_steps
+from labeledsim.kernels.noise.pieces import pieces
 from labeledsim.kernels.reasons import first_reason
 from labeledsim.kernels.types import Array, Floats, Ints
 
+_PIECE_VALUES = 2**26
 _TIE = 2 * float(np.finfo(np.float32).eps)
 """Means of counts often tie, and the rounding of a change of unit must not pick the winner."""
 
@@ -35,9 +37,18 @@ def preferred(means: Floats, ranks: Ints) -> Ints:
     return chosen
 
 
+@np.errstate(invalid="ignore")
 def reliabilities(responses: Floats) -> Floats:
-    """Return the mean correlation across stimuli of each neuron's pairs of trials."""
-    return _reliabilities(np.ascontiguousarray(responses.mT))
+    """Return the mean correlation across stimuli of each neuron's pairs of trials.
+
+    Trials that lack the same stimuli form a group. All pairs from two groups are summed at once, as
+    the product of the groups' summed unit vectors, so time grows with trials × groups.
+    """
+    trials, sums = np.ascontiguousarray(responses.mT), np.zeros((2, len(responses)))
+    following, sizes = _group_by_gaps(trials)
+    for piece in pieces(sizes.size, _PIECE_VALUES // math.prod(trials.shape[1:])):
+        _add_correlations(trials, following, sizes, piece.start, piece.stop, sums)
+    return np.asarray(sums[0] / sums[1])
 
 
 @np.errstate(invalid="ignore", divide="ignore")
@@ -97,7 +108,7 @@ def noise_correlation(
 def _row_moments(rows: Floats) -> Floats:
     moments = np.empty((3, len(rows)))
     for at, row in enumerate(rows):
-        moments[0, at], moments[1, at], moments[2, at] = _moments(row)
+        moments[0, at], moments[1, at], moments[2, at] = _comoments(row, row)[:3]
     return moments
 
 
@@ -111,12 +122,6 @@ def _paired_sums(responses: Floats, covariates: Floats, which: Ints) -> Floats:
             sums[0, at, s], sums[1, at, s], sums[2, at, s] = cross, own, other
             sums[3, at, s], sums[4, at, s] = count, count > 0
     return sums
-
-
-@inlined
-def _moments(values: Floats) -> tuple[int, float, float]:
-    """Return the count, mean and squared deviations of the values that are present."""
-    return _comoments(values, values)[:3]
 
 
 @inlined
@@ -142,40 +147,83 @@ def _comoments(a: Floats, b: Floats) -> tuple[int, float, float, float, float]:
 
 
 @compiled
-def _reliabilities(trials: Floats) -> Floats:
-    means = np.empty(len(trials))
-    for at in range(len(trials)):
-        means[at] = _reliability(trials[at])
-    return means
+def _group_by_gaps(trials: Floats) -> tuple[Ints, Ints]:
+    """Return the next trial of each trial's group, or -1, and each group's size at its first."""
+    following, sizes = np.full(trials.shape[:2], -1), np.zeros(trials.shape[:2], np.int64)
+    firsts, keys = np.empty(trials.shape[1], np.int64), np.empty(trials.shape[1], np.int64)
+    for neuron, own in enumerate(trials):
+        n_groups = 0
+        for t in range(len(own)):
+            key = 0  # It stays 0 only without gaps, and different gaps rarely give the same.
+            for s in range(own.shape[1]):
+                key += math.isnan(own[t, s]) * (s * s + 1)
+            keys[t] = key
+            for first in firsts[:n_groups]:
+                if keys[first] == key and (key == 0 or _same_gaps(own, first, t)):
+                    break
+            else:
+                firsts[n_groups], first, n_groups = t, t, n_groups + 1
+            sizes[neuron, first] += 1
+            if first != t:
+                following[neuron, t], following[neuron, first] = following[neuron, first], t
+    return following, sizes
 
 
-@inner
-def _reliability(trials: Floats) -> float:
-    n_stimuli = trials.shape[1]
-    units, whole = np.zeros(n_stimuli), np.zeros(len(trials), np.bool_)
-    total, n_pairs, n_whole = 0.0, 0, 0
-    # A whole trial meets all whole trials before it at once, as the sum of their unit vectors.
-    for t, trial in enumerate(trials):
-        count, mean, squares = _moments(trial)
-        whole[t] = count == n_stimuli
-        if whole[t] and squares > 0:
-            scale = 1 / math.sqrt(squares)
-            for s in range(n_stimuli):
-                unit = (trial[s] - mean) * scale
-                total += unit * units[s]
-                units[s] += unit
-            n_pairs, n_whole = n_pairs + n_whole, n_whole + 1
-    for t, trial in enumerate(trials):
-        for u in range(0 if whole[t] else len(trials)):
-            r = _correlation(trial, trials[u]) if whole[u] or u < t else math.nan
-            if not math.isnan(r):
-                total, n_pairs = total + r, n_pairs + 1
-    return total / n_pairs
+@inlined
+def _same_gaps(trials: Floats, t: int, u: int) -> bool:
+    differing = 0
+    for s in range(trials.shape[1]):
+        differing += math.isnan(trials[t, s]) != math.isnan(trials[u, s])
+    return not differing
 
 
-@inner
-def _correlation(a: Floats, b: Floats) -> float:
-    _, _, squares_a, squares_b, cross = _comoments(a, b)
-    if not (squares_a > 0 and squares_b > 0):
-        return math.nan
-    return cross / math.sqrt(squares_a) / math.sqrt(squares_b)
+@compiled
+def _add_correlations(
+    trials: Floats, following: Ints, sizes: Ints, start: int, stop: int, sums: Floats
+) -> None:
+    """Add the sum and number of correlations of the groups that begin at some (neuron, trial)."""
+    ours, theirs = np.empty(trials.shape[2]), np.empty(trials.shape[2])
+    for place in range(start, stop):
+        neuron, t = divmod(place, trials.shape[1])
+        if not sizes[neuron, t]:
+            continue
+        own, size, links = trials[neuron], sizes[neuron], following[neuron]
+        for u in range(len(own)):
+            # The smaller group does the work for both, so that no step goes over the trials often.
+            if (size[u], u) < (size[t], t):
+                continue
+            if size[u] == 1:
+                _, _, a, b, cross = _comoments(own[t], own[u])
+                count = int(u != t and a > 0 and b > 0)
+                total = cross / math.sqrt(a) / math.sqrt(b) if count else 0.0
+            elif u == t:
+                n = _sum_units(own, links, t, t, ours)
+                total, count = (_dot(ours, ours) - n) / 2, n * (n - 1) // 2
+            else:
+                count = _sum_units(own, links, t, u, ours) * _sum_units(own, links, u, t, theirs)
+                total = _dot(ours, theirs)
+            if count:
+                sums[0, neuron] += total
+                sums[1, neuron] += count
+
+
+@inlined
+def _sum_units(trials: Floats, following: Ints, t: int, other: int, out: Floats) -> int:
+    """Sum and count a group's trials that vary, as unit vectors over the stimuli of ``other``."""
+    out[:], count = 0, 0
+    while t >= 0:
+        _, mean, squares, _, _ = _comoments(trials[t], trials[other])
+        if squares > 0:
+            scale, count = 1 / math.sqrt(squares), count + 1
+            for s in range(len(out)):
+                out[s] += (trials[t, s] - mean) * scale
+        t = following[t]
+    return count
+
+
+@inlined
+def _dot(a: Floats, b: Floats) -> float:
+    total = 0.0
+    for s in range(len(a)):
+        total += 0.0 if math.isnan(a[s] * b[s]) else a[s] * b[s]
+    return total

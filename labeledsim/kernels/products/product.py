@@ -9,7 +9,7 @@ import numpy as np
 
 from labeledsim.kernels.products import devices
 from labeledsim.kernels.products.devices import Device, Resident
-from labeledsim.kernels.types import Bulky, Floats, Ints
+from labeledsim.kernels.types import Floats, Ints, SizedRecord
 
 _LONGEST_FLOAT32_SUM = 2**15
 _STRIP = 2**17
@@ -51,7 +51,7 @@ def strips(matrix: Floats, copies: int = 1, values: int = _STRIP) -> list[slice]
 
 
 @dataclass(frozen=True)
-class Mean(Bulky):
+class Mean(SizedRecord):
     """The float64 mean (..., batch, n) of ``count`` (batch) vectors."""
 
     value: Floats
@@ -71,7 +71,7 @@ class Mean(Bulky):
 
 
 @dataclass(frozen=True)
-class Scatter(Bulky):
+class Scatter(SizedRecord):
     """A sum of outer products, about the ``means`` of its two factors if it has them.
 
     Adding two moves both to their pooled means (Chan, Golub and LeVeque), which is how one pass

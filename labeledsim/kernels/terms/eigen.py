@@ -6,17 +6,18 @@ import numpy as np
 
 from labeledsim.kernels.blocks.block import sum_by_population
 from labeledsim.kernels.products.product import product
+from labeledsim.kernels.terms.record import Breakdown
 from labeledsim.kernels.types import Floats, Segments
 
 
-def from_grams(grams: Sequence[Floats], others: Sequence[Floats], rank: int) -> dict[str, Floats]:
+def from_grams(grams: Sequence[Floats], others: Sequence[Floats], rank: int) -> Breakdown:
     """Take each population's plain (batch, stimulus, stimulus) matrix."""
     found = _empty(len(grams[0]), len(grams), len(others), rank)
     for population, gram in enumerate(grams):
         values, vectors = leading(gram, rank)
-        found["eigenvalues"][:, population] = values
+        found.eigenvalues[:, population] = values
         for at, other in enumerate(others):
-            found["projections"][:, population, at] = np.vecdot(product(vectors, other), vectors)
+            found.projections[:, population, at] = np.vecdot(product(vectors, other), vectors)
     return found
 
 
@@ -26,13 +27,13 @@ def from_products(
     rows: Segments,
     columns: Segments,
     rank: int,
-) -> dict[str, Floats]:
+) -> Breakdown:
     """Take each population's XᵀX, and XᵀY of all: if XᵀXv = λv, then uᵀYYᵀu = |vᵀXᵀY|²/λ."""
     found = _empty(len(within[0]), len(within), len(columns), rank)
     for population, matrix in within.items():
         values, vectors = leading(matrix, rank)
         length = values.shape[-1]
-        found["eigenvalues"][:, population, :length] = values
+        found.eigenvalues[:, population, :length] = values
         if between is not None:
             squares = sum_by_population(
                 product(vectors, between[:, rows[population]].mT) ** 2, columns
@@ -40,15 +41,15 @@ def from_products(
             # An eigenvalue within rounding of zero has no direction among the stimuli.
             resolved = values > 1e-7 * values[:, :1]
             inverse = np.divide(1, values, out=np.zeros_like(values), where=resolved)
-            found["projections"][:, population, :, :length] = squares.mT * inverse[:, None]
+            found.projections[:, population, :, :length] = squares.mT * inverse[:, None]
     return found
 
 
-def _empty(n_batch: int, n_populations: int, n_others: int, rank: int) -> dict[str, Floats]:
-    return {
-        "eigenvalues": np.zeros((n_batch, n_populations, rank)),
-        "projections": np.zeros((n_batch, n_populations, n_others, rank)),
-    }
+def _empty(n_batch: int, n_populations: int, n_others: int, rank: int) -> Breakdown:
+    return Breakdown(
+        eigenvalues=np.zeros((n_batch, n_populations, rank)),
+        projections=np.zeros((n_batch, n_populations, n_others, rank)),
+    )
 
 
 def leading(matrix: Floats, count: int) -> tuple[Floats, Floats]:

@@ -10,7 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from labeledsim.kernels.blocks.block import Block, sum_by_population
+from labeledsim.kernels.blocks.pooled import weighted
 from labeledsim.kernels.products.product import product
+from labeledsim.kernels.terms.record import Breakdown, Pieces, Terms
 from labeledsim.kernels.types import Floats, Segments
 
 SLICE_VALUES = 2**19
@@ -78,8 +80,14 @@ class Context(NamedTuple):
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def influence(block: Block, context: Context) -> dict[str, Floats]:
+def influence(
+    block: Block, terms: Terms, own: Mapping[int, Operator], others: Sequence[Operator]
+) -> Breakdown:
     """Return a block's part of the shares and, if its trials are split, of the noise terms."""
+    side, rows, _, _, columns = block.place
+    ours, theirs = terms.breakdown[side], terms.breakdown[-1 - side]
+    weights = [weighted(each.diagonal[..., rows], block.counts) for each in (ours, theirs)]
+    context = Context(own, others, weights[0], weights[1], ours.norms[0][:, columns])
     halves, n_batch, n_rows, n_columns = block.values.shape
     n_own, n_others = context.own_diagonal.shape[1], len(context.others)
     found: dict[str, Floats] = {
@@ -93,7 +101,15 @@ def influence(block: Block, context: Context) -> dict[str, Floats]:
     step = max(NARROWEST_SLICE, SLICE_VALUES // (n_batch * n_rows))
     for start in range(0, n_columns, step):
         _add_slice(found, block, context, slice(start, min(start + step, n_columns)))
-    return found
+    places = {
+        "own_shares": columns,
+        "cross_shares": columns,
+        "own_noise": rows,
+        "cross_noise": rows,
+    }
+    return Breakdown(
+        **found | {at: Pieces.of(found[at], places[at]) for at in found.keys() & places}
+    )
 
 
 def _add_slice(found: Mapping[str, Floats], block: Block, context: Context, columns: slice) -> None:

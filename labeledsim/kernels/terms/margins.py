@@ -5,7 +5,20 @@ import numpy as np
 from labeledsim.kernels.blocks.block import Block, sum_by_population
 from labeledsim.kernels.blocks.pooled import weighted
 from labeledsim.kernels.products.product import strips
+from labeledsim.kernels.terms.record import Breakdown, Pieces
 from labeledsim.kernels.types import Floats
+
+
+def breakdown(block: Block, n_populations: int, *, neurons: bool) -> Breakdown:
+    """Return a block's part of the diagonals, unless ``n_populations`` is 0, and of the norms."""
+    place, found = block.place, {}
+    if n_populations:
+        found["diagonal"] = Pieces.of(diagonal(block, n_populations), place.rows)
+    if neurons:
+        found["norms"] = Pieces.of(norms(block), place.columns)
+        if not place.rows.start:
+            found["membership"] = Pieces.of(membership(block), place.columns)
+    return Breakdown(**found)
 
 
 def diagonal(block: Block, n_populations: int) -> Floats:

@@ -4,9 +4,9 @@ import numpy as np
 
 from labeledsim.kernels.blocks.block import Block, sum_by_population
 from labeledsim.kernels.products.product import product
-from labeledsim.kernels.terms import neuron_side
+from labeledsim.kernels.terms import neuron_products
+from labeledsim.kernels.terms.gram_matrices import Grams, matrices, tile_terms
 from labeledsim.kernels.terms.record import PLAIN, Own, Terms
-from labeledsim.kernels.terms.stimulus_side import Grams, matrices, tile_terms
 from labeledsim.kernels.types import Floats, middle
 
 
@@ -17,10 +17,10 @@ def wide_terms(grams: Grams) -> Own:
 def mixed_terms(block: Block, grams: Grams, wide: Own) -> Terms:
     """Return the terms with the block as the first side, given the ``wide_terms`` of the second."""
     own = Own.zeros(block.values.shape[1], len(block.segments))
-    products = {at: each.matrix for at, each in neuron_side.within(block, block).items()}
-    neuron_side.add_squares(own, products, diagonal=True)
-    neuron_side.add_neurons(
-        own, block.segments, block.census.usable, neuron_side.column_sums(block)
+    products = {at: each.matrix for at, each in neuron_products.within(block, block).items()}
+    neuron_products.add_squares(own, products, diagonal=True)
+    neuron_products.add_neurons(
+        own, block.segments, block.census.usable, neuron_products.column_sums(block)
     )
     cross = [
         sum_by_population(shares(block.values, each), block.segments) for each in matrices(grams)

@@ -4,21 +4,21 @@ Each population has a Gram matrix G = ABᵀ over stimuli, which is XXᵀ unless 
 Two of them give four sums: S₁ = tr GₓGᵧ, S₂ = tr GₓGᵧᵀ, S₃ = tr Gₓ tr Gᵧ and S₄ = Σₚ (Gₓ)ₚₚ(Gᵧ)ₚₚ.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self, cast
 
 import numpy as np
 
 from labeledsim.kernels.blocks.pooled import degrees_of_freedom
-from labeledsim.kernels.types import Bulky, Floats, Ints
+from labeledsim.kernels.types import Floats, Index, Ints, SizedRecord
 
 PLAIN = -1
 """Where a leading axis holds the value for the mean of all trials."""
 
 
 @dataclass(frozen=True)
-class Own(Bulky):
+class Own(SizedRecord):
     """Sums over one side alone, each (batch, population)."""
 
     squares: Floats
@@ -38,14 +38,41 @@ class Own(Bulky):
         return Own(*map(np.add, vars(self).values(), vars(other).values()))
 
 
+@dataclass(frozen=True)
+class Pieces(SizedRecord):
+    """Stands for an array of which each block finds a part, along the last axis."""
+
+    parts: dict[int, tuple[Index, Floats]]
+    """Where each lies and its values, by its first index. Parts in the same place add up."""
+
+    @classmethod
+    def of(cls, values: Floats, where: Index) -> Floats:
+        first = where.start or 0 if isinstance(where, slice) else int(where[0])
+        return cast(Floats, cls({first: (where, values)}))
+
+    def __add__(self, other: Self) -> "Pieces":
+        parts = dict(self.parts)
+        for first, (where, values) in other.parts.items():
+            parts[first] = where, (parts[first][1] + values if first in parts else values)
+        return Pieces(parts)
+
+    def joined(self) -> Floats:
+        shapes = [values.shape for _, values in self.parts.values()]
+        whole = np.empty((*shapes[0][:-1], sum(shape[-1] for shape in shapes)))
+        for where, values in self.parts.values():
+            whole[..., where] = values
+        return whole
+
+
 def _absent() -> Floats:
     return np.empty(0)
 
 
 @dataclass(frozen=True)
-class Details(Bulky):
+class Breakdown(SizedRecord):
     """One side's sums by stimulus and by neuron, empty unless they were asked for.
 
+    While blocks are being added up, some are ``Pieces``.
     Below, ``other`` runs over the populations of the other side.
     """
 
@@ -70,13 +97,23 @@ class Details(Bulky):
     projections: Floats = field(default_factory=_absent)
     """uᵀLu for its eigenvectors u and the other side's L: (batch, population, other, component)."""
 
+    def __add__(self, other: Self) -> "Breakdown":
+        known = {name: each for name, each in vars(self).items() if getattr(each, "size", 1)}
+        for name, each in vars(other).items():
+            if getattr(each, "size", 1):
+                known[name] = known[name] + each if name in known else each
+        return Breakdown(**known)
+
+    def joined(self) -> "Breakdown":
+        return Breakdown(*(x.joined() if isinstance(x, Pieces) else x for x in vars(self).values()))
+
     def populations(self) -> Ints:
         """Return each (batch, neuron)'s population, or -1."""
         return np.asarray(self.membership - 1, int)
 
 
 @dataclass(frozen=True)
-class Probed(Bulky):
+class Probed(SizedRecord):
     """Each probe's estimates of the plain S₁, along a leading axis."""
 
     squares: tuple[Floats, ...]
@@ -84,14 +121,14 @@ class Probed(Bulky):
 
 
 @dataclass(frozen=True)
-class Terms(Bulky):
+class Terms(SizedRecord):
     """Sums for each side, and between them; one side alone stands for itself twice."""
 
     sides: tuple[Own, ...]
     cross: Floats
     """S₁, S₂ and the plain S₁, as (3, batch, population, other population)."""
-    details: tuple[Details, ...] = ()
-    """Attached once the sums are complete."""
+    breakdown: tuple[Breakdown, ...] = ()
+    """For each side, if they were asked for."""
     probed: Probed | None = None
     """Given if the sums come from a sketch."""
     counts: Ints | None = None
@@ -109,4 +146,17 @@ class Terms(Bulky):
 
     def __add__(self, other: Self) -> "Terms":
         sides = tuple(own + more for own, more in zip(self.sides, other.sides, strict=True))
-        return Terms(sides, self.cross + other.cross)
+        breakdown = self.breakdown or other.breakdown
+        if self.breakdown and other.breakdown:
+            breakdown = tuple(map(Breakdown.__add__, self.breakdown, other.breakdown))
+        return Terms(sides, self.cross + other.cross, breakdown)
+
+    def with_breakdown(self, found: Mapping[int, Breakdown]) -> "Terms":
+        """Add the breakdown of some sides."""
+        known = self.breakdown or [Breakdown()] * len(self.sides)
+        return replace(
+            self, breakdown=tuple(old + found.get(at, Breakdown()) for at, old in enumerate(known))
+        )
+
+    def joined(self) -> "Terms":
+        return replace(self, breakdown=tuple(each.joined() for each in self.breakdown))

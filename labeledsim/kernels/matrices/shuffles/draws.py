@@ -7,7 +7,8 @@ from typing import Literal
 import numpy as np
 
 from labeledsim.kernels.blocks.centring import centre_columns
-from labeledsim.kernels.matrices.populations import Population
+from labeledsim.kernels.matrices.populations import Representation
+from labeledsim.kernels.steps import steps
 from labeledsim.kernels.types import Array, Center, Floats, Ints
 
 Null = Literal["permute", "marginals"]
@@ -38,37 +39,35 @@ class Shuffles:
                 f"to {sizes.max()} stimuli. Trim them to one length."
             )
         rng = np.random.default_rng(self.seed)
-        for _ in range(self.n_draws):
+        for _ in steps(range(self.n_draws), self.n_draws):
             order = np.empty_like(places)
-            if self.move_blocks:
+            if self.blocks is None:
+                order = rng.permutation(len(rows))
+            elif self.move_blocks:
                 order[places] = rng.permutation(places.reshape(len(sizes), -1)).ravel()
             else:
                 shuffled = rng.permutation(len(rows))
                 order[places] = shuffled[np.argsort(blocks[shuffled], kind="stable")]
             yield order
 
-    def populations(self, x: Population) -> Iterator[Population]:
-        """Yield ``x`` with its connections shuffled, and centred again."""
-        for counts in with_same_marginals(_counts(x), self.n_draws, self.seed):
-            values = counts.astype(np.float64)
+    def connections(self, x: Representation) -> Iterator[Floats]:
+        """Yield the values of ``x`` with its connections shuffled, and centred again."""
+        raw = x.values + x.removed
+        counts = np.rint(raw)
+        if counts.min() < 0 or np.abs(raw - counts).max() > 2.0**-40 * counts.max():
+            raise ValueError(
+                "null='marginals' shuffles connections, so x must be binary or hold counts, with "
+                "no trials. Threshold it, as in x >= 3, or use null='permute'."
+            )
+        for drawn in with_same_marginals(counts, self.n_draws, self.seed):
+            values = drawn.astype(np.float64, copy=False)
             if self.center:
                 along = values if self.center == "stimulus" else values.T
                 centre_columns(along[None, None], np.ones((1, len(along)), bool))
-            yield x.with_values(values)
+            yield values
 
 
-def _counts(x: Population) -> Ints:
-    raw = x.values + x.removed
-    counts = np.rint(raw)
-    if counts.min() < 0 or np.abs(raw - counts).max() > 2.0**-40 * counts.max():
-        raise ValueError(
-            "null='marginals' shuffles connections, so x must be binary or hold counts, with no "
-            "trials. Threshold it, as in x >= 3, or use null='permute'."
-        )
-    return np.asarray(counts, np.int64)
-
-
-def with_same_marginals(counts: Ints, n_draws: int, seed: int) -> Iterator[Array]:
+def with_same_marginals(counts: Array, n_draws: int, seed: int) -> Iterator[Array]:
     """Yield matrices with as many entries above zero in each row and column as ``counts``.
 
     Those patterns are uniform, and each row's own counts are dealt onto them at random.
@@ -80,7 +79,7 @@ def with_same_marginals(counts: Ints, n_draws: int, seed: int) -> Iterator[Array
     bits = np.ascontiguousarray(bits).view(np.uint64)
     rows, weights = np.nonzero(counts)[0], counts[counts > 0]
     everyone, binary = np.tile(np.arange(n_rows), (_ROUNDS, 1)), weights.max() == 1
-    for _ in range(n_draws):
+    for _ in steps(range(n_draws), n_draws):
         pairs = rng.permuted(everyone, axis=1)[:, : n_rows // 2 * 2].reshape(-1, 2)
         trade(bits, np.ascontiguousarray(pairs), rng.integers(2**64, dtype=np.uint64))
         pattern = np.unpackbits(bits.view(np.uint8), axis=1, count=n_columns)
@@ -90,10 +89,3 @@ def with_same_marginals(counts: Ints, n_draws: int, seed: int) -> Iterator[Array
             drawn = np.zeros_like(counts)
             drawn[pattern > 0] = weights[np.argsort(rows + rng.random(len(rows)) / 2)]
             yield drawn
-
-
-def p_above(null: Floats, observed: Floats) -> Floats:
-    """Return how often a draw is at least what was observed, which counts as a draw itself."""
-    ties = 2.0**-36 * np.abs(observed)
-    share: Floats = (1 + np.sum(null >= observed - ties, axis=0)) / (1 + len(null))
-    return share

@@ -1,31 +1,31 @@
 """The measures against their null distributions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
-from labeledsim.kernels.matrices.populations import Population
-from labeledsim.kernels.matrices.shuffles.draws import Shuffles, p_above
-from labeledsim.kernels.measures.formulas import of_plain_sums
-from labeledsim.kernels.products.product import product
+from labeledsim.kernels.matrices.populations import Representation
+from labeledsim.kernels.matrices.shuffles.draws import Shuffles
+from labeledsim.kernels.matrices.terms import cross_sums, in_stacks, measures, own_terms, terms_of
+from labeledsim.kernels.measures.corrections import Corrections
+from labeledsim.kernels.p_values import p_above
+from labeledsim.kernels.terms.record import Terms
 from labeledsim.kernels.types import Array
 
 _GATHERS_PER_MULTIPLY = 20
 
 
 def null_test(
-    shuffles: Shuffles, measures: Sequence[str], x: Population, y: Population
+    shuffles: Shuffles, names: Sequence[str], x: Representation, y: Representation
 ) -> dict[str, Array]:
-    ours: Sequence[Any] = x.sums
     if shuffles.null == "permute":
-        cross = np.array([x.inner(y), *_permuted(shuffles, x, y)])
+        terms: Iterable[Terms] = [_permuted(shuffles, x, y)]
     else:
-        draws = chain([x], shuffles.populations(x))
-        *ours, cross = np.transpose([(*each.sums, each.inner(y)) for each in draws])
-    found = of_plain_sums(ours, y.sums, cross, len(x.rows))
-    values = np.column_stack([found[name] for name in measures])
+        stacks = in_stacks(chain([x.values], shuffles.connections(x)), x.values.size)
+        terms = (terms_of(Representation.of(each[None]), y) for each in stacks)
+    found = measures(terms, len(x.rows), Corrections())
+    values = np.column_stack([found[name] for name in names])
     observed, null = values[0], values[1:]
     tail = np.minimum(p_above(null, observed), p_above(-null, -observed))
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -38,16 +38,18 @@ def null_test(
     }
 
 
-def _permuted(shuffles: Shuffles, x: Population, y: Population) -> Iterator[float]:
-    """Yield tr KL for each draw, from whichever is smaller: the Gram matrices or the data."""
-    narrow = x.halves is not None and y.halves is not None
-    if narrow and (
-        len(x.rows) > 4096 or x.n_neurons * y.n_neurons < _GATHERS_PER_MULTIPLY * len(x.rows)
-    ):
-        for order in shuffles.orders(x.rows):
-            yield float(np.square(product(x.values[order].T, y.values.T)).sum())
+def _permuted(shuffles: Shuffles, x: Representation, y: Representation) -> Terms:
+    """Return the terms as observed and then of each draw, which changes nothing but tr KL."""
+    n_rows = len(x.rows)
+    orders = chain([np.arange(n_rows)], shuffles.orders(x.rows))
+    narrow = n_rows > 4096 or x.n_neurons * y.n_neurons < _GATHERS_PER_MULTIPLY * n_rows
+    if narrow and x.responses is not None and y.responses is not None:
+        stacks = in_stacks(orders, x.n_neurons * (n_rows + y.n_neurons))
+        cross = np.hstack([cross_sums(x.values[each][None], y.responses) for each in stacks])
     else:
         from labeledsim.kernels.matrices.shuffles.loops import permuted_inner
 
         ours, theirs = np.ascontiguousarray(x.gram), np.ascontiguousarray(y.gram)
-        yield from (permuted_inner(ours, theirs, order) for order in shuffles.orders(x.rows))
+        inner = np.fromiter((permuted_inner(ours, theirs, order) for order in orders), float)
+        cross = np.stack([inner[:, None, None]] * 3)
+    return Terms((own_terms(x), own_terms(y)), cross)

@@ -13,6 +13,8 @@ from labeledsim.kernels.noise.distributions.counts import (
 )
 from labeledsim.kernels.noise.distributions.families import GAUSSIAN
 from labeledsim.kernels.noise.distributions.normal import moments
+from labeledsim.kernels.noise.pieces import pieces
+from labeledsim.kernels.steps import steps
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
 _DOUBT = 0.01
@@ -22,10 +24,12 @@ _MOST_IN_VAIN = 99
 """The draws for a mixture that has lost on AIC, and that no p-value could make the best."""
 _TIE = 1e-3
 """Counts repeat whole histograms, so ratios this close are the same ratio."""
+_Null = tuple[int, float, Floats]
+_Test = tuple[float, int, float]
+_PIECE_VALUES = 2**16
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-@compiled
 def bootstrap_p_values(
     samples: Floats,
     nulls: Ints,
@@ -38,18 +42,31 @@ def bootstrap_p_values(
 ) -> Floats:
     """Return how often draws from each sample's null family, refitted, reach its ratio."""
     p_values, draw = np.empty(len(samples)), np.empty(samples.shape[1])
-    for at, sample in enumerate(samples):
-        state = _seeded(seed, sample)
-        first, cdf = _distribution(nulls[at], fits[at, 1], fits[at, 2], sample)
+    for at, sample in steps(enumerate(samples), len(samples)):
         most = n_draws if contends[at] else min(n_draws, _MOST_IN_VAIN)
-        done = reached = 0
-        while not _is_clear(reached, done, most, alpha):
-            _draw_sorted(state, first, cdf, draw)
-            if draw[0] < draw[-2] and draw[1] < draw[-1]:  # Or it would not have been tested.
-                done += 1
-                reached += _reaches(nulls[at], draw, ratios[at] - _TIE)
+        stream, first, cdf = _prepare(seed, nulls[at], fits[at], sample)
+        null, test, reached, done = (nulls[at], first, cdf), (ratios[at], most, alpha), 0, 0
+        # A draw takes time for each trial, and a little for each possible count.
+        for piece in pieces(most, _PIECE_VALUES // (len(draw) + len(cdf) // 64)):
+            reached, done, clear = _draw_more(stream, null, test, draw, reached, done, piece.stop)
+            if clear:
+                break
         p_values[at] = (1 + reached) / (1 + done)
     return p_values
+
+
+@compiled
+def _draw_more(
+    stream: Array, null: _Null, test: _Test, draw: Floats, reached: int, done: int, stop: int
+) -> tuple[int, int, bool]:
+    """Count on until ``stop`` draws are done or the verdict is clear, and say whether it is."""
+    (family, first, cdf), (ratio, most, alpha), clear = null, test, False
+    while done < stop and not clear:
+        _draw_sorted(stream, first, cdf, draw)
+        if draw[0] < draw[-2] and draw[1] < draw[-1]:  # Or it would not have been tested.
+            reached, done = reached + _reaches(family, draw, ratio - _TIE), done + 1
+            clear = _is_clear(reached, done, most, alpha)
+    return reached, done, clear
 
 
 @inner
@@ -77,30 +94,36 @@ def _is_clear(reached: int, done: int, most: int, alpha: float) -> bool:
     return done == most or evidence > -math.log(_DOUBT) * (1 - done / most)
 
 
-@inner
-def _distribution(
-    family: int, centre: float, spread: float, sample: Floats
-) -> tuple[float, Floats]:
-    """Return the first count of a table, and the cumulative probabilities from there on."""
+@compiled
+def _prepare(
+    seed: np.uint64, family: int, fit: Floats, sample: Floats
+) -> tuple[Array, float, Floats]:
+    """Return a random stream, the null's least count, and its cumulative probabilities from there.
+
+    The stream is keyed by the sample itself, so that chunking and neuron order cannot matter.
+    """
+    stream = np.full(1, seed, np.uint64)
+    for count in sample:
+        stream[0] = _next_bits(stream) ^ np.uint64(count)
     _, mean, variance = moments(sample, np.ones(len(sample)))
     first = math.floor(mean - 8 * math.sqrt(variance + mean + 1))
     first = first if family == GAUSSIAN else max(first, 0)
     # Only a log-normal's tail runs further. Draws beyond the table count as its last entry.
     cdf, total = np.empty(int(50 * (sample[-1] + 10 - first))), 0.0
     for at in range(len(cdf)):
-        cdf[at] = total = total + math.exp(log_probability(family, centre, spread, first + at))
+        cdf[at] = total = total + math.exp(log_probability(family, fit[1], fit[2], first + at))
         if total > 1 - 1e-7:
             break
-    return float(first), cdf[: at + 1]
+    return stream, float(first), cdf[: at + 1]
 
 
 @inner
-def _draw_sorted(state: Array, first: float, cdf: Floats, out: Floats) -> None:
+def _draw_sorted(stream: Array, first: float, cdf: Floats, out: Floats) -> None:
     """Fill ``out`` in order: running sums of exponentials, scaled, are sorted uniforms."""
     total = 0.0
     for i in range(len(out)):
-        out[i] = total = total + _exponential(state)
-    scale, at = 1 / (total + _exponential(state)), 0
+        out[i] = total = total + _exponential(stream)
+    scale, at = 1 / (total + _exponential(stream)), 0
     for i in range(len(out)):
         while at < len(cdf) - 1 and cdf[at] < out[i] * scale:
             at += 1
@@ -108,25 +131,15 @@ def _draw_sorted(state: Array, first: float, cdf: Floats, out: Floats) -> None:
 
 
 @inner
-def _seeded(seed: np.uint64, sample: Floats) -> Array:
-    """Key a stream by the sample itself, so that chunking and neuron order cannot matter."""
-    state = np.empty(1, np.uint64)
-    state[0] = seed
-    for count in sample:
-        state[0] = _next_bits(state) ^ np.uint64(count)
-    return state
-
-
-@inner
-def _next_bits(state: Array) -> np.uint64:
+def _next_bits(stream: Array) -> np.uint64:
     """Advance SplitMix64, which costs nothing to seed, unlike NumPy's generators."""
-    state[0] += _GOLDEN
-    bits: np.uint64 = state[0]
+    stream[0] += _GOLDEN
+    bits: np.uint64 = stream[0]
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> np.uint64(31))
 
 
 @inner
-def _exponential(state: Array) -> float:
-    return -math.log((np.int64(_next_bits(state) >> np.uint64(11)) + 1) / 2.0**53)
+def _exponential(stream: Array) -> float:
+    return -math.log((np.int64(_next_bits(stream) >> np.uint64(11)) + 1) / 2.0**53)

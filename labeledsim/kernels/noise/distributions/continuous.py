@@ -4,27 +4,21 @@ import math
 
 import numpy as np
 
-from labeledsim.kernels.compiling import compiled, inner
+from labeledsim.kernels.compiling import compiled
 from labeledsim.kernels.noise.distributions.families import FIT_SIZE, GAUSSIAN, LOGNORMAL, MIXTURE
-from labeledsim.kernels.noise.distributions.lanes import (
-    LN2,
-    WIDTH,
-    exp2,
-    highest,
-    lane,
-    log2,
-    spread,
-    with_lane,
-)
 from labeledsim.kernels.noise.distributions.mixture import Search, fit_mixture
 from labeledsim.kernels.noise.distributions.normal import LOG_ROOT_2PI, moments
-from labeledsim.kernels.types import Floats
+from labeledsim.kernels.noise.distributions.vectorised import LN2, ONE, WIDTH, exp2, fused, log2
+from labeledsim.kernels.types import Array, Floats
 
-GAPS = (0.04, 100.0)
+_GAPS = (0.04, 100.0)
 """The bounds, in SDs, on how far a shift lifts the lowest value above zero.
 
 The likelihood grows without limit as the gap closes, and the family turns Gaussian as it widens.
 """
+_GRID = np.dtype(
+    [(name, "f4", WIDTH) for name in ("log_gap", "inverse", "middle", "total", "squares", "loglik")]
+)
 
 
 def fit_continuous(family: int, samples: Floats) -> Floats:
@@ -73,34 +67,39 @@ def fit_mixtures(samples: Floats, search: Search) -> Floats:
 def best_shifts(samples: Floats) -> Floats:
     """Return what to add to each sample to make it most nearly log-normal."""
     shifts, weights = np.empty(len(samples)), np.ones(samples.shape[1])
-    heights = np.empty(samples.shape[1], np.float32)
+    heights, grids = np.empty(samples.shape[1], np.float32), np.empty(1, _GRID)
     for at, sample in enumerate(samples):
         sd = math.sqrt(moments(sample, weights)[2])
         for i, value in enumerate(sample):
             heights[i] = (value - sample[0]) / sd
-        shifts[at] = sd * _best_gap(heights) - sample[0]
+        shifts[at] = sd * _best_gap(heights, grids) - sample[0]
     return shifts
 
 
-@inner
-def _best_gap(heights: Floats) -> float:
+@fused
+def _best_gap(heights: Floats, grids: Array) -> float:
     """Maximise the profile likelihood on ever finer grids of log₂ gap."""
     # A narrow gap would make a spike of tied zeros, sharper than the mixture is allowed to be.
     tied = (np.count_nonzero(heights == 0) - 1) / len(heights)
-    low, high = math.log2(max(GAPS[0], tied)), math.log2(GAPS[1])
-    best, grid = low, spread(0.0)
+    low, high = math.log2(max(_GAPS[0], tied)), math.log2(_GAPS[1])
+    grid, n, median = grids[0], np.float32(len(heights)), heights[len(heights) // 2]
     for _ in range(5):
-        for at in range(WIDTH):
-            grid = with_lane(grid, at, low + (high - low) * at / (WIDTH - 1))
-        inverse = exp2(0 - grid)
-        middle = log2(1 + heights[len(heights) // 2] * inverse)
-        total = squares = spread(0.0)
-        for height in heights:
-            deviation = log2(1 + height * inverse) - middle
-            total, squares = total + deviation, squares + deviation * deviation
-        mean = total / len(heights)
-        variance = squares / len(heights) - mean * mean
-        at, _ = highest(0 - grid - middle - mean - 0.5 * log2(variance))
-        best = lane(grid, at)
-        low, high = lane(grid, max(at - 1, 0)), lane(grid, min(at + 1, WIDTH - 1))
-    return math.exp(best * LN2)
+        for k in range(WIDTH):
+            grid.log_gap[k] = low + (high - low) * k / (WIDTH - 1)
+            grid.inverse[k] = exp2(-grid.log_gap[k])
+            grid.middle[k] = log2(ONE + median * grid.inverse[k])
+            grid.total[k] = grid.squares[k] = 0
+        for i in range(0, len(heights), 2):  # Singly, the loop is unrolled and not vectorised.
+            one, other = heights[i], heights[i + 1] if i + 1 < len(heights) else median
+            for k in range(WIDTH):
+                u = log2(ONE + one * grid.inverse[k]) - grid.middle[k]
+                v = log2(ONE + other * grid.inverse[k]) - grid.middle[k]
+                grid.total[k] += u + v
+                grid.squares[k] += u * u + v * v
+        for k in range(WIDTH):
+            mean = grid.total[k] / n
+            spread = np.float32(0.5) * log2(grid.squares[k] / n - mean * mean)
+            grid.loglik[k] = -grid.log_gap[k] - grid.middle[k] - mean - spread
+        best = grid.loglik.argmax()
+        low, high = grid.log_gap[max(best - 1, 0)], grid.log_gap[min(best + 1, WIDTH - 1)]
+    return math.exp(grid.log_gap[best] * LN2)

@@ -12,14 +12,15 @@ from labeledsim.kernels.noise.distributions.families import (
     MIXTURE,
     POISSON,
 )
-from labeledsim.kernels.noise.distributions.lanes import WIDTH
-from labeledsim.kernels.noise.distributions.mixture import Mixture, Search, fit_mixture
+from labeledsim.kernels.noise.distributions.mixture import Search, fit_mixture
 from labeledsim.kernels.noise.distributions.normal import (
     ROUNDING_VARIANCE,
     fit_intervals,
     log_between,
     moments,
 )
+from labeledsim.kernels.noise.distributions.search import Mixture
+from labeledsim.kernels.noise.distributions.vectorised import WIDTH
 from labeledsim.kernels.types import Floats
 
 _LOG_OF_ZERO = -1e4

@@ -20,6 +20,7 @@ poisson            mean
 negative_binomial  mean, dispersion
 """
 FIT_SIZE = 1 + max(N_PARAMETERS)
+FEWEST_TRIALS = 1 + max(N_PARAMETERS)
 
 
 @dataclass(frozen=True)

@@ -25,12 +25,6 @@ def moments(values: Floats, weights: Floats) -> tuple[float, float, float]:
 
 
 @inner
-def peak_loglik(n: float, variance: float) -> float:
-    """Return the log-likelihood of ``n`` values under their own mean and variance."""
-    return -n * (LOG_ROOT_2PI + (1 + math.log(variance)) / 2)
-
-
-@inner
 def log_between(low: float, high: float) -> float:
     """Return the log-probability that a standard normal lies between two z-scores."""
     if low + high < 0:

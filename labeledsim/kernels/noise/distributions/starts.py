@@ -6,47 +6,22 @@ most striking clump in each part of the sample.
 """
 
 import math
+from itertools import pairwise
 
 from labeledsim.kernels.compiling import inner
-from labeledsim.kernels.noise.distributions.lanes import WIDTH, Lanes, spread, with_lane
 from labeledsim.kernels.types import Floats
 
 _SHARES = ((0.15, 0.85), (0.0, 0.12), (0.88, 1.0))
 """A narrow component inside a wide one, and either tail apart."""
-_PARTS = (
-    *((0.0, 0.5), (0.5, 1.0)),
-    *(
-        (0.0, 0.04),
-        (0.04, 0.12),
-        (0.12, 0.3),
-        (0.3, 0.5),
-        (0.5, 0.7),
-        (0.7, 0.85),
-        (0.85, 0.93),
-        (0.93, 1.0),
-    ),
-)
+_PARTS = (*pairwise([0.0, 0.5, 1.0]), *pairwise([0.0, 0.04, 0.12, 0.3, 0.5, 0.7, 0.85, 0.93, 1.0]))
 N_STARTS = 3 + len(_SHARES) + len(_PARTS)
 _CLUMP_WIDTH = 0.35
 """In SDs: what a component at the variance floor covers."""
 
 
 @inner
-def windows(
-    z: Floats, weights: Floats, n: float, step: float, first: int, stop: int
-) -> tuple[Lanes, Lanes]:
-    """Return the bounding ranks of some starts, for sorted z-scores of ``n`` trials."""
-    lows = highs = spread(0.0)
-    low = high = 0.0
-    for at in range(WIDTH):
-        if first + at < stop:  # Spare lanes repeat the last start.
-            low, high = _window(z, weights, n, step, first + at)
-        lows, highs = with_lane(lows, at, low), with_lane(highs, at, high)
-    return lows, highs
-
-
-@inner
-def _window(z: Floats, weights: Floats, n: float, step: float, number: int) -> tuple[float, float]:
+def window(z: Floats, weights: Floats, n: float, step: float, number: int) -> tuple[float, float]:
+    """Return the ranks that bound a start, for the sorted z-scores of ``n`` trials."""
     if number == 0:
         return 0.0, _best_split(z, weights, n)
     if number <= 2:

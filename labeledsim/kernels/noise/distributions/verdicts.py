@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from labeledsim.kernels.measures.formulas import OK
 from labeledsim.kernels.noise.distributions.bootstrap import bootstrap_p_values
 from labeledsim.kernels.noise.distributions.continuous import fit_continuous
 from labeledsim.kernels.noise.distributions.counts import fit_counts
 from labeledsim.kernels.noise.distributions.families import (
     FAMILIES,
+    FEWEST_TRIALS,
     FIT_SIZE,
     LOGNORMAL,
     MIXTURE,
@@ -23,10 +23,11 @@ from labeledsim.kernels.noise.distributions.lattice import (
     own_steps,
 )
 from labeledsim.kernels.noise.distributions.tables import table_p_values
-from labeledsim.kernels.reasons import first_reason
+from labeledsim.kernels.noise.pieces import pieces
+from labeledsim.kernels.reasons import OK, first_reason
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
-FEWEST_TRIALS = max(N_PARAMETERS) + 1
+_PIECE_SAMPLES, _PIECE_VALUES = 256, 2**16
 _NAMES = np.array([*FAMILIES, "none"], object)
 
 
@@ -124,8 +125,9 @@ def _fit_and_test(
 ) -> tuple[Floats, Floats]:
     """Return the fits (family, sample, fit) and p-values of samples of one size and kind."""
     fits = np.full((len(FAMILIES), len(samples), FIT_SIZE), np.nan)
-    for family in map(FAMILIES.index, options.families):
-        fits[family] = (fit_counts if binned else fit_continuous)(family, samples)
+    for rows in pieces(len(samples), min(_PIECE_SAMPLES, _PIECE_VALUES // samples.shape[1])):
+        for family in map(FAMILIES.index, options.families):
+            fits[family, rows] = (fit_counts if binned else fit_continuous)(family, samples[rows])
     if "mixture" not in options.families:
         return fits, np.full(len(samples), np.nan)
 

@@ -6,18 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from labeledsim.kernels.measures.formulas import OK, STATUS
 from labeledsim.kernels.noise.subspaces.design import SUBSPACES, pairings, subspace_rows
 from labeledsim.kernels.noise.subspaces.distances import Overlaps, describe
 from labeledsim.kernels.noise.subspaces.masks import Responses, noise_subspaces, signal_subspaces
-from labeledsim.kernels.noise.subspaces.permutation import (
-    TIE,
-    exchanges,
-    p_value,
-    permutation_p_values,
-)
+from labeledsim.kernels.noise.subspaces.permutation import exchanges, gain_p_values, permuted_gains
 from labeledsim.kernels.noise.subspaces.surrogates import excesses
 from labeledsim.kernels.noise.variability import reliabilities
+from labeledsim.kernels.reasons import OK
+from labeledsim.kernels.steps import steps
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
 Block = tuple[Floats, Ints, Ints]
@@ -25,6 +21,8 @@ Block = tuple[Floats, Ints, Ints]
 Tally = dict[str, Any]
 """Sums over the neurons of one population."""
 
+_ROUNDING = 2.0**-42
+"""Of an effect, which is a sum of fractions and has no unit."""
 _UNDEFINED = {
     "projection": "projection: a set is empty in every pair",
     "p_value": "p_value: too few trials or neurons to split",
@@ -76,9 +74,10 @@ def tally(analysis: Analysis, block: Block) -> dict[int, Tally]:
     """Return what a block adds to each of its populations."""
     values, numbers, populations = block
     responses, complete = _read(analysis, values, numbers)
+    present = np.unique(populations[complete])
     return {
         int(population): _tally(analysis, responses[complete & (populations == population)])
-        for population in np.unique(populations[complete])
+        for population in steps(present, len(present))
     }
 
 
@@ -88,7 +87,7 @@ def conclude(
     """Return the results, whose ``shapes`` begin with the population."""
     results: dict[str, Array] = {name: np.full(shape, np.nan) for name, shape in shapes.items()}
     results["n_pairs"][...] = 0
-    results["status"] = np.empty(shapes["status"], STATUS)
+    results["status"] = np.empty(shapes["status"], object)
     for population in range(len(results["status"])):
         sums = tallies.get(population, {})
         results["n_neurons"][population] = sums.get("n_neurons", 0)
@@ -131,16 +130,15 @@ def _tally(analysis: Analysis, responses: Responses) -> Tally:
     if not analysis.n_draws:
         return sums
 
-    kept, held = responses.halves()
-    # Choosing neurons by all their trials would favour those whose halves happen to agree.
+    kept, held = responses.hold_out()
+    # Choosing neurons by all their trials would favour those whose two parts happen to agree.
     tested = _reliable(analysis, kept) & held.repeated
-    halves, n_values = (kept[reliable], held[reliable]), included.n_trials.sum(axis=1)
-    each = excesses(included, halves, clips, analysis.n_draws, analysis.seed)
+    split, draws = (kept[reliable], held[reliable]), (analysis.n_draws, analysis.seed)
     return sums | {
         "exchanges": exchanges(kept[tested], held[tested], clips),
         "n_tested": tested.sum(),
-        "excesses": np.tensordot(n_values, each, axes=(0, 1)),
-        "n_values": n_values.sum(),
+        "excesses": excesses(included, *split, clips, *draws),
+        "n_values": included.n_trials.sum(),
     }
 
 
@@ -166,7 +164,7 @@ def _conclude(analysis: Analysis, sums: Tally) -> Iterator[dict[str, Any]]:
         return
     hamming, projection = sums["overlaps"].hamming(), sums["overlaps"].projection()
     tests = _tests(analysis, sums) if analysis.n_draws else {}
-    for kind, pairing in enumerate(pairings(analysis.clips)):
+    for kind, pairing in steps(enumerate(pairings(analysis.clips)), len(SUBSPACES)):
         if not pairing.stimuli.any():
             yield {"status": "fewer than two clips have several exemplars"}
             continue
@@ -182,12 +180,13 @@ def _tests(analysis: Analysis, sums: Tally) -> dict[str, Floats]:
     p_values = np.full(len(SUBSPACES), np.nan)
     if sums["n_tested"]:
         table = sums["exchanges"] / sums["n_tested"]
-        p_values = permutation_p_values(table, analysis.clips, analysis.n_draws, analysis.seed)
+        gains = permuted_gains(table, analysis.clips, analysis.n_draws, analysis.seed)
+        p_values = gain_p_values(gains)
     excess, surrogates = np.split(sums["excesses"] / sums["n_values"], [1], axis=-1)
     # Where the means account for a whole contrast, the surrogates can only repeat the data.
-    varies = (np.abs(surrogates[0]) > TIE).any(axis=1)
+    varies = (np.abs(surrogates[0]) > _ROUNDING).any(axis=1)
     return {
         "p_value": p_values,
         "excess": np.where(varies, excess[0, :, 0], np.nan),
-        "p_excess": np.where(varies, p_value(surrogates - excess).max(axis=0), np.nan),
+        "p_excess": np.where(varies, gain_p_values((surrogates - excess).T).max(axis=1), np.nan),
     }

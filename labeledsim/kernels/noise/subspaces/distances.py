@@ -11,11 +11,11 @@ from scipy.stats import kstwo
 
 from labeledsim.kernels.compiling import compiled
 from labeledsim.kernels.noise.subspaces.design import LEVELS, Pairing
-from labeledsim.kernels.types import Array, Bulky, Floats, Ints, Mask
+from labeledsim.kernels.types import Array, Floats, Ints, Mask, SizedRecord
 
 
 @dataclass(frozen=True)
-class Overlaps(Bulky):
+class Overlaps(SizedRecord):
     """Counts of neurons, which add up over blocks and broadcast to (subspace, stimulus, trial)."""
 
     recorded: Ints

@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from labeledsim.kernels.noise.pieces import pieces
 from labeledsim.kernels.noise.subspaces.design import contrasts, pairings
 from labeledsim.kernels.noise.subspaces.masks import Responses, noise_subspaces, signal_subspaces
+from labeledsim.kernels.p_values import p_above
 from labeledsim.kernels.products.product import product
 from labeledsim.kernels.types import Floats, Ints
 
-TIE = 2.0**-42
-"""Effects are sums of fractions, with no unit, and this covers their rounding."""
+PIECE_VALUES = 2**18
+"""How many random numbers are drawn at a time."""
 
 
 def exchanges(kept: Responses, held: Responses, clips: Ints) -> Floats:
@@ -24,19 +26,20 @@ def exchanges(kept: Responses, held: Responses, clips: Ints) -> Floats:
     return product(np.ascontiguousarray(weights.transpose(1, 2, 0)), unusual.T)
 
 
-def permutation_p_values(exchanged: Floats, clips: Ints, n_draws: int, seed: int) -> Floats:
-    """Return, for each kind of subspace, how often a permutation's effect reaches the real one."""
-    rng = np.random.default_rng([seed, 1])
-    orders = rng.permuted(np.tile(np.arange(len(clips)), (n_draws, 1)), axis=1)
-    p_values = []
-    for table, pairing in zip(exchanged, pairings(clips), strict=True):
-        places = np.flatnonzero(pairing.stimuli)
-        sources = orders[pairing.stimuli[orders]].reshape(n_draws, len(places))
-        gains = (table[places, sources] - table[places, places]).sum(axis=1)
-        p_values.append(p_value(gains))
-    return np.array(p_values)
+def permuted_gains(exchanged: Floats, clips: Ints, n_draws: int, seed: int) -> Floats:
+    """Return (draw, kind of subspace): by how much a permutation's effect exceeds the real one."""
+    rng, gains = np.random.default_rng([seed, 1]), np.empty((n_draws, len(exchanged)))
+    taking_part = [pairing.stimuli for pairing in pairings(clips)]
+    for draws in pieces(n_draws, PIECE_VALUES // len(clips)):
+        orders = rng.permuted(np.tile(np.arange(len(clips)), (len(gains[draws]), 1)), axis=1)
+        for kind, (table, stimuli) in enumerate(zip(exchanged, taking_part, strict=True)):
+            places = np.flatnonzero(stimuli)
+            sources = orders[stimuli[orders]].reshape(len(orders), len(places))
+            gains[draws, kind] = (table[places, sources] - table[places, places]).sum(axis=1)
+    return gains
 
 
-def p_value(gains: Floats) -> Floats:
-    """Count the draws (last axis) that gain on the data or tie with it, and the data as one."""
-    return np.asarray((1 + (gains >= -TIE).sum(axis=-1)) / (1 + gains.shape[-1]))
+def gain_p_values(gains: Floats) -> Floats:
+    """Return the p-value from how much each draw's effect (first axis) exceeds the data's."""
+    # Effects are differences of fractions, so their rounding is relative to 1, not to themselves.
+    return p_above(1 + gains, np.ones(()))

@@ -11,17 +11,21 @@ where drawing around an estimated rate would count the error of the estimate twi
 
 import hashlib
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from labeledsim.kernels.compiling import compiled, inner
-from labeledsim.kernels.noise.subspaces.design import clip_means, contrasts
+from labeledsim.kernels.noise.pieces import pieces
+from labeledsim.kernels.noise.subspaces.design import SUBSPACES, clip_means, contrasts
 from labeledsim.kernels.noise.subspaces.masks import (
     Responses,
     exemplar_subspaces,
     noise_subspaces,
     signal_subspaces,
 )
+from labeledsim.kernels.noise.subspaces.permutation import PIECE_VALUES
+from labeledsim.kernels.steps import steps
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
 _MOST_SEGMENTS = 6
@@ -34,23 +38,32 @@ _COLLINEAR = 1e-7
 
 
 def excesses(
-    responses: Responses, halves: tuple[Responses, Responses], clips: Ints, n_draws: int, seed: int
+    responses: Responses, kept: Responses, held: Responses, clips: Ints, n_draws: int, seed: int
 ) -> Floats:
-    """Return (2, neuron, kind, 1 + n_draws): by how much effects exceed the expected one.
+    """Return (2, kind, 1 + n_draws): by how much effects exceed the expected one.
 
-    Along the last axis, the first is the data's, and the rest are the surrogates'. The first axis
-    has all trials, and then the means of one half with the noise of the other. The error of a mean
-    misleads the former if noise is skewed, and the latter if it varies with the mean, in opposite
+    It is summed over neurons, each weighted by its number of values. Along the last axis, the first
+    is the data's, and the rest are the surrogates'. The first axis has all trials, and then the
+    means of the ``kept`` trials with the noise of those ``held`` out. The error of a mean misleads
+    the former if noise is skewed, and the latter if it varies with the mean, in opposite
     directions; a real excess shows in both. Counts need only the former, which is then repeated.
     """
-    result = np.stack([_excesses(responses, responses, clips, n_draws, seed)] * 2)
-    kept, held = halves
-    if (split := ~_is_discrete(responses) & held.repeated).any():
-        result[1, split] = _excesses(kept[split], held[split], clips, n_draws, seed)
-    return result
+    total = np.zeros((2, len(SUBSPACES), 1 + n_draws))
+    n_values, split = responses.n_trials.sum(axis=1), ~_is_discrete(responses) & held.repeated
+    for neuron, excess in enumerate(_excesses(responses, responses, clips, n_draws, seed)):
+        total[: 1 if split[neuron] else 2] += n_values[neuron] * excess
+    across = _excesses(kept[split], held[split], clips, n_draws, seed)
+    for weight, excess in zip(n_values[split], across, strict=True):
+        total[1] += weight * excess
+    return total
 
 
-def _excesses(means: Responses, noise: Responses, clips: Ints, n_draws: int, seed: int) -> Floats:
+def _excesses(
+    means: Responses, noise: Responses, clips: Ints, n_draws: int, seed: int
+) -> Iterator[Floats]:
+    """Yield (kind, 1 + n_draws) for each neuron."""
+    if not len(means.values):
+        return
     counts, n_trials = noise_subspaces(noise).sum(axis=-1), np.maximum(noise.n_trials, 1)
     # In these units, least squares weighs each stimulus by its trials. A lone one has no noise.
     root = np.where(n_trials > 1, np.sqrt(n_trials), 0)
@@ -63,17 +76,19 @@ def _excesses(means: Responses, noise: Responses, clips: Ints, n_draws: int, see
     # Fitting the regression to each surrogate is the same as taking it out of the contrasts.
     weights = contrasts(signal_subspaces(means, clips), clips, n_trials)
     weights = _unexplained(weights * root[:, None], basis)
-    result = np.empty((*weights.shape[:2], 1 + n_draws))
-    result[..., 0] = np.einsum("nks,ns->nk", weights, residual)
+    observed = np.einsum("nks,ns->nk", weights, residual)
 
     # Trials about their own mean are not independent: the two of a pair are in a mask together.
     scale = freedom * root**2 / np.maximum(n_trials - 1, 1)
     scale *= _dispersion(residual, chances * (1 - chances) * scale, basis)
     weights *= np.sqrt(scale / n_trials)[:, None]
-    for neuron, own in enumerate(zip(n_trials, chances, weights, strict=True)):
-        rng = _generator(seed, counts[neuron])
-        result[neuron, :, 1:] = _draw(*own, rng.random((counts.shape[1], n_draws), np.float32))
-    return result
+    for at in steps(range(len(counts)), len(counts)):
+        rng, excess = _generator(seed, counts[at]), np.zeros((len(SUBSPACES), 1 + n_draws))
+        excess[:, 0] = observed[at]
+        for some in pieces(len(clips), PIECE_VALUES // n_draws):
+            uniforms = rng.random((some.stop - some.start, n_draws), np.float32)
+            _draw(n_trials[at, some], chances[at, some], weights[at].T[some], uniforms, excess)
+        yield excess
 
 
 def _generator(seed: int, counts: Ints) -> np.random.Generator:
@@ -194,11 +209,10 @@ def _log_rising(start: float, step: float, length: float) -> float:
 
 
 @compiled
-def _draw(n_trials: Ints, chances: Floats, weights: Floats, uniforms: Array) -> Floats:
-    """Return (kind, draw): weighted sums over stimuli of binomial counts less their means."""
+def _draw(n_trials: Ints, chances: Floats, weights: Floats, uniforms: Array, sums: Floats) -> None:
+    """Draw binomial counts less their means, and add them, weighted, to (kind, 1 + draw)."""
     n_draws = uniforms.shape[1]
-    sums, counts = np.zeros((len(weights), n_draws)), np.empty(n_draws, np.int32)
-    cumulative = np.empty(n_trials.max() + 1)
+    counts, cumulative = np.empty(n_draws, np.int32), np.empty(n_trials.max() + 1)
     for stimulus in range(len(chances)):
         n, chance, uniform = n_trials[stimulus], chances[stimulus], uniforms[stimulus]
         if chance in (0.0, 1.0):
@@ -216,8 +230,7 @@ def _draw(n_trials: Ints, chances: Floats, weights: Floats, uniforms: Array) -> 
             step = np.float32(cumulative[count] / total)
             for draw in range(n_draws):
                 counts[draw] += uniform[draw] >= step
-        for kind in range(len(weights)):
-            out, weight = sums[kind], weights[kind, stimulus]
+        for kind in range(len(sums)):
+            out, weight = sums[kind, 1:], weights[stimulus, kind]
             for draw in range(n_draws):
                 out[draw] += weight * (counts[draw] - n * chance)
-    return sums

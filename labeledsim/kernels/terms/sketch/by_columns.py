@@ -8,14 +8,14 @@ import numpy as np
 
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.products.product import Mean, Scatter, product
-from labeledsim.kernels.terms.neuron_side import column_sums
+from labeledsim.kernels.terms.gram_matrices import Grams
+from labeledsim.kernels.terms.neuron_products import column_sums
 from labeledsim.kernels.terms.sketch.sums import Sums, inner_products, narrowed, squares
-from labeledsim.kernels.terms.stimulus_side import Grams
-from labeledsim.kernels.types import Bulky, Floats, Ints
+from labeledsim.kernels.types import Floats, Ints, SizedRecord
 
 
 @dataclass(frozen=True)
-class Sketch(Bulky):
+class Sketch(SizedRecord):
     """One population's KZ as (1, batch, row, probe), and the sums that can be had exactly."""
 
     scatter: Scatter

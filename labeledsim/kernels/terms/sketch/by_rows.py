@@ -9,13 +9,13 @@ import numpy as np
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.blocks.gaps import Census
 from labeledsim.kernels.products.product import Mean, Scatter, product
-from labeledsim.kernels.terms.neuron_side import column_sums
+from labeledsim.kernels.terms.neuron_products import column_sums
 from labeledsim.kernels.terms.sketch.sums import Sums, inner_products, narrowed, squares
-from labeledsim.kernels.types import Bulky, Floats, Segments
+from labeledsim.kernels.types import Floats, Segments, SizedRecord
 
 
 @dataclass(frozen=True)
-class Weights(Bulky):
+class Weights(SizedRecord):
     """One side's W as (1, batch, neuron, probe), and each neuron's sum and gaps."""
 
     scatter: Scatter

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
+from math import prod
 from typing import Self
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from labeledsim.engine.blocks.tracks import runs
+from labeledsim.engine import stretches
 from labeledsim.kernels.types import Ints
 from labeledsim.model.labels import Match, check_distinct, native
 from labeledsim.model.roles import Names, Roles, of_other
@@ -18,7 +19,7 @@ _NO_COORDS = xr.Dataset()  # Shared, because making one takes as long as a small
 
 
 @dataclass(frozen=True)
-class Frame:
+class Labelling:
     """Some dims of a result, in order, with their coordinates."""
 
     sizes: Mapping[Hashable, int] = field(default_factory=dict)
@@ -39,25 +40,25 @@ class Frame:
 
     @classmethod
     def along(cls, dim: Hashable, labels: ArrayLike) -> Self:
-        """Make a frame of one new dim."""
+        """Make a labelling of one new dim."""
         return cls({dim: np.size(labels)}, xr.Dataset(coords={dim: labels}))
 
     @property
     def names(self) -> set[Hashable]:
         return {*self.sizes, *self.coords.variables}
 
-    def matched(self, matches: Mapping[Hashable, Match]) -> "Frame":
+    def matched(self, matches: Mapping[Hashable, Match]) -> "Labelling":
         picks = {dim: at for dim in self.sizes if (at := matches[dim].positions) is not None}
         if not picks:
             return self
         sizes = {dim: len(matches[dim].listed()) for dim in self.sizes}
-        return Frame(sizes, self.coords.isel(picks, missing_dims="ignore"))
+        return Labelling(sizes, self.coords.isel(picks, missing_dims="ignore"))
 
-    def without_scalars(self) -> "Frame":
+    def without_scalars(self) -> "Labelling":
         scalars = [name for name, coord in self.coords.variables.items() if not coord.dims]
-        return Frame(self.sizes, self.coords.drop_vars(scalars)) if scalars else self
+        return Labelling(self.sizes, self.coords.drop_vars(scalars)) if scalars else self
 
-    def beside(self, taken: Collection[Hashable]) -> "Frame":
+    def beside(self, taken: Collection[Hashable]) -> "Labelling":
         """Suffix the names that are ``taken``."""
         renames = {}
         for name in self.names.intersection(taken):
@@ -68,37 +69,40 @@ class Frame:
             return self
         known = {*self.coords.variables, *self.coords.dims}
         coords = self.coords.rename({old: new for old, new in renames.items() if old in known})
-        return Frame({renames.get(dim, dim): size for dim, size in self.sizes.items()}, coords)
+        return Labelling({renames.get(dim, dim): size for dim, size in self.sizes.items()}, coords)
 
-    def __add__(self, other: "Frame") -> "Frame":
+    def __add__(self, other: "Labelling") -> "Labelling":
         coords = self.coords if self.coords.variables else other.coords
         if self.coords.variables and other.coords.variables:
             coords = self.coords.assign_coords(other.coords.coords)
-        return Frame({**self.sizes, **other.sizes}, coords)
+        return Labelling({**self.sizes, **other.sizes}, coords)
 
 
-def populations(x: xr.DataArray, roles: Roles, crossed: Names) -> tuple[Frame, Names, Ints | None]:
-    """Return the frame of a side's populations, the dims of its columns, and each column's number.
+def populations(
+    x: xr.DataArray, roles: Roles, crossed: Names
+) -> tuple[Labelling, Names, Ints | None]:
+    """Label a side's populations. Also return its columns' dims, and each column's population.
 
     There is a population for each entry of the ``crossed`` dims and each group.
     """
     by = roles.by
     as_dim = by in x.dims and by not in roles.feature
     kept = (*crossed, by) if as_dim else crossed
-    frame = Frame.of(x, kept, scalars=True)
+    labelling = Labelling.of(x, kept, scalars=True)
     columns = tuple(dim for dim in x.dims if dim in kept or dim in roles.feature)
     if not kept and by is None:
-        return frame, columns, None
+        return labelling, columns, None
 
     shape = [x.sizes[dim] for dim in kept]
     numbers = xr.Variable(kept, np.arange(np.prod(shape, dtype=int), dtype=np.int32).reshape(shape))
     if by is not None and not as_dim:
         codes, groups = number_groups(x[by])
         numbers = numbers * len(groups) + codes
-        frame = Frame(frame.sizes, frame.coords.drop_vars([by], errors="ignore"))
-        frame += Frame.along(by, groups)
+        labelling = Labelling(labelling.sizes, labelling.coords.drop_vars([by], errors="ignore"))
+        labelling += Labelling.along(by, groups)
+    numbers = numbers.astype(np.min_scalar_type(prod(labelling.sizes.values())))
     spread = numbers.set_dims({dim: x.sizes[dim] for dim in columns}).transpose(*columns)
-    return frame, columns, spread.values.ravel()
+    return labelling, columns, spread.values.ravel()
 
 
 def number_groups(
@@ -107,7 +111,7 @@ def number_groups(
     """Number the groups in order of first appearance."""
     labels = native(coordinate.variable).to_numpy().ravel()
     # Labels mostly come in long runs, and hashing millions of strings is slow.
-    edges = runs(labels)[0] if labels.dtype.kind in "iuU" else np.arange(labels.size + 1)
+    edges = stretches(labels)[0] if labels.dtype.kind in "iuU" else np.arange(labels.size + 1)
     starts = edges[:-1]
     codes, _ = pd.factorize(labels[starts])
     if (codes < 0).any():

@@ -10,12 +10,12 @@ from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.blocks.crossvalidation import noise_gram
 from labeledsim.kernels.products.devices import Resident, summarise
 from labeledsim.kernels.products.product import Scatter, product, strips
-from labeledsim.kernels.terms.record import Terms
-from labeledsim.kernels.types import Bulky, Floats, Ints
+from labeledsim.kernels.terms.record import Breakdown, Pieces, Terms
+from labeledsim.kernels.types import Floats, Ints, SizedRecord
 
 
 @dataclass(frozen=True)
-class Gram(Bulky):
+class Gram(SizedRecord):
     """A tile (half, batch, stimulus, stimulus) of one population's Gram matrix.
 
     With split trials it holds ABᵀ, the plain XXᵀ and, off the diagonal only, BAᵀ.
@@ -38,6 +38,11 @@ def matrices(grams: Grams) -> list[Floats]:
 def diagonals(grams: Grams) -> Floats:
     """Return Gₚₚ as (batch, population, stimulus)."""
     return np.stack([np.linalg.diagonal(each[0]) for each in matrices(grams)], 1, dtype=float)
+
+
+def diagonal_breakdown(grams: Grams, rows: slice = slice(None)) -> Breakdown:
+    # Taken from the matrix itself, its rounding cancels when a correction subtracts it.
+    return Breakdown(Pieces.of(diagonals(grams), rows))
 
 
 def multiply(left: Block, right: Block | None = None) -> Grams:

@@ -1,0 +1,105 @@
+"""What the routes that gather the terms have in common."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from labeledsim.engine.blocks.schedule import Schedule
+from labeledsim.engine.graph import Output
+from labeledsim.engine.job import Job, Sides
+from labeledsim.engine.planning.costs import longest
+from labeledsim.engine.planning.route import Route
+from labeledsim.engine.run import run
+from labeledsim.kernels.blocks.block import Block
+from labeledsim.kernels.blocks.pooled import count_trials
+from labeledsim.kernels.terms import margins
+from labeledsim.kernels.terms.influence import NARROWEST_SLICE, SLICE_VALUES
+from labeledsim.kernels.terms.record import Breakdown, Terms
+from labeledsim.kernels.types import Array, Ints, Mask
+
+Measure = Callable[[Terms, Ints], Mapping[str, Array]]
+"""Turns the terms and the number of stimuli of some batches into arrays with a batch axis."""
+
+FEWER_THREADS = "use smaller chunks or fewer threads"
+_BYTES_PER_PAIR = 360
+"""The terms of a pair of populations, and the arrays in which their measures are worked out."""
+
+
+class Wanted(NamedTuple):
+    """Which parts of the breakdown a measure needs, besides the diagonals of the Gram matrices."""
+
+    neurons: Sides = ()
+    """The sides whose neurons are wanted one by one."""
+    influence: bool = False
+    spectrum: bool = False
+
+
+def measure(
+    job: Job, routes: Sequence[Route], formulas: Measure, outputs: Mapping[str, Output]
+) -> dict[str, Any]:
+    """Gather the terms by the best of some routes, and apply ``formulas`` to them."""
+    return run(job, routes, partial(_evaluate, formulas, job.pooled_trials), outputs)
+
+
+def _evaluate(formulas: Measure, pooled: int, terms: Terms, keep: Mask) -> Mapping[str, Array]:
+    terms = replace(terms.joined(), counts=count_trials(keep, pooled) if pooled else None)
+    return formulas(terms, keep.sum(axis=1))
+
+
+def breakdown_of(
+    blocks: Sequence[Block], wanted: Wanted | None, n_populations: Mapping[int, int]
+) -> dict[int, Breakdown]:
+    """Return what some blocks add to the breakdown, with the diagonals of the sides named."""
+    if wanted is None:
+        return {}
+    return {
+        (side := block.place.side): margins.breakdown(
+            block, n_populations.get(side, 0), neurons=side in wanted.neurons
+        )
+        for block in blocks
+    }
+
+
+def needs_one_tile(wanted: Wanted | None) -> bool:
+    return wanted is not None and (wanted.influence or wanted.spectrum)
+
+
+def remedy(job: Job, wanted: Wanted | None) -> str:
+    if needs_one_tile(wanted):
+        return "use .cka(correct=...), which has no interval and can work in tiles"
+    if job.grams or any(source.crossvalidated for source in job.sources.values()):
+        return f"use fewer stimuli or groups: each Gram matrix is {job.n_rows} × {job.n_rows}"
+    return FEWER_THREADS
+
+
+def result_bytes(schedule: Schedule, wanted: Wanted | None, matrices: Mapping[int, int]) -> int:
+    """Count the terms, their breakdown, and the scratch space in which those are made.
+
+    ``matrices`` is how many numbers are applied to each side's neurons, to find their influence.
+    """
+    job, batch = schedule.job, longest(schedule.batches)
+    n_pairs = job.n_populations[0] * (job.n_populations[-1] if job.paired else 1)
+    at_once = min(job.n_batch, batch * job.resources.threads)
+    terms = n_pairs * (_BYTES_PER_PAIR * at_once + 8 * 12 * job.n_batch)
+    if wanted is None:
+        return terms
+    values = 2 * job.n_rows * sum(job.n_populations)  # The diagonals, in pieces and joined.
+    for side in wanted.neurons:
+        source, blocking = job.sources[side], schedule.blockings[side]
+        others = job.n_populations[-1 - side] * wanted.influence
+        norms, jackknife = 20, 30 * others
+        values += source.shape[2] * (norms + jackknife)
+        if wanted.influence:
+            noise = 3 * job.n_rows * source.n_populations * others * (source.depth > 1)
+            rows = longest(blocking.inner if blocking.by_rows else blocking.outer)
+            block = longest(blocking.inner) * longest(blocking.outer)
+            a_slice = min(block, max(SLICE_VALUES // batch, NARROWEST_SLICE * rows))
+            values += noise + schedule.concurrent * (
+                8 * a_slice * source.depth + matrices[side] // 2
+            )
+    if wanted.spectrum:
+        values += 4 * (job.rank if schedule.access.by_rows else job.n_rows) ** 2
+        leading = min(job.rank, 500)
+        values += 10 * (120 + 4 * leading) * (50 + leading) // batch  # The solver's grid × bins.
+    return terms + 8 * batch * values

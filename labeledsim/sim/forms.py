@@ -1,0 +1,45 @@
+"""The forms in which analyses of whole matrices take the two sides."""
+
+from labeledsim.engine import Form, Job, Sides
+
+
+def smaller_forms(job: Job, held: Sides = (), copies: int = 4) -> Form:
+    """Hold each side as data or as Gram matrices, whichever is smaller; ``held`` always as data.
+
+    An analysis works on ``copies`` of the smaller square matrix of each side, and keeps one for
+    each population.
+    """
+    widths = [widest(job, side) for side in range(len(job.sides))]
+    held = tuple(
+        at
+        for at, side in job.sources.items()
+        if at in held or side.shape[2] < job.n_rows * side.n_populations
+    )
+    as_grams = len(held) < len(job.sides)
+    squares = [
+        job.n_rows * (job.n_rows if as_grams else min(job.n_rows, width)) for width in widths
+    ]
+    kept = sum(square * count for square, count in zip(squares, job.n_populations, strict=True))
+    return Form(held, workspace=8 * (2 * kept + copies * max(squares)))
+
+
+def gram_forms(job: Job) -> Form:
+    """Hold Gram matrices, with room for a derived matrix beside each."""
+    return Form(workspace=8 * job.n_rows**2 * (sum(job.n_populations) + 3))
+
+
+def product_forms(job: Job, folds: int = 1) -> Form:
+    """Stream the neuron × neuron products of both sides."""
+    joint = widest(job, 0) + widest(job, len(job.sides) - 1)
+    return Form(folds=folds, workspace=8 * joint**2 * (folds + 5))
+
+
+def either_forms(job: Job) -> Form:
+    """Choose the forms for an analysis that needs nothing by stimulus."""
+    tall = not job.grams and sum(side.shape[2] for side in job.sides) <= job.n_rows
+    return product_forms(job) if tall else smaller_forms(job)
+
+
+def widest(job: Job, side: int) -> int:
+    """Return the most neurons that one population can have; for a Gram matrix, its size."""
+    return int(job.sources[side].population_sizes.max()) if side in job.sources else job.n_rows
