@@ -37,7 +37,7 @@ class Stored:
 
     def read(self, box: Box) -> np.ndarray:
         with self.opened() as array:
-            return np.asarray(array[box])
+            return np.asarray(array[box], self.dtype)
 
     __getitem__ = read
 

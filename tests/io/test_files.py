@@ -349,3 +349,14 @@ def test_other_formats_get_their_way_in(name, way, tmp_path):
     (tmp_path / name).touch()
     with pytest.raises(ValueError, match=way):
         ls.open(tmp_path / name)
+
+
+@pytest.mark.parametrize("stored", [">f4", ">i2"])
+def test_big_endian_netcdf_is_read_in_the_machines_order(tmp_path, stored):
+    values = np.random.default_rng(0).integers(-99, 99, (12, 7))
+    with netCDF4.Dataset(tmp_path / "x.nc", "w") as file:
+        dims = [file.createDimension(*each) for each in [("stimulus", 12), ("neuron", 7)]]
+        file.createVariable("response", stored, dims, endian="big")[:] = values
+    x = ls.open(tmp_path / "x.nc")
+    assert x.data.blocks[0, 0].compute().dtype == x.dtype == np.dtype(stored[1:])
+    np.testing.assert_array_equal(x, values)

@@ -124,14 +124,12 @@ def read(path: Path, dims: Sequence[Hashable] | None = None, group: str = "") ->
             if name in coords or not header.is_bulk():
                 variables[name] = loaded(name, raw.values, headers)
                 continue
-            others, unit = (
-                [each for each in headers if each != name],
-                raw.encoding.get("chunksizes"),
-            )
-            opened = partial(_opened_variable, watched, group, name, others)
+            unit = raw.encoding.get("chunksizes")
+            opened = partial(_opened_variable, watched, f"{group}/{name}")
+            stored = Stored(opened, raw.shape, raw.dtype, unit, fresh=True)
             chunk = read_chunk(header, unit, named(header, dims))
             token = tokenize(str(path), watched.version, group, name, chunk)
-            variables[name] = header.lazy(Stored(opened, raw.shape, raw.dtype, unit), chunk, token)
+            variables[name] = header.lazy(stored, chunk, token)
         return as_dataset(variables, coords, dataset.attrs)
 
 
@@ -169,18 +167,27 @@ def _header(raw: xr.Variable, ours: bool) -> Header:
 
 
 @contextmanager
-def _opened_variable(
-    watched: Watched, group: str, name: Hashable, others: list[Any]
-) -> Iterator[xr.Variable]:
-    with watched.unchanged(), _opened(Path(str(watched.file)), group, others) as dataset:
-        yield dataset.variables[name]
+def _opened_variable(watched: Watched, name: str) -> Iterator[Any]:
+    """Open without xarray, which would describe the whole file again for every chunk."""
+    import netCDF4
+
+    path = Path(str(watched.file))
+    with (
+        watched.unchanged(),
+        _explaining_damage(path),
+        netcdf_lock(),
+        netCDF4.Dataset(path) as file,
+    ):
+        variable = file[name]
+        variable.set_auto_maskandscale(False)
+        yield variable
 
 
 @contextmanager
-def _opened(path: Path, group: str, skipped: list[Any] | None = None) -> Iterator[xr.Dataset]:
+def _opened(path: Path, group: str) -> Iterator[xr.Dataset]:
     """Hold the file only briefly: xarray shares handles by path, even after it is replaced."""
-    options: Any = {"cache": False, "create_default_indexes": False, "drop_variables": skipped}
-    options |= {"engine": "netcdf4", "group": group, "lock": False, "decode_cf": False}
+    options: Any = {"cache": False, "create_default_indexes": False, "decode_cf": False}
+    options |= {"engine": "netcdf4", "group": group, "lock": False}
     with _explaining_damage(path), netcdf_lock(), xr.open_dataset(path, **options) as dataset:
         yield dataset
 
