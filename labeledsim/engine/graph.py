@@ -36,7 +36,7 @@ class Output(Protocol):
 class Visit(NamedTuple):
     """One reading of some chunks, which starts only after the task ``gate``."""
 
-    tag: Hashable
+    tag: Any
     gate: Ref = None
 
 
@@ -64,7 +64,6 @@ class Graph:
         self._inputs: dict[str, da.Array] = {}
         self._input_tasks: dict[str, Mapping[Key, Any]] = {}
         self._first_visit: dict[Key, Hashable] = {}
-        self._copies: dict[tuple[Key, Hashable], Key] = {}
 
     @classmethod
     def on_the_spot(cls) -> Self:
@@ -150,10 +149,11 @@ class Graph:
                 return renamed(task.target)
             if not _can_run_again(task):
                 return key
-            if (key, visit.tag) not in self._copies:
-                self._copies[key, visit.tag] = self._key("reread")
+            # Not numbered in turn: arrays of one name can have different tasks, as after `persist`.
+            if (copy := (f"reread-{self.token}", visit.tag, key)) not in self._tasks:
+                self._tasks[copy] = None
                 pending.append(key)
-            return self._copies[key, visit.tag]
+            return copy
 
         result = renamed(target)
         while pending:

@@ -25,13 +25,14 @@ def run(
 ) -> dict[str, Any]:
     """Return the ``outputs`` by the best of some routes: lazily, if the job is lazy."""
     route, shared = begin(job, routes)
-    graph, parts, token = shared.graph, [], fingerprint(finish) if job.lazy else None
+    graph, parts, names = shared.graph, [], list(outputs)
+    token = fingerprint(finish, names) if job.lazy else None
     for batch in shared.schedule.batches:
         stream = Stream(shared, batch)
         gathered = route.build(stream)
         # Named apart, so that different results of one job share all that comes before.
         key = graph.key_after("finish", gathered, token)
-        parts.append(graph.call(_finish, finish, gathered, stream.keep, list(outputs), key=key))
+        parts.append(graph.call(_finish, finish, gathered, stream.keep, names, key=key))
     if len(parts) > 1:
         parts = [graph.call(_join, parts, key=graph.key_after("join", parts[0]))]
     return graph.deliver(parts, outputs)
@@ -46,9 +47,9 @@ def begin(job: Job, routes: Sequence[Route], *details: object) -> tuple[Route, S
     route, schedule = choose(job, routes)
     if job.lazy:
         spans = [(each.outer, each.inner, each.kept) for each in schedule.blockings.values()]
-        token = fingerprint(
-            token, route.build, route.access, repr((schedule.batches, spans, schedule.rounds))
-        )
+        # A persisted copy of a store has the store's name, but tasks cannot read it themselves.
+        layout = repr((schedule.batches, spans, schedule.rounds, schedule.readable))
+        token = fingerprint(token, route.build, route.access, layout)
     immediate = route.small and not job.lazy
     graph = Graph(
         token, job.resources.threads, lazy=job.lazy, immediate=immediate, device=job.device

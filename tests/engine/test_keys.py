@@ -1,6 +1,8 @@
 """A Dask key names one value for ever."""
 
 import tracemalloc
+from contextlib import nullcontext
+from functools import partial
 
 import dask
 import numpy as np
@@ -8,7 +10,10 @@ import pytest
 import xarray as xr
 
 import labeledsim as ls
+from labeledsim.io.lazy import Stored, lazily
 from tests import oracles
+from tests.engine.calls import CALLS, small_pair
+from tests.harness import forced
 
 A = np.random.default_rng(0).normal(size=(12, 12))
 LAZY = ls.from_array(A + np.random.default_rng(1).normal(size=A.shape)).chunk()
@@ -53,6 +58,37 @@ def test_labels_that_join_to_the_same_text_get_their_own_results():
     lazy = [TRIALS[:2].assign_coords(stimulus=each).noise.summary() for each in labels]
     for found, own in zip(dask.compute(*lazy), labels, strict=True):
         assert {*found["preferred_stimulus"].values} <= {*own}
+
+
+def assert_the_same_together_as_alone(lazy):
+    alone = [each.compute() for each in lazy]
+    for step in (1, -1):
+        for found, expected in zip(dask.compute(*lazy[::step]), alone[::step], strict=True):
+            xr.testing.assert_identical(found, expected)
+
+
+def test_measures_of_one_pair_can_be_computed_together():
+    other = LAZY[:, :5] ** 2
+    names = "ensd", "cka", "distance", "compare", "rsa", "procrustes"
+    assert_the_same_together_as_alone([getattr(LAZY.sim, name)(other) for name in names])
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_a_store_and_its_persisted_copy_can_be_used_together(call):
+    x, y = (each.compute() for each in small_pair())
+    stored = Stored(partial(nullcontext, x.values), x.shape, x.dtype)
+    x = x.copy(data=lazily(stored, (*x.shape[:2], 5), "x"))
+    with forced("stimulus", blocks=12):
+        assert_the_same_together_as_alone([call(x, y), call(x.persist(), y)])
+
+
+@pytest.mark.parametrize("route", ["stimulus tiles", "neuron tiles"])
+def test_arrays_of_one_name_may_have_different_tasks_to_repeat(route):
+    x = np.exp(LAZY.chunk(4) / 2) + 1
+    alike = x, x.persist(), dask.optimize(x)[0]
+    with forced(route):
+        assert_the_same_together_as_alone([a.sim.ensd() for a in alike])
+        assert_the_same_together_as_alone([x.sim.ensd(), alike[1].sim.compare()])
 
 
 def test_equal_calls_have_equal_keys():

@@ -95,6 +95,15 @@ def test_thousands_of_groups_take_one_pass_and_little_memory(time_first):
         np.testing.assert_allclose(found[time], expected, 1e-5)
 
 
+def test_dozens_of_interleaved_groups_stream_like_a_few():
+    x = opened(None, (200, 2_000_000), (200, 10_000))
+    x = x.assign_coords(area=("neuron", np.arange(2_000_000) % 40))
+    y = ls.from_array(np.random.default_rng(0).random((200, 30)))
+    with dask.config.set(num_workers=2):
+        assert x.sim.plan(y, by="area", memory="12GB").peak_memory < x.nbytes / 3
+        assert "open" not in map(key_split, x.sim.cka(y, by="area", memory="12GB").data.dask)
+
+
 def test_a_chunk_that_is_made_again_keeps_its_annotations():
     with dask.annotate(retries=3, resources={"disk": 1}):
         data = da.random.default_rng(0).random((30, 20), chunks=10)

@@ -14,6 +14,7 @@ from labeledsim.kernels.products import devices
 # Times, in float32 multiply-adds on the same core. They only rank schedules.
 _PER_BYTE_READ = 30
 _PER_VALUE_CENTRED = 80
+_PER_VALUE_GATHERED = 100
 _PER_SUM_ADDED = 100
 _PER_TASK = 10_000_000
 
@@ -56,6 +57,9 @@ def estimate(route: Route, schedule: Schedule) -> Cost:
         added = sums[side].of_block * blocks * (sweeps - schedule.extra_passes[side])
         time += _PER_BYTE_READ * passes[side] * read + _PER_SUM_ADDED * added
         time += _PER_VALUE_CENTRED * sweeps * prod(source.shape)
+        if read and blocking.grid.columns.positions is not None:
+            # Every block takes a little of every chunk, so all are held, and sent between workers.
+            time += _PER_VALUE_GATHERED * sweeps * prod(source.shape)
     time += _PER_TASK * tasks
     if schedule.rounds > 1:
         # Each round waits for the one before it, so some threads may be idle.
