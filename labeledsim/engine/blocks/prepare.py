@@ -20,7 +20,7 @@ from labeledsim.kernels.blocks.centring import (
 from labeledsim.kernels.blocks.crossvalidation import repeated_means
 from labeledsim.kernels.blocks.gaps import Census, count_values, peaks, take_census
 from labeledsim.kernels.blocks.magnitudes import bring_into_range, check_neurons, safe_in_float32
-from labeledsim.kernels.blocks.pooled import centre_runs, count_trials, recentre_runs
+from labeledsim.kernels.blocks.pooled import centre_trials, count_trials, recentre_trials
 from labeledsim.kernels.products.product import Mean, Scatter
 from labeledsim.kernels.terms.gram_matrices import Gram, Grams
 from labeledsim.kernels.types import (
@@ -127,7 +127,7 @@ def prepare(raw: Floats, context: Context) -> Block:
 
     neuron_means, stimulus_means, trials, counts = None, {}, None, None
     if rules.pooled_trials:
-        centre_runs(values, keep, rules.pooled_trials)
+        centre_trials(values, keep, rules.pooled_trials)
         counts = count_trials(keep, rules.pooled_trials)
     elif survey and survey.means:
         subtract_means(values, np.where(usable, survey.means.value, 0))
@@ -170,7 +170,7 @@ def prepare_grams(side: GivenGram, batches: range, rules: Rules, keep: Mask) -> 
             at, row = np.unravel_index(gaps.argmax(), gaps.shape)
             raise side.complain(int(batch[at]), int(side.rows[row]), population)
         if rules.pooled_trials:
-            recentre_runs(gram, keep, rules.pooled_trials)
+            recentre_trials(gram, keep, rules.pooled_trials)
         elif rules.center == "stimulus":
             recentre_gram(gram, keep)
         gram[:, ~keep] = gram.mT[:, ~keep] = 0

@@ -1,6 +1,6 @@
 """Residuals that are pooled over stimuli.
 
-The rows then come in runs, one for each stimulus, and each run sums to zero. So n trials of a
+The rows then come stimulus by stimulus, and those of each sum to zero. So n trials of a
 stimulus carry only n − 1 degrees of freedom, and can change places only with each other. Below,
 ``counts`` is the number of trials in use for each (batch, stimulus). Rows not in use hold zeros.
 """
@@ -21,27 +21,29 @@ def degrees_of_freedom(counts: Ints) -> Ints:
     return freedom
 
 
-def in_runs(values: Array, rows: Ints, n_trials: int, axis: int = 0) -> Array:
-    """Put the values of some ``rows`` back in the runs of their stimuli, with zeros between."""
+def with_all_trials(values: Array, rows: Ints, n_trials: int, axis: int = 0) -> Array:
+    """Put the values of some ``rows`` back among all trials of their stimuli, which are zeros."""
     stimuli, numbers = np.unique(rows // n_trials, return_inverse=True)
     shape = list(values.shape)
     shape[axis] = len(stimuli) * n_trials
-    runs = np.zeros(shape, values.dtype)
-    np.moveaxis(runs, axis, 0)[numbers * n_trials + rows % n_trials] = np.moveaxis(values, axis, 0)
-    return runs
+    trials = np.zeros(shape, values.dtype)
+    np.moveaxis(trials, axis, 0)[numbers * n_trials + rows % n_trials] = np.moveaxis(
+        values, axis, 0
+    )
+    return trials
 
 
-def centre_runs(values: Floats, keep: Mask, n_trials: int) -> None:
+def centre_trials(values: Floats, keep: Mask, n_trials: int) -> None:
     """Remove from (half, batch, row, column), in place, each stimulus's mean over its trials."""
     for batch, kept in enumerate(keep):
-        runs = values[:, batch].reshape(len(values), -1, n_trials, values.shape[-1], copy=False)
-        centre_columns(runs, kept.reshape(-1, n_trials))
+        trials = values[:, batch].reshape(len(values), -1, n_trials, values.shape[-1], copy=False)
+        centre_columns(trials, kept.reshape(-1, n_trials))
 
 
-def recentre_runs(gram: Floats, keep: Mask, n_trials: int) -> None:
+def recentre_trials(gram: Floats, keep: Mask, n_trials: int) -> None:
     """Do the same to the responses behind a Gram matrix."""
-    centre_runs(gram, keep, n_trials)
-    centre_runs(gram.mT, keep, n_trials)
+    centre_trials(gram, keep, n_trials)
+    centre_trials(gram.mT, keep, n_trials)
 
 
 def shuffled_product(ours: Floats, theirs: Floats, counts: Ints) -> Floats:
@@ -60,9 +62,9 @@ def weighted(diagonal: Floats, counts: Ints | None) -> Floats:
     """
     if counts is None:
         return diagonal
-    runs, n = _by_stimulus(diagonal, counts), counts[:, None, :, None]
-    total = runs.sum(axis=-1, keepdims=True)
-    many = (n * (n - 1) * runs - total) / np.maximum((n - 1) * (n - 2), 1)
+    trials, n = _by_stimulus(diagonal, counts), counts[:, None, :, None]
+    total = trials.sum(axis=-1, keepdims=True)
+    many = (n * (n - 1) * trials - total) / np.maximum((n - 1) * (n - 2), 1)
     weights: Floats = np.where(n > 2, many, total)
     return weights.reshape(diagonal.shape)
 

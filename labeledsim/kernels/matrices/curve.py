@@ -120,15 +120,15 @@ def _on_rows(
     """Return some rows of both sides, centred again in float64."""
     keep, values, counts = np.ones(len(rows), bool), x.block.values, None
     if n_trials:
-        keep, rows = (pooled.in_runs(each, x.rows[rows], n_trials) for each in (keep, rows))
+        keep, rows = (pooled.with_all_trials(each, x.rows[rows], n_trials) for each in (keep, rows))
         counts = pooled.count_trials(keep[None], n_trials)
-    # Pooled residuals are centred within each stimulus. Other rows are centred as one run.
-    run = n_trials or len(rows)
+    # Pooled residuals are centred within each stimulus. Other rows are centred all together.
+    together = n_trials or len(rows)
     if n_trials or len(rows) < len(x.rows):
         values = values[:, :, rows].astype(np.float64, copy=False)
-        pooled.centre_runs(values, keep[None], run)
+        pooled.centre_trials(values, keep[None], together)
     gram = y.grams[0].scatter.matrix[..., rows[:, None], rows].astype(np.float64, order="C")
-    pooled.recentre_runs(gram, keep[None], run)
+    pooled.recentre_trials(gram, keep[None], together)
     values = values.astype(np.float64, copy=False)
     ours = replace(x, rows=rows, responses=values, counts=counts)
     return ours, replace(y, rows=rows, given_gram=gram)

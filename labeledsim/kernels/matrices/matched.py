@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from labeledsim.kernels.blocks.centring import centre_columns
-from labeledsim.kernels.blocks.pooled import in_runs
+from labeledsim.kernels.blocks.pooled import with_all_trials
 from labeledsim.kernels.matrices.populations import Representation, UndefinedError
 from labeledsim.kernels.matrices.terms import in_stacks, measures, terms_of
 from labeledsim.kernels.measures.corrections import Corrections
@@ -47,7 +47,7 @@ def matched(
         if not pooled_trials:
             return Representation.of(values)
         counts = np.unique_counts(x.rows // pooled_trials).counts
-        return Representation.of(in_runs(values, x.rows, pooled_trials, 2), counts[None])
+        return Representation.of(with_all_trials(values, x.rows, pooled_trials, 2), counts[None])
 
     stacks = in_stacks(choices(), len(x.rows) * size)
     terms = (terms_of(sample(x, each[:, 0]), sample(y, each[:, 1])) for each in stacks)
