@@ -72,9 +72,14 @@ class Source:
     precise: bool = False
     """Whether to multiply in float64 whatever the dtype."""
 
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        """The number of trials, batches, rows and columns, whether they are in use or not."""
+        return self.axes.sizes(self.array.shape)
+
     @property
     def n_trials(self) -> int:
-        return self.axes.sizes(self.array.shape)[0]
+        return self.sizes[0]
 
     @property
     def depth(self) -> int:
@@ -100,7 +105,7 @@ class Source:
     @cached_property
     def places(self) -> list[Ints]:
         """The job's number for each of the array's batches, and for each row; -1 if unused."""
-        _, n_batch, n_rows, _ = self.axes.sizes(self.array.shape)
+        _, n_batch, n_rows, _ = self.sizes
         found: list[Ints] = []
         for size, used in ((n_batch, self.batch), (n_rows, self.rows)):
             in_use = np.arange(size) if used is None else used
@@ -111,7 +116,7 @@ class Source:
     @cached_property
     def shape(self) -> tuple[int, int, int]:
         """The number of batches, rows and columns in use."""
-        _, batch, rows, columns = self.axes.sizes(self.array.shape)
+        _, batch, rows, columns = self.sizes
         batch = batch if self.batch is None else len(self.batch)
         return batch, rows if self.rows is None else len(self.rows), columns
 

@@ -42,9 +42,10 @@ class GapComplaint:
     def about(
         cls, x: xr.DataArray, side: str, roles: tuple[Names, Names, Names], message: str
     ) -> Self:
-        short = [dim for role in roles for dim in role if x.sizes[dim] <= _MOST_LABELS]
+        sizes = dict(x.sizes)
+        short = [dim for role in roles for dim in role if sizes[dim] <= _MOST_LABELS]
         labels = {dim: labels_of(x, dim) for dim in short}
-        return cls(side, roles, dict(x.sizes), labels, message)
+        return cls(side, roles, sizes, labels, message)
 
     def __call__(self, batch: int, row: int, column: int) -> Exception:
         places = []

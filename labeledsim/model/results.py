@@ -66,8 +66,9 @@ def labelled(
 
 def warn_if_undefined(status: Any, labelling: Labelling) -> None:
     """Give the reason for a NaN, if the result was computed at once."""
-    if not isinstance(status, np.ndarray) or not (undefined := np.argwhere(status != OK)).shape[0]:
+    if not isinstance(status, np.ndarray) or (status == OK).all():
         return
+    undefined = np.argwhere(status != OK)
     first = dict(zip(labelling.sizes, undefined[0], strict=True))
     labels = {
         dim: labelling.coords[dim].values[at] if dim in labelling.coords else at

@@ -47,7 +47,9 @@ def response_side(
     array = unread(x.variable)
     source = Source(
         array,
-        Axes(*(x.get_axis_num(role) for role in (roles.trial, batch, roles.dim, columns))),
+        Axes(
+            *(tuple(map(x.dims.index, role)) for role in (roles.trial, batch, roles.dim, columns))
+        ),
         flat_positions([matches[dim] for dim in batch]),
         flat_positions([matches[dim] for dim in roles.dim]),
         numbers,

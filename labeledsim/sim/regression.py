@@ -160,7 +160,7 @@ def _folds(comparison: Comparison, n_folds: int, block: Hashable | None, seed: i
         raise ValueError(
             f"{n_folds} folds need at least {least} {kind}; there are {count}. Lower n_folds."
         )
-    folds = np.zeros(source.axes.sizes(source.array.shape)[2], np.int32)
+    folds = np.zeros(source.sizes[2], np.int32)
     in_use = slice(None) if source.rows is None else source.rows
     folds[in_use] = (np.random.default_rng(seed).permutation(count) % n_folds)[blocks]
     return folds

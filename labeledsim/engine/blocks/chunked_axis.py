@@ -1,9 +1,11 @@
 """One axis of a block, as a path through the chunks of an array."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, reduce
-from itertools import pairwise, product
+from functools import cached_property
+from itertools import accumulate, pairwise, product
+from math import prod
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -49,16 +51,16 @@ class ChunkedAxis:
         return replace(self, positions=order if self.positions is None else self.positions[order])
 
     def __len__(self) -> int:
-        return int(self._edges[-1]) if self.positions is None else len(self.positions)
+        return self._edges[-1] if self.positions is None else len(self.positions)
 
     @cached_property
     def cell_sizes(self) -> Ints:
-        sizes: Any = reduce(np.multiply.outer, self.chunks, _ONE)
-        return np.ravel(sizes)
+        return np.diff(self._edges)
 
     @cached_property
-    def _edges(self) -> Ints:
-        return np.cumulative_sum(self.cell_sizes, include_initial=True)
+    def _edges(self) -> list[int]:
+        """Where each cell begins. Small jobs look these up quicker in a list than in an array."""
+        return [0, *accumulate(map(prod, product(*self.chunks)))]
 
     @cached_property
     def _index_by_position(self) -> Ints | None:
@@ -88,7 +90,7 @@ class ChunkedAxis:
 
     def members(self, cell: int) -> Index:
         """Return the indices of a cell's entries, whether they are visited or not."""
-        at = slice(*self._edges[cell : cell + 2].tolist())
+        at = slice(*self._edges[cell : cell + 2])
         return at if self._index_by_position is None else self._index_by_position[at]
 
     def split(self, count: int) -> list[range]:
@@ -113,9 +115,9 @@ class ChunkedAxis:
         return in_turn and not others and self.cell_sizes[cell] == len(span)
 
     def _in_turn(self, span: range) -> dict[int, Cut]:
-        first, last = self._edges.searchsorted([span[0], span[-1]], side="right").tolist()
+        first, last = bisect(self._edges, span[0]), bisect(self._edges, span[-1])
         cuts = {}
-        for cell, (edge, end) in enumerate(pairwise(self._edges[first - 1 : last + 1].tolist())):
+        for cell, (edge, end) in enumerate(pairwise(self._edges[first - 1 : last + 1])):
             if (start := max(edge, span.start)) < (stop := min(end, span.stop)):
                 place = slice(start - span.start, stop - span.start)
                 cuts[first - 1 + cell] = Cut(slice(start - edge, stop - edge), place)

@@ -127,7 +127,7 @@ def _lasting_bytes(schedule: Schedule, side: int, sums: Sums) -> int:
     at_once = min(2, schedule.concurrent) if schedule.tiled or len(schedule.batches) > 1 else 1
     lasting = at_once * (8 if summed else source.product_dtype.itemsize) * sums.of_sweep
     if blocking.kept:
-        lasting += source.piece_itemsize * prod(source.axes.sizes(source.array.shape)[1:])
+        lasting += source.piece_itemsize * prod(source.sizes[1:])
     if side in schedule.surveyed_columns:
         mean, gap, present = 8, 8, 1
         lasting += (mean + gap + present) * longest(schedule.batches) * source.shape[2]

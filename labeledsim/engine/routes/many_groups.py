@@ -29,7 +29,7 @@ _MANY = 32
 
 
 def many_groups_routes(job: Job, wanted: Wanted | None) -> list[Route]:
-    side = int(np.argmax(job.n_populations))
+    side = job.n_populations.index(max(job.n_populations))
     with_itself = job.paired and len(job.sides) == 1
     if job.n_populations[side] < _MANY or side in job.grams:
         return []
