@@ -104,6 +104,20 @@ def test_dozens_of_interleaved_groups_stream_like_a_few():
         assert "open" not in map(key_split, x.sim.cka(y, by="area", memory="12GB").data.dask)
 
 
+@pytest.mark.parametrize("rounds", [1, 2])
+def test_one_side_lets_go_of_its_chunks_before_the_other_is_read(rounds):
+    sides = (da.random.default_rng(seed).random((60, 100_000), chunks=(2, -1)) for seed in (0, 1))
+    x, y = (xr.DataArray(side, dims=("stimulus", "neuron")) for side in sides)
+    with dask.config.set(num_workers=2), forced("stimulus", blocks=40, rounds=rounds):
+        lazy = x.sim.cka(y, missing="drop_stimuli")
+        tracemalloc.start()
+        try:
+            lazy.compute()
+            assert tracemalloc.get_traced_memory()[1] < 1.6 * x.nbytes / rounds
+        finally:
+            tracemalloc.stop()
+
+
 def test_a_chunk_that_is_made_again_keeps_its_annotations():
     with dask.annotate(retries=3, resources={"disk": 1}):
         data = da.random.default_rng(0).random((30, 20), chunks=10)

@@ -159,6 +159,12 @@ class Schedule:
             or (alone and source.direct is not None and not self.blockings[side].kept)
         ]
 
+    def hoards(self, panels: Sequence[Panel]) -> bool:
+        """Say whether a sweep holds most of a round's chunks from its first block to its last."""
+        streamed = (x for panel in panels if not (x := self.blockings[panel.side]).kept)
+        across = any(len(x.inner) > 2 * len(x.chunked_axes[1].cell_sizes) for x in streamed)
+        return not self.tiled and (across or self.rounds > 1)
+
     def ahead(self, side: int) -> int:
         """Return how many chunks a task may fetch ahead, in a quarter of the memory."""
         grid, resources = self.blockings[side].grid, self.job.resources

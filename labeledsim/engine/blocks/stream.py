@@ -42,7 +42,7 @@ class Shared:
             self.blockings[side] = graph.share(blocking)
         self.visits = count()
         self.recent: deque[Ref] = deque(maxlen=job.resources.slots + 1)
-        self._paced = schedule.tiled or schedule.rounds > 1 or any(schedule.extra_passes.values())
+        self.paced = schedule.tiled or schedule.rounds > 1 or any(schedule.extra_passes.values())
         self._last_turn: Ref = None
 
     def turn(self, barrier: Ref) -> Ref:
@@ -50,7 +50,7 @@ class Shared:
 
         Dask orders a plain reduction well by itself, but reads far ahead when passes interlock.
         """
-        if not self._paced or len(self.recent) != self.recent.maxlen:
+        if not self.paced or len(self.recent) != self.recent.maxlen:
             return barrier
         self._last_turn = self.graph.gate(self.recent[0], self._last_turn, barrier)
         return self._last_turn
@@ -129,6 +129,9 @@ class Stream:
     ) -> Iterator[tuple[range, Ref]]:
         """Yield a task for each run of some blocks, none of which starts before ``after``."""
         shared, schedule = self._shared, self.schedule
+        if not after and shared.paced and schedule.hoards(sweep.panels):
+            # Dask would start on the new chunks before the last blocks let go of the old ones.
+            after = [*shared.recent, self._gate]
         barrier, tag = self.graph.gate(*after) or self._gate, next(shared.visits)
         runs, feeds, readers = schedule.runs(sweep.panels, most), {}, {}
         for panel in sweep.panels:
