@@ -62,6 +62,7 @@ class Graph:
         self._tasks: dict[Key, Any] = {}
         self._annotations: dict[str, dict[Key, Any]] = defaultdict(dict)
         self._inputs: dict[str, da.Array] = {}
+        self._upstream: set[str] = set()
         self._input_tasks: dict[str, Mapping[Key, Any]] = {}
         self._first_visit: dict[Key, Hashable] = {}
 
@@ -148,6 +149,7 @@ class Graph:
             if isinstance(task, Alias) and task.target != key:
                 return renamed(task.target)
             if not _can_run_again(task):
+                self._depend_on(array, key, task)
                 return key
             # Not numbered in turn: arrays of one name can have different tasks, as after `persist`.
             if (copy := (f"reread-{self.token}", visit.tag, key)) not in self._tasks:
@@ -168,6 +170,13 @@ class Graph:
             ):
                 self._annotations[name][task.key] = value(key) if callable(value) else value
         return result
+
+    def _depend_on(self, array: da.Array, key: Key, task: Any) -> None:
+        """Keep a key in reach, even if a persisted copy of ``array`` replaces its last layer."""
+        if isinstance(task, DataNode):
+            self._tasks[key] = task
+        else:
+            self._upstream |= {name for name, layer in array.dask.layers.items() if key in layer}
 
     def key_after(self, name: str, ref: Ref, *details: object) -> Key | None:
         """Name a task for what it follows, where results of one job begin to differ."""
@@ -207,7 +216,9 @@ class Graph:
         copied = {kind: by_key.get for kind, by_key in self._annotations.items()}
         layer.annotations = (copied | dict(layer.annotations or {})) or None
         inputs: list[Any] = list(self._inputs.values())
-        return HighLevelGraph.from_collections(name, layer, inputs)
+        graph = HighLevelGraph.from_collections(name, layer, inputs)
+        needs = graph.dependencies[name] | self._upstream
+        return HighLevelGraph(graph.layers, {**graph.dependencies, name: needs})
 
     def _run(self, refs: Sequence[Ref]) -> Any:
         if self.immediate:

@@ -1,6 +1,7 @@
 """A Dask key names one value for ever."""
 
 import tracemalloc
+from collections import ChainMap
 from contextlib import nullcontext
 from functools import partial
 
@@ -8,6 +9,7 @@ import dask
 import numpy as np
 import pytest
 import xarray as xr
+from dask.highlevelgraph import HighLevelGraph
 
 import labeledsim as ls
 from labeledsim.io.lazy import Stored, lazily
@@ -89,6 +91,20 @@ def test_arrays_of_one_name_may_have_different_tasks_to_repeat(route):
     with forced(route):
         assert_the_same_together_as_alone([a.sim.ensd() for a in alike])
         assert_the_same_together_as_alone([x.sim.ensd(), alike[1].sim.compare()])
+
+
+@pytest.mark.parametrize("alter", [lambda x: x, lambda x: dask.optimize(x)[0]], ids=["", "fused"])
+def test_repeated_tasks_survive_when_a_persisted_copy_takes_the_place_of_their_input(alter):
+    x = alter(np.exp(LAZY.chunk(4) / 2) + 1)
+    with forced("stimulus tiles"):
+        lazy = x.sim.ensd().data
+    # Dask keeps one layer of each name, and then looks for our inputs only where we say they are.
+    graph = HighLevelGraph.merge(lazy.dask, x.persist().data.dask)
+    needed, pending = {}, [lazy.name]
+    while pending:
+        needed[name] = graph.layers[name := pending.pop()]
+        pending += graph.dependencies[name]
+    assert dask.get(ChainMap(*needed.values()), (lazy.name,)) == lazy.compute()
 
 
 def test_equal_calls_have_equal_keys():
