@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from functools import partial, reduce
 from itertools import count, islice
 from typing import Any, NamedTuple, Protocol, Self
@@ -15,10 +16,12 @@ from dask.typing import Key
 from numpy.typing import DTypeLike
 
 from labeledsim.borrowed import as_task_objects
+from labeledsim.engine.blas import blas_threads
 from labeledsim.engine.chunking import chunk_slices
 from labeledsim.engine.resources import require_task_graphs
-from labeledsim.engine.tasks import run_graph, run_task
+from labeledsim.kernels.products.product import on_device
 from labeledsim.kernels.types import Array
+from labeledsim.progress import TaskWork, on_threads
 
 Ref = Any
 """What a task will return: a reference to it or, in an immediate graph, the value itself."""
@@ -223,7 +226,16 @@ class Graph:
     def _run(self, refs: Sequence[Ref]) -> Any:
         if self.immediate:
             return refs
-        return run_graph(self._tasks, [ref.key for ref in refs], self.threads)
+        # On this machine's threads, whatever scheduler Dask is set to use.
+        return on_threads("Computing", self._tasks, [ref.key for ref in refs], self.threads)
+
+
+def run_task(
+    device: str | None, threads: int | None, function: Callable[..., Any], *args: Any
+) -> Any:
+    """Call a function with its products on ``device``, and with so many ``threads`` for BLAS."""
+    with TaskWork(), blas_threads(threads) if threads else nullcontext():
+        return on_device(device, function, *args) if device else function(*args)
 
 
 @np.errstate(over="ignore", invalid="ignore")

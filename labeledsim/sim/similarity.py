@@ -43,7 +43,7 @@ from labeledsim.sim.forms import widest
 from labeledsim.sim.geometry import rbf_cka
 from labeledsim.sim.limits import MOST_DRAWS
 
-_COMPARED = (
+_COMPARED: tuple[str, ...] = (
     *("ensd", "cka", "distance", "tau", "pr", "pr_other", "upper_bound", "chance"),
     *("n_stimuli", "n_neurons", "n_neurons_other"),
 )
@@ -180,17 +180,12 @@ def compare(
     >>> [round(result[name].item(), 2) for name in ("ensd", "upper_bound", "chance")]
     [3.0, 10.0, 0.1]
     """
-    attrs = {"estimator": "compare"}
-    if probes is None:
-        refuse_unused({"seed": seed}, ["seed"], "probes=")
-        comparison, corrections = _describe(x, other, options)
-        return evaluate(
-            xr.Dataset, comparison, partial(measures.similarity, corrections), _COMPARED, attrs
-        )
-    chosen = with_defaults(options, CorrectedPairOptions)
-    comparison = describe_probed(x, other, chosen, probes, seed)
-    names = (*_COMPARED, *(f"{name}_stderr" for name in errors.ESTIMATED))
-    return evaluate(xr.Dataset, comparison, errors.similarity, names, attrs)
+    comparison, corrections = _describe(x, other, options, probes, seed)
+    formulas, names = partial(measures.similarity, corrections), _COMPARED
+    if probes is not None:
+        formulas = partial(errors.similarity)
+        names += tuple(f"{name}_stderr" for name in errors.ESTIMATED)
+    return evaluate(xr.Dataset, comparison, formulas, names, {"estimator": "compare"})
 
 
 @documents(Options, PairOptions)
@@ -259,12 +254,7 @@ def plan(
     >>> chosen.route, chosen.passes
     ('stimulus', 1)
     """
-    if probes is None:
-        refuse_unused({"seed": seed}, ["seed"], "probes=")
-        comparison = _describe(x, other, options)[0]
-    else:
-        chosen = with_defaults(options, CorrectedPairOptions)
-        comparison = describe_probed(x, other, chosen, probes, seed)
+    comparison, _ = _describe(x, other, options, probes, seed)
     return describe_plan(comparison.job, comparison.routes)
 
 
@@ -272,16 +262,19 @@ def _one(
     name: str, x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any]
 ) -> xr.DataArray:
     comparison, corrections = _describe(x, other, options)
-    return evaluate(
-        xr.DataArray,
-        comparison,
-        partial(measures.similarity, corrections),
-        (name,),
-        {"estimator": name},
-    )
+    formulas = partial(measures.similarity, corrections)
+    return evaluate(xr.DataArray, comparison, formulas, (name,), {"estimator": name})
 
 
 def _describe(
-    x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any]
+    x: xr.DataArray,
+    other: xr.DataArray | None,
+    options: Mapping[str, Any],
+    probes: int | None = None,
+    seed: int | None = None,
 ) -> tuple[Comparison, Corrections]:
-    return describe_corrected(x, other, with_defaults(options, CorrectedPairOptions), paired=True)
+    chosen = with_defaults(options, CorrectedPairOptions)
+    if probes is not None:
+        return describe_probed(x, other, chosen, probes, seed), Corrections()
+    refuse_unused({"seed": seed}, ["seed"], "probes=")
+    return describe_corrected(x, other, chosen, paired=True)

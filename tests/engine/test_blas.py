@@ -15,7 +15,7 @@ from threadpoolctl import LibController, ThreadpoolController, threadpool_info, 
 import labeledsim as ls
 from labeledsim.engine import blas, graph
 from labeledsim.engine.blas import blas_threads
-from labeledsim.engine.tasks import run_task
+from labeledsim.engine.graph import run_task
 from tests.processes import in_fresh_process
 
 

@@ -16,9 +16,9 @@ import pytest
 from dask.callbacks import Callback
 
 import labeledsim as ls
-from labeledsim.engine.tasks import run_graph, run_task
+from labeledsim.engine.graph import run_task
 from labeledsim.kernels.steps import steps
-from labeledsim.progress import Work, bar, with_bar
+from labeledsim.progress import Work, bar, on_threads, with_bar
 from tests.processes import in_fresh_process
 from tests.progress.test_stopping import PATIENCE, graph_of, patient_sum
 
@@ -64,7 +64,7 @@ def test_one_task_on_the_calling_thread_moves_the_bar_and_erases_it(terminal):
 @pytest.mark.parametrize(
     "compute",
     [
-        lambda graph, keys: run_graph(graph, keys, 2),
+        lambda graph, keys: on_threads("Computing", graph, keys, 2),
         lambda graph, keys: with_bar("Computing")(graph, keys),
         lambda graph, keys: with_bar("Computing", "sync")(graph, keys),
     ],
@@ -97,7 +97,7 @@ def test_the_users_callbacks_run_and_ours_see_no_other_work():
     finished = []
     with Callback(posttask=lambda key, *_: finished.append(key)):
         graph, keys = graph_of(lambda: set(Callback.active))
-        assert run_graph(graph, keys, 2) == (set(),)
+        assert on_threads("Computing", graph, keys, 2) == (set(),)
     assert finished == keys
 
 
@@ -111,7 +111,7 @@ def test_the_tasks_of_a_lazy_result_draw_nothing(terminal, scheduler):
 def test_short_work_draws_nothing(terminal, monkeypatch):
     monkeypatch.setattr(bar, "_DELAY", PATIENCE)
     with redirect_stderr(terminal):
-        assert run_graph(*graph_of(patient_sum), 2) == (6,)
+        assert on_threads("Computing", *graph_of(patient_sum), 2) == (6,)
     assert not terminal.getvalue()
 
 
@@ -144,7 +144,7 @@ def test_an_option_is_a_setting_or_a_context():
 
 def test_a_process_without_stderr_has_no_bar(monkeypatch):
     monkeypatch.setattr(sys, "stderr", None)
-    assert run_graph(*graph_of(int), 2) == (0,)
+    assert on_threads("Computing", *graph_of(int), 2) == (0,)
 
 
 def draw_one_bar():

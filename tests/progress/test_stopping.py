@@ -13,9 +13,9 @@ import distributed
 import pytest
 from dask.task_spec import Task
 
-from labeledsim.engine.tasks import run_graph, run_task
+from labeledsim.engine.graph import run_task
 from labeledsim.kernels.steps import steps
-from labeledsim.progress import with_bar
+from labeledsim.progress import on_threads, with_bar
 from tests.processes import in_fresh_process
 
 PATIENCE = 60
@@ -54,7 +54,7 @@ def on_an_executor(graph, keys):
 
 
 WAYS = {
-    "at once": partial(run_graph, threads=2),
+    "at once": partial(on_threads, "Computing", threads=2),
     "lazy": dask.threaded.get,
     "lazy, on an executor": on_an_executor,
     "with a bar": lambda graph, keys: with_bar("Saving")(graph, keys),

@@ -41,6 +41,13 @@ def test_groups_in_very_different_units():
     np.testing.assert_allclose(scaled.sim.ensd(x, by="area"), x.sim.ensd(x, by="area"), 1e-5)
 
 
+@on_each_route
+def test_an_ordinary_first_stimulus_hides_no_huge_response():
+    x, y = population().astype("f4"), population(seed=1)
+    x[1:] *= 1e25
+    assert_measures(x.sim.compare(y), measures(x, y), 1e-5)
+
+
 @pytest.mark.parametrize("scale", [1e-100, 1e100, 1e200])
 def test_beyond_float64_is_an_error(scale):
     with pytest.raises(ValueError, match="Rescale"):

@@ -45,11 +45,12 @@ def usual_length(job: Job, grid: Grid, n_batch: int, width: int, by_rows: bool) 
     # A task that does many blocks loses little on each, and smaller ones stay in the cache.
     values = BLOCK_VALUES // (1 if grid.source.direct is None else 2)
     length = max(length, min(_BLOCK_LENGTH, 2 * width), values // across)
+    inner = grid.rows if by_rows else grid.columns
     if job.resources.slots > job.resources.threads and grid.source.direct is None:
         # Between workers each block's product crosses the network, so keep it the smaller.
-        inner = grid.rows if by_rows else grid.columns
         length = max(length, min(2 * width, len(inner) // job.resources.slots))
-    return length
+    # Cutting a chunk that is only a little longer would save no memory, and cost one more sum.
+    return chunk if length < (chunk := int(inner.cell_sizes.max())) < 2 * length else length
 
 
 def is_small(job: Job) -> bool:

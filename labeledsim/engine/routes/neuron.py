@@ -21,6 +21,7 @@ from labeledsim.engine.routes.terms import (
     needs_one_tile,
     remedy,
     result_bytes,
+    with_influence,
 )
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.terms import eigen, neuron_products
@@ -113,15 +114,7 @@ def _terms(wanted: Wanted | None, stream: Stream) -> Ref:
         rank = job.rank if wanted and wanted.spectrum else 0
         reduce = partial(_reduce, len(stream.batch), job.paired, rank)
         parts.append(graph.call(reduce, total, tiles, concurrent=schedule.concurrent))
-    terms = graph.total(parts)
-    if not (wanted and schedule.access.reread):
-        return terms
-    terms = graph.call(Terms.joined, terms)
-    stream.wait_for(terms)
-    found = stream.fold_all(
-        partial(Sweep, partial(_influence, wanted.neurons)), schedule.access.reread, terms, total
-    )
-    return graph.call(Terms.with_breakdown, terms, found)
+    return with_influence(stream, _influence, graph.total(parts), total)
 
 
 def _multiply(wanted: Wanted | None, blocks: Sequence[Block], tiles: _Tiles) -> dict[Any, Any]:
@@ -184,10 +177,10 @@ def _within(sums: Mapping[Any, Any], side: int, segments: Segments) -> dict[int,
 
 
 def _influence(
-    sides: Sequence[int], blocks: Sequence[Block], terms: Terms, sums: Mapping[Any, Any]
+    blocks: Sequence[Block], terms: Terms, sums: Mapping[Any, Any]
 ) -> dict[int, Breakdown]:
     found = {}
-    for side in sides:
+    for side in (at for at, each in enumerate(terms.breakdown) if each.norms.size):
         block, other = blocks[side], len(blocks) - 1 - side
         within, between = _within(sums, side, block.segments), _between(sums, other, side)
         own = {

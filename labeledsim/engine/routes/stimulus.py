@@ -23,6 +23,7 @@ from labeledsim.engine.routes.terms import (
     needs_one_tile,
     remedy,
     result_bytes,
+    with_influence,
 )
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.terms import eigen, gram_matrices, mixed
@@ -138,16 +139,7 @@ def _terms(wanted: Wanted | None, stream: Stream) -> Ref:
                 reduce, total, tile, rows[tile[0]], rank, concurrent=stream.schedule.concurrent
             )
         )
-    terms = graph.total(parts)
-    if not (reread := stream.schedule.access.reread):
-        return terms
-    terms = graph.call(Terms.joined, terms)
-    stream.wait_for(terms)
-    return graph.call(
-        Terms.with_breakdown,
-        terms,
-        stream.fold_all(partial(Sweep, _influence), reread, terms, total),
-    )
+    return with_influence(stream, _influence, graph.total(parts), total)
 
 
 def _reduce(

@@ -5,8 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+from labeledsim.engine.blocks.fold import Sweep
 from labeledsim.engine.blocks.schedule import Schedule
-from labeledsim.engine.graph import Output
+from labeledsim.engine.blocks.stream import Stream
+from labeledsim.engine.graph import Output, Ref
 from labeledsim.engine.job import Job, Sides
 from labeledsim.engine.planning.costs import longest
 from labeledsim.engine.planning.route import Route
@@ -59,6 +61,16 @@ def breakdown_of(
         )
         for block in blocks
     }
+
+
+def with_influence(stream: Stream, find: Callable[..., Any], terms: Ref, matrices: Ref) -> Ref:
+    """Add what ``find`` makes of the blocks that are read again, given the terms and matrices."""
+    if not (sides := stream.schedule.access.reread):
+        return terms
+    terms = stream.graph.call(Terms.joined, terms)
+    stream.wait_for(terms)
+    found = stream.fold_all(partial(Sweep, find), sides, terms, matrices)
+    return stream.graph.call(Terms.with_breakdown, terms, found)
 
 
 def needs_one_tile(wanted: Wanted | None) -> bool:

@@ -4,6 +4,8 @@ import numpy as np
 
 from labeledsim.kernels.types import Floats
 
+SMALLEST, LARGEST = 2.0**-48, 2.0**45
+"""Products of magnitudes between these neither overflow nor underflow in float32."""
 _TRACE_LIMIT = 1e140
 _PEAK_LIMIT = 1e120
 """Far beyond the stated range, but float64 still holds the squares."""
@@ -36,8 +38,7 @@ def bring_into_range(values: Floats, peak: Floats) -> None:
 
 
 def safe_in_float32(peak: Floats) -> bool:
-    """Say whether products of columns this large neither overflow nor underflow in float32."""
-    return bool(np.all((peak == 0) | ((peak > 2.0**-48) & (peak < 2.0**45))))
+    return bool(np.all((peak == 0) | ((peak > SMALLEST) & (peak < LARGEST))))
 
 
 def _check(sizes: Floats, limit: float) -> None:

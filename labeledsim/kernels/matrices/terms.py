@@ -16,7 +16,7 @@ from labeledsim.kernels.measures.formulas import similarity
 from labeledsim.kernels.products.product import product
 from labeledsim.kernels.terms import margins, neuron_products
 from labeledsim.kernels.terms.gram_matrices import diagonals, tile_terms
-from labeledsim.kernels.terms.mixed import mixed_terms, wide_terms
+from labeledsim.kernels.terms.mixed import mixed_terms, narrow_terms, wide_terms
 from labeledsim.kernels.terms.record import Breakdown, Own, Terms
 from labeledsim.kernels.types import Array, Floats
 
@@ -49,14 +49,8 @@ def terms_of(x: Representation, y: Representation, *, by_neuron: bool = False) -
 @once
 def own_terms(x: Representation) -> Own:
     """Return the sums over one side alone, from the smaller of XXᵀ and XᵀX."""
-    if x.responses is None or x.n_neurons >= len(x.rows):
-        return wide_terms(x.grams)
-    block, own = x.block, Own.zeros(x.responses.shape[1], 1)
-    neuron_products.add_squares(
-        own, {0: neuron_products.between(block, block).matrix}, diagonal=True
-    )
-    neuron_products.add_neurons(own, _ALL, block.census.usable, neuron_products.column_sums(block))
-    return own
+    wide = x.responses is None or x.n_neurons >= len(x.rows)
+    return wide_terms(x.grams) if wide else narrow_terms(x.block)
 
 
 def cross_sums(x: Floats, y: Floats) -> Floats:

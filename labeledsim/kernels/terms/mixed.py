@@ -14,18 +14,22 @@ def wide_terms(grams: Grams) -> Own:
     return tile_terms([grams], (0, 0), paired=False).sides[0]
 
 
-def mixed_terms(block: Block, grams: Grams, wide: Own) -> Terms:
-    """Return the terms with the block as the first side, given the ``wide_terms`` of the second."""
+def narrow_terms(block: Block) -> Own:
     own = Own.zeros(block.values.shape[1], len(block.segments))
     products = {at: each.matrix for at, each in neuron_products.within(block, block).items()}
     neuron_products.add_squares(own, products, diagonal=True)
     neuron_products.add_neurons(
         own, block.segments, block.census.usable, neuron_products.column_sums(block)
     )
+    return own
+
+
+def mixed_terms(block: Block, grams: Grams, wide: Own) -> Terms:
+    """Return the terms with the block as the first side, given the ``wide_terms`` of the second."""
     cross = [
         sum_by_population(shares(block.values, each), block.segments) for each in matrices(grams)
     ]
-    return Terms((own, wide), np.stack(cross, axis=-1))
+    return Terms((narrow_terms(block), wide), np.stack(cross, axis=-1))
 
 
 @np.errstate(over="ignore", invalid="ignore")
