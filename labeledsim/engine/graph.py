@@ -133,7 +133,8 @@ class Graph:
         Dask holds a chunk until its last use, so each later visit gets its own copy of the tasks
         that make it. The first visit uses the input's own key, which other results can share.
         """
-        self._inputs[array.name] = array
+        # Arrays of one name have the same values, but perhaps not the same tasks.
+        array = self._inputs.setdefault(array.name, array)
         key = (array.name, *coordinates)
         if visit is None or (
             visit.gate is None and self._first_visit.setdefault(key, visit.tag) == visit.tag

@@ -107,6 +107,13 @@ def test_repeated_tasks_survive_when_a_persisted_copy_takes_the_place_of_their_i
     assert dask.get(ChainMap(*needed.values()), (lazy.name,)) == lazy.compute()
 
 
+def test_an_array_on_a_cluster_can_be_compared_with_its_persisted_copy(client):
+    x = np.exp(LAZY.chunk(4).persist() / 2)
+    with forced("stimulus tiles"):
+        found = x.sim.ensd(x.persist())
+    np.testing.assert_allclose(found, oracles.measures(x, x)["ensd"])
+
+
 def test_equal_calls_have_equal_keys():
     assert USES["other"](A).data.name == USES["other"](A.copy()).data.name
 

@@ -6,14 +6,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise, product
 from math import prod
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from labeledsim.engine.chunking import Chunks, chunk_slices, stretches
 from labeledsim.kernels.types import Index, Ints, Mask, listed
-
-_ONE: Any = np.int64(1)
 
 
 class Cut(NamedTuple):
