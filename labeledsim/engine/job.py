@@ -4,9 +4,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
+
 from labeledsim.engine.resources import Resources
 from labeledsim.engine.source import GivenGram, Source
-from labeledsim.kernels.types import Center
+from labeledsim.kernels.types import Center, Ints
 
 Missing = Literal["raise", "drop_neurons", "drop_stimuli"]
 Sides = tuple[int, ...]
@@ -29,6 +31,8 @@ class Job:
     """If not zero, the rows are pooled residuals, with this many in turn for each stimulus."""
     device: str | None = None
     """The PyTorch device that forms the products; None for NumPy."""
+    bundles: Ints | None = None
+    """Rising numbers, one for each row. Rows then keep their order, and no block cuts a bundle."""
 
     def in_float64(self) -> "Job":
         """Return the same job, with every product in float64."""
@@ -46,6 +50,12 @@ class Job:
     @property
     def n_rows(self) -> int:
         return self.sides[0].shape[1]
+
+    @property
+    def row_bundles(self) -> Ints:
+        """The bundle of each row: as given, or its stimulus if trials are pooled, or itself."""
+        by_stimulus = np.arange(self.n_rows) // max(1, self.pooled_trials)
+        return by_stimulus if self.bundles is None else self.bundles
 
     @cached_property
     def n_populations(self) -> list[int]:

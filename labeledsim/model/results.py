@@ -65,7 +65,7 @@ def labelled(
 
 
 def warn_if_undefined(status: Any, labelling: Labelling) -> None:
-    """Give the reason for a NaN, if the result was computed at once."""
+    """Give the reason for a status that is not "ok", if the result was computed at once."""
     if not isinstance(status, np.ndarray) or (status == OK).all():
         return
     undefined = np.argwhere(status != OK)
@@ -76,7 +76,7 @@ def warn_if_undefined(status: Any, labelling: Labelling) -> None:
     }
     where = "".join(f", {dim}={label}" for dim, label in labels.items())
     warn(
-        f"{len(undefined)} of {status.size} results are NaN. "
+        f"{len(undefined)} of {status.size} results are NaN or unreliable. "
         f"The first: {status[tuple(undefined[0])]}{where}."
     )
 

@@ -4,7 +4,7 @@ The problem, and the spectral method, are from "Spectral analysis of representat
 with limited neurons". All three functions are lazy if an input is a Dask array.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import partial
 from itertools import islice
 from math import isqrt
@@ -16,6 +16,7 @@ import xarray as xr
 from labeledsim.engine import Form, Wanted
 from labeledsim.model.comparison import Comparison
 from labeledsim.model.corrections import describe_corrected
+from labeledsim.model.intervals import describe_intervals
 from labeledsim.model.labelling import Labelling
 from labeledsim.model.options import (
     ALL_OF_A_PAIR,
@@ -33,8 +34,8 @@ from labeledsim.sim.forms import widest
 from labeledsim.sim.limits import MOST_DRAWS, MOST_PREDICTED_NEURONS, MOST_SIZES
 
 _DENOISED = (
-    *("cka", "unclipped", "stderr", "low", "high", "naive", "chance"),
-    *("n_stimuli", "n_neurons"),
+    *("cka", "unclipped", "stderr", "low", "high", "stderr_neurons", "stderr_stimuli"),
+    *("naive", "chance", "n_stimuli", "n_neurons"),
 )
 
 
@@ -44,27 +45,32 @@ def cka_denoised(
     other: xr.DataArray | None = None,
     *,
     method: Literal["moment", "spectral"] = "moment",
+    block: Hashable | None = None,
     **options: Unpack[CorrectedPairOptions],
 ) -> xr.Dataset:
     """Estimate the CKA of the whole, noise-free population, with a 95% interval.
 
-    Neurons must have been sampled at random, and noise must be independent across stimuli. Lazy
-    if an input is. Takes one pass more than ``cka``, and needs a route that is not tiled.
+    Neurons and stimuli must have been sampled at random. Lazy if an input is. Takes at most one
+    pass more than ``cka``, and needs a route that is not tiled.
 
     Parameters
     ----------
     method : {"moment", "spectral"}
         "moment" is ``cka(correct=...)``, by default with every correction that applies. "spectral"
         is the paper's regression on eigenvector overlaps, and corrects the neurons of ``x`` only.
+    block : name, optional
+        A coordinate of ``x`` on the stimuli. Those with the same value are not independent, as the
+        frames of a clip are not. The estimate and its interval then allow for that.
 
     Returns
     -------
     xarray.Dataset
         ``cka``, within [0, 1]; ``unclipped``, which is the one to average; ``stderr``, ``low`` and
-        ``high``, which cover the choice of neurons and the trial noise, but not the choice of
-        stimuli, and for "spectral" are those of the moment estimate; ``naive``, the plain CKA;
-        ``chance``, the mean of the moment estimate over shuffled stimuli; ``n_stimuli``,
-        ``n_neurons`` and ``status``, which gives the reason for a NaN. "spectral" adds the fitted
+        ``high``, which cover all that is corrected, and for "spectral" are those of the moment
+        estimate; the two parts of the error, ``stderr_neurons`` and ``stderr_stimuli``, of which
+        the second holds the trial noise; ``naive``, the plain CKA; ``chance``, the mean of the
+        moment estimate over shuffled stimuli; ``n_stimuli``, ``n_neurons`` and ``status``, which
+        gives the reason for a NaN or for doubting the interval. "spectral" adds the fitted
         ``exponent``, the population's ``eigenvalue`` and its ``overlap`` with ``other``.
 
     Examples
@@ -83,8 +89,8 @@ def cka_denoised(
     chosen = with_defaults(options, CorrectedPairOptions)
     if chosen["correct"] is None:
         chosen["correct"] = True if method == "moment" else ("neurons",)
-    wanted = Wanted(influence=True, spectrum=method == "spectral")
-    comparison, corrections = describe_corrected(x, other, chosen, paired=True, wanted=wanted)
+    spectrum = method == "spectral"
+    comparison, corrections = describe_intervals(x, other, chosen, block, spectrum=spectrum)
     attrs = {"estimator": "cka_denoised", "method": method}
     if method == "moment":
         return evaluate(xr.Dataset, comparison, partial(denoised, corrections), _DENOISED, attrs)

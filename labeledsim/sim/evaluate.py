@@ -14,9 +14,10 @@ from labeledsim.model.comparison import Comparison
 from labeledsim.model.results import Field, Fields, Result, labelled
 
 _STATUS = {"status": Field(dtype=STATUS)}
+_PARTS = "", "_stderr", "_low", "_high"
 _MEASURES = {
-    **dict.fromkeys(("pr", "pr_stderr"), Field(level="x")),
-    **dict.fromkeys(("pr_other", "pr_other_stderr"), Field(level="other")),
+    **{f"pr{part}": Field(level="x") for part in _PARTS},
+    **{f"pr_other{part}": Field(level="other") for part in _PARTS},
     "n_stimuli": Field(dtype=np.int64, level="batch"),
     "n_neurons": Field(dtype=np.int64, level="x"),
     "n_neurons_other": Field(dtype=np.int64, level="other"),

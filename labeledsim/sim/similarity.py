@@ -7,8 +7,9 @@ NaN, for the reason that ``compare`` gives in ``status``. Values that ``correct`
 not clipped, so that they can be averaged.
 """
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import partial
+from itertools import product
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -22,6 +23,7 @@ from labeledsim.kernels.measures import sketch_errors as errors
 from labeledsim.kernels.measures.corrections import Corrections
 from labeledsim.model.comparison import Comparison, describe
 from labeledsim.model.corrections import describe_corrected
+from labeledsim.model.intervals import describe_intervals
 from labeledsim.model.options import (
     ALL_OF_A_PAIR,
     ALL_OF_ONE,
@@ -47,6 +49,7 @@ _COMPARED: tuple[str, ...] = (
     *("ensd", "cka", "distance", "tau", "pr", "pr_other", "upper_bound", "chance"),
     *("n_stimuli", "n_neurons", "n_neurons_other"),
 )
+_WITH_INTERVALS = "cka", "ensd", "distance", "pr", "pr_other"
 
 
 @documents(*ALL_OF_ONE)
@@ -147,6 +150,8 @@ def compare(
     x: xr.DataArray,
     other: xr.DataArray | None = None,
     *,
+    interval: bool = False,
+    block: Hashable | None = None,
     probes: int | None = None,
     seed: int | None = None,
     **options: Unpack[CorrectedPairOptions],
@@ -157,6 +162,11 @@ def compare(
 
     Parameters
     ----------
+    interval : bool
+        Add errors and 95% intervals, which cover all that is corrected. By default every correction
+        that applies is then made. Needs a route that is not tiled.
+    block : name, optional
+        With ``interval``, a coordinate of ``x`` whose stimuli are not independent.
     probes : int, optional
         Estimate the measures from this many random probes, at least 32, in time linear in both
         stimuli and neurons. With 512, CKA errs by about 1e-3. The exact values are returned where
@@ -171,7 +181,9 @@ def compare(
         ``pr`` and ``pr_other``; ``upper_bound``, the largest ENSD that those allow; ``chance``,
         the mean CKA over all shufflings of the stimuli; the counts ``n_stimuli``, ``n_neurons``
         and ``n_neurons_other``; and ``status``, which is "ok" or the reason for a NaN. With
-        ``probes``, each measure has a standard error beside it, such as ``cka_stderr``.
+        ``probes``, each measure has a standard error beside it, such as ``cka_stderr``. With
+        ``interval``, so do ``cka``, ``ensd``, ``distance``, ``pr`` and ``pr_other``, and they have
+        bounds too, such as ``cka_low`` and ``cka_high``.
 
     Examples
     --------
@@ -180,11 +192,16 @@ def compare(
     >>> [round(result[name].item(), 2) for name in ("ensd", "upper_bound", "chance")]
     [3.0, 10.0, 0.1]
     """
-    comparison, corrections = _describe(x, other, options, probes, seed)
+    comparison, corrections = _describe(x, other, options, interval, block, probes, seed)
     formulas, names = partial(measures.similarity, corrections), _COMPARED
     if probes is not None:
         formulas = partial(errors.similarity)
         names += tuple(f"{name}_stderr" for name in errors.ESTIMATED)
+    elif interval:
+        from labeledsim.kernels.measures.intervals import compared  # SciPy is slow to load.
+
+        formulas = partial(compared, corrections)
+        names += tuple(map("_".join, product(_WITH_INTERVALS, ("stderr", "low", "high"))))
     return evaluate(xr.Dataset, comparison, formulas, names, {"estimator": "compare"})
 
 
@@ -239,6 +256,8 @@ def plan(
     x: xr.DataArray,
     other: xr.DataArray | None = None,
     *,
+    interval: bool = False,
+    block: Hashable | None = None,
     probes: int | None = None,
     seed: int | None = None,
     **options: Unpack[CorrectedPairOptions],
@@ -254,7 +273,7 @@ def plan(
     >>> chosen.route, chosen.passes
     ('stimulus', 1)
     """
-    comparison, _ = _describe(x, other, options, probes, seed)
+    comparison, _ = _describe(x, other, options, interval, block, probes, seed)
     return describe_plan(comparison.job, comparison.routes)
 
 
@@ -270,11 +289,21 @@ def _describe(
     x: xr.DataArray,
     other: xr.DataArray | None,
     options: Mapping[str, Any],
+    interval: bool = False,
+    block: Hashable | None = None,
     probes: int | None = None,
     seed: int | None = None,
 ) -> tuple[Comparison, Corrections]:
     chosen = with_defaults(options, CorrectedPairOptions)
+    if not interval:
+        refuse_unused({"block": block}, ["block"], "interval=True")
+    elif chosen["correct"] is None:
+        chosen["correct"] = True
     if probes is not None:
+        if interval:
+            raise ValueError("interval= needs the exact sums. Leave out probes=.")
         return describe_probed(x, other, chosen, probes, seed), Corrections()
     refuse_unused({"seed": seed}, ["seed"], "probes=")
+    if interval:
+        return describe_intervals(x, other, chosen, block)
     return describe_corrected(x, other, chosen, paired=True)

@@ -32,8 +32,8 @@ class ChunkedAxis:
     chunks: Chunks
     positions: Ints | None = None
     """Where each visit goes; None for every position in turn."""
-    unit: int = 1
-    """Visits come in groups of this many, which no span may cut."""
+    breaks: Ints | None = None
+    """If given, the only visits at which a span may begin or end."""
     _cuts: dict[range, dict[int, Cut]] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -99,7 +99,7 @@ class ChunkedAxis:
         even = np.linspace(0, size, min(count, size) + 1)
         near = nearest(self._stays[0], even)
         ends = np.where(abs(near - even) <= size / count / 2, near, even)
-        return spans_between((ends / self.unit).round() * self.unit)
+        return spans_between(ends.round() if self.breaks is None else nearest(self.breaks, ends))
 
     def cuts(self, span: range) -> dict[int, Cut]:
         """Say what each cell gives to a span."""

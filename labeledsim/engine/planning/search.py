@@ -10,7 +10,7 @@ import numpy as np
 from labeledsim.engine.blocks.chunked_axis import ChunkedAxis
 from labeledsim.engine.blocks.grid import Grid
 from labeledsim.engine.blocks.schedule import Access, Blocking, Schedule
-from labeledsim.engine.chunking import CHUNK_BYTES
+from labeledsim.engine.chunking import CHUNK_BYTES, stretches
 from labeledsim.engine.job import Job
 from labeledsim.engine.planning.costs import Cost, estimate
 from labeledsim.engine.planning.route import BLOCK_VALUES, Route
@@ -69,7 +69,7 @@ def _search(job: Job, routes: Sequence[Route], memory: int) -> tuple[_Choice | N
         grids, quickest, leanest = lay_out(job, route.access), inf, inf
         for tiles in _tilings(route, grids):
             if tiles == 2:
-                grids = _in_stored_order(grids)
+                grids = _in_stored_order(job, grids)
             choices = [each for each in _candidates(job, route, grids, tiles) if each.practical]
             peak = min((each.cost.peak_memory for each in choices), default=inf)
             found = min((x for x in choices if x.fits), key=lambda x: x.cost.time, default=None)
@@ -115,22 +115,23 @@ def lay_out(job: Job, access: Access) -> Grids:
     grids = {}
     for side, source in job.sources.items():
         grid = grids[side] = Grid.over(source, size, by_rows=access.by_rows)
-        if job.pooled_trials:
-            grid = grids[side] = replace(grid, rows=replace(grid.rows, unit=job.pooled_trials))
+        if job.bundles is not None or job.pooled_trials:
+            breaks = stretches(job.row_bundles)[0]
+            grid = grids[side] = replace(grid, rows=replace(grid.rows, breaks=breaks))
         if side in access.by_population and source.populations is not None:
             order = np.argsort(source.populations, kind="stable") if source.interleaved else None
             grids[side] = replace(grid, columns=ChunkedAxis.visiting(grid.columns.chunks, order))
-    return _in_stored_order(grids) if access.by_rows else grids
+    return _in_stored_order(job, grids) if access.by_rows else grids
 
 
-def _in_stored_order(grids: Grids) -> Grids:
+def _in_stored_order(job: Job, grids: Grids) -> Grids:
     rows = max(
         grids.values(), key=lambda x: (not x.source.viewable) * prod(x.source.array.shape)
     ).rows
-    if rows.positions is None:
+    if rows.positions is None or job.bundles is not None:
         return grids
-    firsts = rows.unit * np.argsort(rows.positions[:: rows.unit])
-    order = np.add.outer(firsts, np.arange(rows.unit)).ravel()
+    unit = max(1, job.pooled_trials)
+    order = np.add.outer(unit * np.argsort(rows.positions[::unit]), np.arange(unit)).ravel()
     return {side: replace(grid, rows=grid.rows.permuted(order)) for side, grid in grids.items()}
 
 

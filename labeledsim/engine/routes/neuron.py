@@ -27,12 +27,15 @@ from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.terms import eigen, neuron_products
 from labeledsim.kernels.terms.influence import by_factor, influence
 from labeledsim.kernels.terms.record import Breakdown, Terms
+from labeledsim.kernels.terms.rows import within_bundles
 from labeledsim.kernels.types import Floats, Segments
 
 
 def neuron_routes(job: Job, wanted: Wanted | None) -> list[Route]:
     if job.grams or any(source.crossvalidated for source in job.sources.values()):
         return []
+    if wanted and wanted.rows:  # Here the stimuli's shares are sums over the neurons' influence.
+        wanted = wanted._replace(neurons=tuple(job.sources))
     applied = wanted.neurons if wanted and wanted.influence else ()
     # Pooled residuals are centred by stimulus, which a block can do alone.
     needs_means = wanted is not None and bool(wanted.neurons or not job.pooled_trials)
@@ -114,7 +117,7 @@ def _terms(wanted: Wanted | None, stream: Stream) -> Ref:
         rank = job.rank if wanted and wanted.spectrum else 0
         reduce = partial(_reduce, len(stream.batch), job.paired, rank)
         parts.append(graph.call(reduce, total, tiles, concurrent=schedule.concurrent))
-    return with_influence(stream, _influence, graph.total(parts), total)
+    return with_influence(stream, wanted, _influence, graph.total(parts), total)
 
 
 def _multiply(wanted: Wanted | None, blocks: Sequence[Block], tiles: _Tiles) -> dict[Any, Any]:
@@ -179,7 +182,7 @@ def _within(sums: Mapping[Any, Any], side: int, segments: Segments) -> dict[int,
 def _influence(
     blocks: Sequence[Block], terms: Terms, sums: Mapping[Any, Any]
 ) -> dict[int, Breakdown]:
-    found = {}
+    found = {} if terms.bundles is None else within_bundles(blocks, terms.bundles)
     for side in (at for at, each in enumerate(terms.breakdown) if each.norms.size):
         block, other = blocks[side], len(blocks) - 1 - side
         within, between = _within(sums, side, block.segments), _between(sums, other, side)
@@ -191,5 +194,5 @@ def _influence(
             by_factor(blocks[other].values[..., part], between[..., part, :])
             for part in blocks[other].segments.values()
         ]
-        found[side] = influence(block, terms, own, others)
+        found = add(found, {side: influence(block, terms, own, others, whole_rows=True)})
     return found

@@ -27,38 +27,47 @@ from labeledsim.engine.routes.terms import (
 )
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.terms import eigen, gram_matrices, mixed
+from labeledsim.kernels.terms.delegates import MOST_DELEGATES
 from labeledsim.kernels.terms.gram_matrices import Grams, diagonal_breakdown, matrices
 from labeledsim.kernels.terms.influence import by_gram, influence
 from labeledsim.kernels.terms.record import PLAIN, Breakdown, Terms
+from labeledsim.kernels.terms.rows import of_matrices
+from labeledsim.kernels.types import Ints
 
 
 def stimulus_routes(job: Job, wanted: Wanted | None) -> list[Route]:
-    whole_rows = bool(job.grams) or any(each.crossvalidated for each in job.sources.values())
     narrow = [
         at for at, x in job.sources.items() if x.shape[2] < job.n_rows and not x.crossvalidated
     ]
     can_mix = len(job.sides) == 2 and not (job.twins or needs_one_tile(wanted))
-    reread = wanted.neurons if wanted and wanted.influence else ()
+    routes = [_route(job, wanted, held) for held in [(), *((at,) for at in narrow if can_mix)]]
+    if wanted and wanted.delegates:
+        routes.insert(0, _route(job, wanted._replace(keeps_delegates=True), ()))
+    return routes
+
+
+def _route(job: Job, wanted: Wanted | None, held: Sides) -> Route:
+    whole_rows = bool(job.grams) or any(each.crossvalidated for each in job.sources.values())
+    applied = wanted.neurons if wanted and wanted.influence else ()
+    keeps = wanted is not None and wanted.keeps_delegates
     # Finding the neurons' influence applies a side's own matrices to them, and the other's.
     applying = sum(
-        job.n_rows**2 * x.depth * x.shape[2] * (1 + job.n_populations[-1 - side])
+        int(x.population_sizes.clip(max=MOST_DELEGATES if keeps else None).sum())
+        * (job.n_rows**2 * x.depth * (1 + job.n_populations[-1 - side]))
         for side, x in job.sources.items()
-        if side in reread
+        if side in applied
     )
-    return [
-        Route(
-            "mixed" if held else "stimulus",
-            partial(_mixed_terms if held else _terms, wanted),
-            Access(held=held, reread=reread),
-            job.n_batch * applying + multiply_adds(job, held),
-            sums,
-            partial(_workspace, wanted),
-            remedy(job, wanted),
-            is_small(job),
-            can_tile=not (held or whole_rows or needs_one_tile(wanted)),
-        )
-        for held in [(), *((side,) for side in narrow if can_mix)]
-    ]
+    return Route(
+        "mixed" if held else "stimulus",
+        partial(_mixed_terms if held else _terms, wanted),
+        Access(held=held, reread=() if keeps else applied),
+        job.n_batch * applying + multiply_adds(job, held),
+        sums,
+        partial(_workspace, wanted),
+        remedy(job, wanted),
+        is_small(job),
+        can_tile=not (held or whole_rows or needs_one_tile(wanted)),
+    )
 
 
 def multiply_adds(job: Job, held: Sides) -> int:
@@ -139,7 +148,15 @@ def _terms(wanted: Wanted | None, stream: Stream) -> Ref:
                 reduce, total, tile, rows[tile[0]], rank, concurrent=stream.schedule.concurrent
             )
         )
-    return with_influence(stream, _influence, graph.total(parts), total)
+    terms = graph.total(parts)
+    if wanted and wanted.rows:
+        terms = graph.call(_with_rows, terms, total, job.row_bundles)
+    return with_influence(stream, wanted, _influence, terms, total)
+
+
+def _with_rows(terms: Terms, total: Mapping[Any, Any], bundles: Ints) -> Terms:
+    sides = [matrices(total[side]) for side in range(len(terms.sides))]
+    return terms.with_breakdown(of_matrices(sides, bundles))
 
 
 def _reduce(

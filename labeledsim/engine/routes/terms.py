@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from labeledsim.engine.blocks.fold import Sweep
 from labeledsim.engine.blocks.schedule import Schedule
 from labeledsim.engine.blocks.stream import Stream
@@ -16,6 +18,7 @@ from labeledsim.engine.run import run
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.blocks.pooled import count_trials
 from labeledsim.kernels.terms import margins
+from labeledsim.kernels.terms.delegates import MOST_DELEGATES, Delegates, delegate_weights
 from labeledsim.kernels.terms.influence import NARROWEST_SLICE, SLICE_VALUES
 from labeledsim.kernels.terms.record import Breakdown, Terms
 from labeledsim.kernels.types import Array, Ints, Mask
@@ -35,6 +38,12 @@ class Wanted(NamedTuple):
     """The sides whose neurons are wanted one by one."""
     influence: bool = False
     spectrum: bool = False
+    rows: bool = False
+    """Whether the influence is to have each stimulus's shares, instead of the noise terms."""
+    delegates: bool = False
+    """Whether some neurons may stand for all. That needs ``rows``, and a job of one batch."""
+    keeps_delegates: bool = False
+    """Whether a route keeps their responses from the first pass."""
 
 
 def measure(
@@ -45,8 +54,8 @@ def measure(
 
 
 def _evaluate(formulas: Measure, pooled: int, terms: Terms, keep: Mask) -> Mapping[str, Array]:
-    terms = replace(terms.joined(), counts=count_trials(keep, pooled) if pooled else None)
-    return formulas(terms, keep.sum(axis=1))
+    counts = count_trials(keep, pooled) if pooled else None
+    return formulas(replace(terms.joined(), counts=counts, keep=keep), keep.sum(axis=1))
 
 
 def breakdown_of(
@@ -57,20 +66,53 @@ def breakdown_of(
         return {}
     return {
         (side := block.place.side): margins.breakdown(
-            block, n_populations.get(side, 0), neurons=side in wanted.neurons
+            block,
+            n_populations.get(side, 0),
+            neurons=side in wanted.neurons,
+            delegates=wanted.keeps_delegates,
         )
         for block in blocks
     }
 
 
-def with_influence(stream: Stream, find: Callable[..., Any], terms: Ref, matrices: Ref) -> Ref:
-    """Add what ``find`` makes of the blocks that are read again, given the terms and matrices."""
+def with_influence(
+    stream: Stream, wanted: Wanted | None, find: Callable[..., Any], terms: Ref, matrices: Ref
+) -> Ref:
+    """Add what ``find`` makes of the neurons, given the finished terms and matrices.
+
+    The neurons are read again, unless their delegates were kept.
+    """
+    if wanted is None or not wanted.influence:
+        return terms
+    job, graph = stream.job, stream.graph
+    bundles = job.row_bundles if wanted.rows else None
+    terms = graph.call(_with_weights, terms, wanted.delegates, bundles)
+    if wanted.keeps_delegates:
+        return graph.call(_with_delegates, find, job.pooled_trials, terms, matrices, stream.keep)
     if not (sides := stream.schedule.access.reread):
         return terms
-    terms = stream.graph.call(Terms.joined, terms)
     stream.wait_for(terms)
     found = stream.fold_all(partial(Sweep, find), sides, terms, matrices)
-    return stream.graph.call(Terms.with_breakdown, terms, found)
+    return graph.call(Terms.with_breakdown, terms, found)
+
+
+def _with_weights(terms: Terms, delegates: bool, bundles: Ints | None) -> Terms:
+    terms, found = replace(terms.joined(), bundles=bundles), {}
+    for side, each in enumerate(terms.breakdown):
+        weights = np.ones_like(each.membership)
+        if delegates and weights.size:
+            weights = delegate_weights(each.norms, each.populations())
+        found[side] = Breakdown(weights=weights)
+    return terms.with_breakdown(found)
+
+
+def _with_delegates(
+    find: Callable[..., Any], pooled: int, terms: Terms, matrices: Any, keep: Mask
+) -> Terms:
+    counts = count_trials(keep, pooled) if pooled else None
+    kept = {side: each.delegates for side, each in enumerate(terms.breakdown)}
+    blocks = [x.as_block(side, counts) for side, x in kept.items() if isinstance(x, Delegates)]
+    return terms.with_breakdown(find(blocks, terms, matrices))
 
 
 def needs_one_tile(wanted: Wanted | None) -> bool:
@@ -97,6 +139,10 @@ def result_bytes(schedule: Schedule, wanted: Wanted | None, matrices: Mapping[in
     if wanted is None:
         return terms
     values = 2 * job.n_rows * sum(job.n_populations)  # The diagonals, in pieces and joined.
+    if wanted.rows:
+        # The shares, as sums with and without each stimulus, and the entries within bundles.
+        values += 30 * job.n_rows * (n_pairs + sum(job.n_populations))
+        values += 4 * sum(job.n_populations) * int(np.sum(np.bincount(job.row_bundles) ** 2))
     for side in wanted.neurons:
         source, blocking = job.sources[side], schedule.blockings[side]
         others = job.n_populations[-1 - side] * wanted.influence
@@ -110,6 +156,11 @@ def result_bytes(schedule: Schedule, wanted: Wanted | None, matrices: Mapping[in
             values += noise + schedule.concurrent * (
                 8 * a_slice * source.depth + matrices[side] // 2
             )
+        if wanted.keeps_delegates:
+            # Each thread has those of a block, of its run, and of both together.
+            kept = int(source.population_sizes.clip(max=MOST_DELEGATES).sum())
+            kept = min(kept * (2 + 4 * schedule.concurrent), 3 * source.shape[2])
+            values += kept * job.n_rows * source.depth * source.product_dtype.itemsize // 8
     if wanted.spectrum:
         values += 4 * (job.rank if schedule.access.by_rows else job.n_rows) ** 2
         leading = min(job.rank, 500)

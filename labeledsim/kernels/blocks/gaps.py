@@ -18,6 +18,10 @@ class Census(SizedRecord):
     gap: Ints
     """A stimulus at which it has no finite value, or -1."""
 
+    @classmethod
+    def complete(cls, *shape: int) -> Self:
+        return cls(np.ones(shape, bool), np.full(shape, -1))
+
     def __add__(self, other: Self) -> "Census":
         return Census(self.present | other.present, np.maximum(self.gap, other.gap))
 
@@ -40,17 +44,17 @@ def peaks(values: Floats) -> Floats:
 
 def take_census(values: Floats, peak: Floats, stimuli: Ints) -> Census:
     """Look closely, a few at a time, at the neurons whose ``peak`` shows a gap."""
-    present, gap = np.ones(peak.shape, bool), np.full(peak.shape, -1)
+    census = Census.complete(*peak.shape)
     if np.isfinite(peak).all():
-        return Census(present, gap)
+        return census
     suspects = np.argwhere(~np.isfinite(peak))
     step = max(1, 2**18 // len(stimuli))
     for start in range(0, len(suspects), step):
         batch, neuron = suspects[start : start + step].T
         columns = values[:, batch, :, neuron]
-        present[batch, neuron] = ~np.isnan(columns).all(axis=(1, 2))
-        gap[batch, neuron] = stimuli[np.isfinite(columns).all(axis=1).argmin(axis=1)]
-    return Census(present, gap)
+        census.present[batch, neuron] = ~np.isnan(columns).all(axis=(1, 2))
+        census.gap[batch, neuron] = stimuli[np.isfinite(columns).all(axis=1).argmin(axis=1)]
+    return census
 
 
 def count_values(values: Floats) -> tuple[Ints, Mask, Mask]:

@@ -84,7 +84,7 @@ class Curve:
                 samples = (Representation.of(by_neuron[:, each].mT, x.counts) for each in stacks)
                 sums = (terms.terms_of(each, y, by_neuron=True) for each in samples)
                 measured = terms.measures(sums, len(x.rows), corrections)
-                found[1:, at] = measured["naive"], measured["cka"].clip(0, 1)
+                found[1:, at] = measured["naive"], measured["unclipped"].clip(0, 1)
         return found
 
     @np.errstate(divide="ignore", invalid="ignore")

@@ -69,8 +69,7 @@ class Representation:
     @property
     def block(self) -> Block:
         assert self.responses is not None
-        shape = self.responses.shape[1], self.n_neurons
-        complete = Census(np.ones(shape, bool), np.full(shape, -1))
+        complete = Census.complete(self.responses.shape[1], self.n_neurons)
         return Block(self.responses, {0: slice(0, self.n_neurons)}, complete, counts=self.counts)
 
     def in_parts(self) -> Iterator[Block]:

@@ -47,6 +47,14 @@ class Sums:
         at: Array = (..., *index)  # type: ignore[assignment]
         return Sums(self.total[at], self.same[at], self.fraction[at])
 
+    def of_stimuli(self, weights: Floats | None) -> list[Estimate]:
+        """Undo only the sampling of stimuli, in the total and in the same-neuron part."""
+        estimates = []
+        for sums in (self.total, self.same):
+            excess = 0 if weights is None else np.einsum("kb,kb...->b...", weights, sums)
+            estimates.append(Estimate(sums[0] + excess, sums[2] + excess))
+        return estimates
+
     @np.errstate(divide="ignore", invalid="ignore")
     def estimate(self, weights: Floats | None) -> Estimate:
         """Undo the sampling of neurons and, given a ``Sample``'s ``weights``, of stimuli.
@@ -54,11 +62,7 @@ class Sums:
         In a sample, too many pairs of neurons are a neuron with itself. So all but the recorded
         ``fraction`` of those are given the ratio S₁/S₃ that distinct neurons have.
         """
-        estimates = []
-        for sums in (self.total, self.same):
-            excess = 0 if weights is None else np.einsum("kb,kb...->b...", weights, sums)
-            estimates.append(Estimate(sums[0] + excess, sums[2] + excess))
-        total, same = estimates
+        total, same = self.of_stimuli(weights)
         if not self.same.any():
             return total
         distinct = (total.product - same.product) / (total.traces - same.traces)
@@ -150,6 +154,11 @@ class Pairs:
         # All that two populations share was recorded if all of either was.
         fraction = np.maximum(x.sums.fraction[:, :, None], y.sums.fraction[:, None])
         return cls(x, y, Sums(total, same, fraction), shared)
+
+    def estimates(self) -> list[Estimate]:
+        """Return the estimates between the sides and of each, which broadcast together."""
+        sums = self.cross, self.x.sums[:, :, None], self.y.sums[:, None, :]
+        return [each.estimate(self.x.weights) for each in sums]
 
     def swapped(self) -> Self:
         cross = Sums(self.cross.total.mT, self.cross.same.mT, self.cross.fraction.mT)

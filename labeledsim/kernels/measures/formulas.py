@@ -4,6 +4,8 @@ With Gram matrices K and L of the two sides, PR = (tr K)² / tr K², τ = tr KL 
 ENSD = PR · PR' · τ and CKA = tr KL / √(tr K² tr L²).
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from labeledsim.kernels.blocks import pooled
@@ -15,24 +17,47 @@ from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
 ROUNDING = 2.0**-26
 """The share of a sum below which what a correction leaves of it is rounding error."""
+_FEWEST_ERRORS = 4
+"""A corrected tr K² must be this many times what it would stray from zero with no signal."""
+_FARTHEST = 0.25
+"""A corrected CKA that lies farther than this outside [0, 1] says nothing."""
+
+
+class _Judged(NamedTuple):
+    """A side's estimate with itself, as NaN where it has none, and the reasons."""
+
+    estimate: Estimate
+    status: Array
+    faint: Mask | None
+    """Where it cannot be told from zero. None if no correction could make it so."""
+
+    @property
+    def pr(self) -> Floats:
+        pr = self.estimate.traces / self.estimate.product
+        return pr if self.faint is None else np.where(self.faint, np.nan, pr)
 
 
 @np.errstate(all="ignore")
 def dimensionality(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[str, Array]:
     """Return the measures of one side, each (batch, population)."""
-    own, status = _judged(Sample.of(terms, n_stimuli, corrections), terms, n_stimuli, "x")
-    return {"pr": own.traces / own.product, "status": status}
+    x = _judged(Sample.of(terms, n_stimuli, corrections), terms, n_stimuli, "x")
+    return {"pr": x.pr, "status": x.status}
+
+
+def similarity(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[str, Array]:
+    """Return every measure of a pair, over whichever of (batch, x, other) it depends on."""
+    return of_pairs(Pairs.of(terms, n_stimuli, corrections), corrections, terms, n_stimuli)
 
 
 @np.errstate(all="ignore")
-def similarity(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[str, Array]:
-    """Return every measure of a pair, over whichever of (batch, x, other) it depends on."""
-    pairs = Pairs.of(terms, n_stimuli, corrections)
-    x, status = _judged(pairs.x, terms, n_stimuli, "x")
-    y, other_status = _judged(pairs.y, terms, n_stimuli, "other")
+def of_pairs(
+    pairs: Pairs, corrections: Corrections, terms: Terms, n_stimuli: Ints
+) -> dict[str, Array]:
+    ours = _judged(pairs.x, terms, n_stimuli, "x")
+    theirs = _judged(pairs.y, terms, n_stimuli, "other")
+    x, y, pr, pr_other = ours.estimate, theirs.estimate, ours.pr, theirs.pr
     cross = pairs.cross.estimate(pairs.x.weights)
     scale = outer(np.sqrt(x.product), np.sqrt(y.product))
-    pr, pr_other = x.traces / x.product, y.traces / y.product
 
     first, second = terms.sides[0], terms.sides[-1]
     plain_scale = outer(np.sqrt(first.squares[PLAIN]), np.sqrt(second.squares[PLAIN]))
@@ -51,7 +76,13 @@ def similarity(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[
         p = n_stimuli[:, None, None]
         off_diagonal = outer(first.total - first.trace[0], second.total - second.trace[0])
         shuffled = (pairs.cross.total[2] + off_diagonal / np.maximum(p - 1, 1)) / p
+    unclipped, status = cka, pair_status(ours.status, theirs.status)
+    if ours.faint is not None or theirs.faint is not None:
+        impossible = abs(cka - 0.5) > 0.5 + _FARTHEST
+        status[impossible & (status == OK)] = "too little signal: the CKA is far outside [0, 1]"
+        cka = np.where(status == OK, cka, np.nan)
     return {
+        "unclipped": unclipped,
         "ensd": cka * (cross.traces / scale),
         "cka": cka,
         "distance": distance(cka),
@@ -64,7 +95,7 @@ def similarity(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[
         "n_stimuli": n_stimuli,
         "n_neurons": first.n_neurons.astype(np.int64),
         "n_neurons_other": second.n_neurons.astype(np.int64),
-        "status": pair_status(status, other_status),
+        "status": status,
     }
 
 
@@ -86,8 +117,7 @@ def pair_status(ours: Array, theirs: Array) -> Array:
     return np.where(ours[:, :, None] == OK, theirs[:, None], ours[:, :, None])
 
 
-def _judged(sample: Sample, terms: Terms, n_stimuli: Ints, name: str) -> tuple[Estimate, Array]:
-    """Return a side's estimate with itself, as NaN where it has none, and the reasons."""
+def _judged(sample: Sample, terms: Terms, n_stimuli: Ints, name: str) -> _Judged:
     own = sample.own
     check_range(own.trace[PLAIN])
     estimate = sample.sums.estimate(sample.weights)
@@ -101,5 +131,11 @@ def _judged(sample: Sample, terms: Terms, n_stimuli: Ints, name: str) -> tuple[E
             np.minimum(*estimate) > ROUNDING * own.squares[PLAIN]
         ),
     }
-    status = first_reason(reasons)
-    return Estimate(np.where(status == OK, estimate.product, np.nan), estimate.traces), status
+    status, faint, (s1, s2, *_) = first_reason(reasons), None, sample.sums.total
+    product = np.where(status == OK, estimate.product, np.nan)
+    if sample.size is not None or (s1 != s2).any():
+        # What the corrections removed is the mean square of the chance part of G's entries.
+        removed = s2 - s1 + sample.sums.of_stimuli(sample.weights)[0].product - product
+        error = np.sqrt(2) * removed / (1 + terms.freedom(n_stimuli)[:, None])
+        status[faint := product < _FEWEST_ERRORS * error] = f"{name} has too little signal"
+    return _Judged(Estimate(product, estimate.traces), status, faint)

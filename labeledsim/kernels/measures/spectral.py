@@ -104,14 +104,15 @@ def spectral(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[st
     other, status, length = terms.sides[1], found["status"], sample.breakdown.diagonal.shape[-1] - 1
     cka, exponent = np.full(status.shape, np.nan), np.full(status.shape[:2], np.nan)
     eigenvalue, overlap = (np.full((*each.shape, length), np.nan) for each in (exponent, cka))
-    defined = np.argwhere((status == OK).any(axis=-1)).tolist()
+    has_value = np.isfinite(found["cka"])
+    defined = np.argwhere(has_value.any(axis=-1)).tolist()
     for batch, population in steps(defined, len(defined)):
         at, n_dims = (batch, population), int(terms.freedom(n_stimuli)[batch])
         try:
             fit = Fit.of(sample, batch, population, n_dims)
             mu = np.repeat(*fit.spectrum)
             exponent[at], eigenvalue[at][:n_dims] = fit.exponent, mu
-            for layer in np.flatnonzero(status[at] == OK):
+            for layer in np.flatnonzero(has_value[at]):
                 scale = np.sqrt(other.squares[PLAIN, batch, layer])
                 seen = sample.breakdown.projections[at][layer] / scale
                 overlap[at][layer, :n_dims] = fit.denoise(
@@ -119,7 +120,7 @@ def spectral(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[st
                 )
                 cka[at][layer] = overlap[at][layer, :n_dims] @ mu / np.linalg.norm(mu)
         except NotConvergedError:
-            status[at][np.isnan(cka[at]) & (status[at] == OK)] = _NOT_CONVERGED
+            status[at][np.isnan(cka[at]) & has_value[at]] = _NOT_CONVERGED
 
     # The theory is for an infinite population, and 1/CKA² is linear in the recorded fraction.
     fraction = sample.sums.fraction[:, :, None]
@@ -128,7 +129,7 @@ def spectral(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[st
     cka = np.where(
         cka * found["naive"] == 0, fraction * found["naive"] + (1 - fraction) * cka, blended
     )
-    found |= clipped(cka, found["stderr"], found["low"], found["high"])
+    found |= clipped(cka, found["stderr"], found["low"], found["high"]) | {"unclipped": cka}
     return found | {"exponent": exponent, "eigenvalue": eigenvalue, "overlap": overlap}
 
 

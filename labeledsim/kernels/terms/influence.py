@@ -5,15 +5,17 @@ gauged by (A − B)/2, which has the covariance of the noise in the mean and non
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from labeledsim.kernels.blocks.block import Block, sum_by_population
 from labeledsim.kernels.blocks.pooled import weighted
 from labeledsim.kernels.products.product import product
+from labeledsim.kernels.steps import steps
 from labeledsim.kernels.terms.record import Breakdown, Pieces, Terms
-from labeledsim.kernels.types import Floats, Segments
+from labeledsim.kernels.terms.rows import bundle_totals
+from labeledsim.kernels.types import Floats, Ints, Segments
 
 SLICE_VALUES = 2**19
 NARROWEST_SLICE = 256
@@ -77,39 +79,51 @@ class Context(NamedTuple):
     own_diagonal: Floats
     other_diagonal: Floats
     norms: Floats
+    weights: Floats
+    bundles: Ints | None
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def influence(
-    block: Block, terms: Terms, own: Mapping[int, Operator], others: Sequence[Operator]
+    block: Block,
+    terms: Terms,
+    own: Mapping[int, Operator],
+    others: Sequence[Operator],
+    *,
+    whole_rows: bool = False,
 ) -> Breakdown:
-    """Return a block's part of the shares and, if its trials are split, of the noise terms."""
+    """Return a block's part of the neurons' shares, and of the sums by stimulus.
+
+    If the terms have bundles, those are the stimuli's shares, which only a block of ``whole_rows``
+    can give in full. Otherwise they are the noise terms, if the trials are split.
+    """
     side, rows, _, _, columns = block.place
     ours, theirs = terms.breakdown[side], terms.breakdown[-1 - side]
     weights = [weighted(each.diagonal[..., rows], block.counts) for each in (ours, theirs)]
-    context = Context(own, others, weights[0], weights[1], ours.norms[0][:, columns])
+    by_neuron = ours.norms[0][:, columns], ours.weights[:, columns]
+    bundles = None if terms.bundles is None else terms.bundles[rows]
+    context = Context(own, others, weights[0], weights[1], *by_neuron, bundles)
     halves, n_batch, n_rows, n_columns = block.values.shape
     n_own, n_others = context.own_diagonal.shape[1], len(context.others)
-    found: dict[str, Floats] = {
-        "own_shares": np.empty((3, n_batch, n_columns)),
-        "cross_shares": np.empty((3, n_batch, n_others, n_columns)),
-    }
-    if halves > 1:
-        found["own_noise"] = np.zeros((3, n_batch, n_own, n_rows))
-        found["cross_noise"] = np.zeros((n_batch, n_own, n_others, n_rows))
+    by_row: dict[str, tuple[int, ...]] = {}
+    if bundles is not None:
+        by_row["same_rows"] = n_batch, n_own
+        if whole_rows:
+            by_row["own_rows"] = n_batch, n_own
+        if whole_rows and side == 0:
+            by_row["cross_rows"] = n_batch, n_own, n_others
+    elif halves > 1:
+        by_row = {"own_noise": (3, n_batch, n_own), "cross_noise": (n_batch, n_own, n_others)}
+    shares = {"own_shares": (3, n_batch), "cross_shares": (3, n_batch, n_others)}
+    found: dict[str, Any] = {name: np.zeros((*shape, n_rows)) for name, shape in by_row.items()}
+    found |= {name: np.empty((*shape, n_columns)) for name, shape in shares.items()}
+    if "own_noise" in found:
         found["noise_moments"] = np.zeros((4, 4, n_batch, n_own, n_others))
-    step = max(NARROWEST_SLICE, SLICE_VALUES // (n_batch * n_rows))
-    for start in range(0, n_columns, step):
-        _add_slice(found, block, context, slice(start, min(start + step, n_columns)))
-    places = {
-        "own_shares": columns,
-        "cross_shares": columns,
-        "own_noise": rows,
-        "cross_noise": rows,
-    }
-    return Breakdown(
-        **found | {at: Pieces.of(found[at], places[at]) for at in found.keys() & places}
-    )
+    starts = range(0, n_columns, max(NARROWEST_SLICE, SLICE_VALUES // (n_batch * n_rows)))
+    for start in steps(starts, len(starts)):
+        _add_slice(found, block, context, slice(start, min(start + starts.step, n_columns)))
+    places: dict[str, Any] = dict.fromkeys(by_row, rows) | dict.fromkeys(shares, columns)
+    return Breakdown(**found | {at: Pieces.of(found[at], where) for at, where in places.items()})
 
 
 def _add_slice(found: Mapping[str, Floats], block: Block, context: Context, columns: slice) -> None:
@@ -122,10 +136,13 @@ def _add_slice(found: Mapping[str, Floats], block: Block, context: Context, colu
         at: slice(p.start - columns.start, p.stop - columns.start) for at, p in pieces.items()
     }
     a, b = (block.values[half, ..., columns].astype(np.float64) for half in (0, -1))
-    ab, noise, populations = a * b, (a - b) / 2, list(segments)
+    ab, populations = a * b, list(segments)
 
     def shares(applied: Applied, fourth: Floats) -> Floats:
         return np.stack([_column_dots(b, applied.ga), _column_dots(a, applied.gb), fourth])
+
+    def by_row(values: Floats) -> Floats:
+        return sum_by_population(values, segments).mT
 
     parts = [context.own[population](piece) for population, piece in pieces.items()]
     own = Applied(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
@@ -134,21 +151,28 @@ def _add_slice(found: Mapping[str, Floats], block: Block, context: Context, colu
     ]
     found["own_shares"][..., columns] = shares(own, np.concatenate(fourth, axis=-1))
 
+    if context.bundles is not None:
+        elsewhere = context.norms[:, None, columns] - bundle_totals(ab, context.bundles, axis=1)
+        elsewhere *= context.weights[:, None, columns]
+        found["same_rows"][:, populations] += by_row(ab * elsewhere)
+    if "own_rows" in found:
+        found["own_rows"][:, populations] += by_row(b * own.ga)
     if split := "own_noise" in found:
-        effects = np.empty((4, *a.shape))
+        noise, effects = (a - b) / 2, np.empty((4, *a.shape))
         effects[1] = 2 * noise * (own.ga + own.transposed_gb)
         effects[2] = noise * (a + b)
         effects[3] = 2 * context.norms[:, None, columns] * effects[2]
-        found["own_noise"][:, :, populations] += sum_by_population(effects[1:], segments).mT
+        found["own_noise"][:, :, populations] += by_row(effects[1:])
     for other, operator in enumerate(context.others):
         applied = operator(columns)
         fourths = np.vecmat(context.other_diagonal[:, other], ab)
         found["cross_shares"][:, :, other, columns] = shares(applied, fourths)
+        if "cross_rows" in found:
+            both = b * applied.ga + a * applied.transposed_gb
+            found["cross_rows"][:, populations, other] += by_row(both) / 2
         if split:
             effects[0] = noise * (applied.ga + applied.transposed_gb)
-            found["cross_noise"][:, populations, other] += sum_by_population(
-                effects[0], segments
-            ).mT
+            found["cross_noise"][:, populations, other] += by_row(effects[0])
             found["noise_moments"][..., populations, other] += _moments(effects, segments)
 
 

@@ -1,21 +1,27 @@
 """A block's sums by stimulus and by neuron, which the corrections need."""
 
+from typing import Any
+
 import numpy as np
 
 from labeledsim.kernels.blocks.block import Block, sum_by_population
 from labeledsim.kernels.blocks.pooled import weighted
 from labeledsim.kernels.products.product import strips
+from labeledsim.kernels.terms.delegates import Delegates
 from labeledsim.kernels.terms.record import Breakdown, Pieces
 from labeledsim.kernels.types import Floats
 
 
-def breakdown(block: Block, n_populations: int, *, neurons: bool) -> Breakdown:
+def breakdown(block: Block, n_populations: int, *, neurons: bool, delegates: bool) -> Breakdown:
     """Return a block's part of the diagonals, unless ``n_populations`` is 0, and of the norms."""
-    place, found = block.place, {}
+    place = block.place
+    found: dict[str, Any] = {}
     if n_populations:
         found["diagonal"] = Pieces.of(diagonal(block, n_populations), place.rows)
     if neurons:
-        found["norms"] = Pieces.of(norms(block), place.columns)
+        found["norms"] = Pieces.of(by_neuron := norms(block), place.columns)
+        if delegates:
+            found["delegates"] = Delegates.of(block, by_neuron)
         if not place.rows.start:
             found["membership"] = Pieces.of(membership(block), place.columns)
     return Breakdown(**found)

@@ -11,7 +11,8 @@ from typing import Self, cast
 import numpy as np
 
 from labeledsim.kernels.blocks.pooled import degrees_of_freedom
-from labeledsim.kernels.types import Floats, Index, Ints, SizedRecord
+from labeledsim.kernels.terms.delegates import Delegates
+from labeledsim.kernels.types import Floats, Index, Ints, Mask, SizedRecord
 
 PLAIN = -1
 """Where a leading axis holds the value for the mean of all trials."""
@@ -56,9 +57,10 @@ class Pieces(SizedRecord):
             parts[first] = where, (parts[first][1] + values if first in parts else values)
         return Pieces(parts)
 
-    def joined(self) -> Floats:
+    def joined(self, length: int = 0) -> Floats:
+        """Put the parts together. Given a ``length``, they may leave zeros between them."""
         shapes = [values.shape for _, values in self.parts.values()]
-        whole = np.empty((*shapes[0][:-1], sum(shape[-1] for shape in shapes)))
+        whole = np.zeros((*shapes[0][:-1], length or sum(shape[-1] for shape in shapes)))
         for where, values in self.parts.values():
             whole[..., where] = values
         return whole
@@ -82,10 +84,22 @@ class Breakdown(SizedRecord):
     """Each (batch, neuron)'s population plus one, or zero if it is left out."""
     norms: Floats = field(default_factory=_absent)
     """a·b, a·a, b·b and Σₚ aₚ²bₚ², as (4, batch, neuron)."""
+    delegates: Delegates | Floats = field(default_factory=_absent)
+    """The neurons that are kept for the jackknife, if they are not to be read again."""
+    weights: Floats = field(default_factory=_absent)
+    """For how many neurons each (batch, neuron) stands in the jackknife."""
     own_shares: Floats = field(default_factory=_absent)
     """A neuron's share in S₁, S₂ and S₄ of its own population, as (3, batch, neuron)."""
     cross_shares: Floats = field(default_factory=_absent)
     """The same with the other side, as (3, batch, other, neuron)."""
+    own_rows: Floats = field(default_factory=_absent)
+    """A stimulus's share in S₁, as in ``rows.py``: (batch, population, stimulus)."""
+    cross_rows: Floats = field(default_factory=_absent)
+    """The same with the other side, for x only: (batch, population, other, stimulus)."""
+    same_rows: Floats = field(default_factory=_absent)
+    """The part of ``own_rows`` that pairs a neuron with itself."""
+    bundle_sums: Floats = field(default_factory=_absent)
+    """The sums of G's rows and columns within their bundles: (batch, population, 2, stimulus)."""
     own_noise: Floats = field(default_factory=_absent)
     """How each stimulus's noise moves S₁, tr G and Σ(a·b)²: (3, batch, population, stimulus)."""
     cross_noise: Floats = field(default_factory=_absent)
@@ -105,7 +119,10 @@ class Breakdown(SizedRecord):
         return Breakdown(**known)
 
     def joined(self) -> "Breakdown":
-        return Breakdown(*(x.joined() if isinstance(x, Pieces) else x for x in vars(self).values()))
+        # Only delegates have shares.
+        lengths = dict.fromkeys(("own_shares", "cross_shares"), self.weights.shape[-1])
+        parts = {name: each for name, each in vars(self).items() if isinstance(each, Pieces)}
+        return replace(self, **{at: each.joined(lengths.get(at, 0)) for at, each in parts.items()})
 
     def populations(self) -> Ints:
         """Return each (batch, neuron)'s population, or -1."""
@@ -133,6 +150,10 @@ class Terms(SizedRecord):
     """Given if the sums come from a sketch."""
     counts: Ints | None = None
     """For pooled residuals, the trials in use of each (batch, stimulus)."""
+    keep: Mask | None = None
+    """Which (batch, row) are in use."""
+    bundles: Ints | None = None
+    """The bundle of each row, if some rows are not independent."""
 
     @classmethod
     def zeros(cls, n_batch: int, n_populations: Sequence[int], *, paired: bool) -> Self:

@@ -1,0 +1,1 @@
+"""The errors of corrected measures, by source: neurons, stimuli and trial noise."""

@@ -1,0 +1,145 @@
+"""A measure with its errors from every source."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from labeledsim.kernels.measures.corrections import (
+    Corrections,
+    Pairs,
+    Sample,
+    by_group,
+    over_shared_neurons,
+)
+from labeledsim.kernels.measures.errors import neurons
+from labeledsim.kernels.measures.errors.factors import MEASURES
+from labeledsim.kernels.measures.errors.neurons import NeuronError
+from labeledsim.kernels.measures.errors.noise import noise_effects
+from labeledsim.kernels.measures.errors.stimuli import Shares
+from labeledsim.kernels.measures.formulas import of_pairs, pair_status
+from labeledsim.kernels.reasons import OK, first_reason
+from labeledsim.kernels.terms.record import Terms
+from labeledsim.kernels.types import Array, Floats, Ints, Mask
+
+_FEW_NEURONS, _FEW_STIMULI = 2, 0.05
+"""A number, and a share. If these have most of the variance, a jackknife cannot gauge the error."""
+_ENOUGH = 20
+"""Among fewer neurons or stimuli than this, a few are expected to have most of the variance."""
+
+
+class Errors(NamedTuple):
+    """The errors of one measure, for each (batch, x, y)."""
+
+    by_stimulus: Floats
+    """With a last axis of effects, whose squares add up to the variance."""
+    stimulus_freedom: Floats
+    by_neuron: dict[int, NeuronError]
+    """For each sampled side. Those of side 1 have y before x."""
+
+    def of_neurons(self, name: str) -> list[Floats]:
+        found = {side: getattr(each, name) for side, each in self.by_neuron.items()}
+        return [each.mT if side else each for side, each in found.items()]
+
+    @property
+    def variances(self) -> list[Floats]:
+        return [np.vecdot(self.by_stimulus, self.by_stimulus), *self.of_neurons("variance")]
+
+    @property
+    def freedoms(self) -> list[Floats]:
+        return [self.stimulus_freedom, *self.of_neurons("freedom")]
+
+    @property
+    def bias(self) -> Floats:
+        return sum(self.of_neurons("bias"), np.zeros(self.by_stimulus.shape[:-1]))
+
+
+@np.errstate(all="ignore")
+def with_errors(
+    names: Iterable[str], corrections: Corrections, terms: Terms, n_stimuli: Ints
+) -> tuple[dict[str, Array], dict[str, Errors]]:
+    """Return all measures, and the errors of those named."""
+    assert terms.keep is not None
+    pairs = measured = Pairs.of(terms, n_stimuli, corrections)
+    freedom: Floats = np.maximum(n_stimuli - 1.0, 1)[:, None, None]
+    if corrections.stimuli:
+        shares = Shares.of(pairs, terms, n_stimuli)
+        without_stimuli, freedom = shares.leave_one_out(), shares.freedom
+        if shares.sizes.shape != terms.keep.shape:
+            measured = shares.between_bundles(pairs)
+    sampled = {0: pairs, 1: pairs.swapped()}
+    sampled = {side: each for side, each in sampled.items() if each.x.size is not None}
+    without = {side: neurons.leave_one_out(each) for side, each in sampled.items()}
+
+    errors = {}
+    for name in names:
+        measure = MEASURES[name]
+        if corrections.stimuli:
+            effects = shares.effects(without_stimuli, measure)
+        else:
+            effects = noise_effects(pairs, measure, terms.keep)
+        # Neurons that both sides have are counted on the first side that matters.
+        seen_from = measure, measure.swapped()
+        by_neuron = {
+            side: neurons.neuron_error(
+                each, without[side], seen_from[side], shared=not (side and measure.depends_on_x)
+            )
+            for side, each in sampled.items()
+            if seen_from[side].depends_on_x
+        }
+        errors[name] = Errors(effects, freedom, by_neuron)
+
+    found = of_pairs(measured, corrections, terms, n_stimuli)
+    doubts = pair_status(*(_doubts(*each) for each in [(pairs.x, "x"), (pairs.y, "other")]))
+    return found | {"doubts": doubts, "alike": _alike(pairs)}, errors
+
+
+def satterthwaite(variances: Sequence[Floats], freedoms: Sequence[Floats]) -> tuple[Floats, Floats]:
+    """Return the standard error and the degrees of freedom of a sum of independent errors."""
+    variance = sum(variances[1:], variances[0])
+    parts = zip(variances, freedoms, strict=True)
+    inverse = sum((part / variance) ** 2 / freedom for part, freedom in parts)
+    # If the estimate cannot do without some one neuron or stimulus, the data rule out nothing.
+    stderr = np.sqrt(np.where(np.isnan(variance), np.inf, variance))
+    return stderr, np.where(inverse > 0, 1 / inverse, 1)
+
+
+def _alike(pairs: Pairs) -> Mask:
+    """Say which pairs are one population twice."""
+    if not pairs.same_neurons:
+        return np.zeros(pairs.cross.fraction.shape, bool)
+    shared = over_shared_neurons(np.ones_like(pairs.x.breakdown.membership), pairs.x, pairs.y)
+    ours, theirs = pairs.x.own.n_neurons[:, :, None], pairs.y.own.n_neurons[:, None]
+    return np.asarray((shared == ours) & (shared == theirs))
+
+
+def _doubts(side: Sample, name: str) -> Array:
+    """Say why the interval of each (batch, population) cannot be trusted, or "ok"."""
+    breakdown, reasons = side.breakdown, {OK: np.zeros(side.own.total.shape, bool)}
+    if breakdown.own_rows.size:
+        variances = -np.sort(-abs(breakdown.diagonal))
+        count = np.count_nonzero(variances, axis=-1, keepdims=True)
+        few = np.arange(variances.shape[-1]) < np.floor(_FEW_STIMULI * count)
+        dominated = 2 * np.vecdot(variances, few) > variances.sum(axis=-1)
+        reasons[f"unreliable interval: a few stimuli dominate {name}"] = dominated
+    if side.size is not None:
+        dominated = (2 * _of_largest(side) > 1) & (side.n_varying() >= _ENOUGH)
+        reasons[f"unreliable interval: a few neurons dominate {name}"] = dominated & (
+            side.sums.fraction < 1
+        )
+    return first_reason(reasons)
+
+
+def _of_largest(side: Sample) -> Floats:
+    """Return the share of each population's variance that its few largest neurons have."""
+    variances, groups = side.breakdown.norms[1:3].sum(axis=0), side.breakdown.populations()
+    order = np.lexsort([-variances, groups])
+    variances, groups = (np.take_along_axis(each, order, -1) for each in (variances, groups))
+    largest = (
+        groups != np.pad(groups, ((0, 0), (_FEW_NEURONS, 0)), constant_values=-1)[:, :-_FEW_NEURONS]
+    )
+    few, total = by_group(
+        np.stack([variances * largest, variances]), groups, side.own.total.shape[1]
+    )
+    share: Floats = few / total
+    return share
