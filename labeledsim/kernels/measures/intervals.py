@@ -7,7 +7,8 @@ from scipy.special import stdtrit
 
 from labeledsim.kernels.measures.corrections import Corrections
 from labeledsim.kernels.measures.errors.factors import MEASURES
-from labeledsim.kernels.measures.errors.record import Errors, satterthwaite, with_errors
+from labeledsim.kernels.measures.errors.freedom import satterthwaite, standard_error
+from labeledsim.kernels.measures.errors.record import Errors, with_errors
 from labeledsim.kernels.measures.formulas import distance
 from labeledsim.kernels.reasons import OK
 from labeledsim.kernels.terms.record import Terms
@@ -27,7 +28,7 @@ def denoised(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[st
     cka, (of_stimuli, *of_neurons) = found["cka"], errors["cka"].variances
     parts = {"stderr_stimuli": of_stimuli, "stderr_neurons": sum(of_neurons, 0 * cka)}
     for name, variance in parts.items():
-        found[name] = np.where(found["alike"], 0, satterthwaite([variance], [cka])[0]) + 0 * cka
+        found[name] = np.where(found["alike"], 0, standard_error(variance)) + 0 * cka
     return found | clipped(cka, *_interval("cka", found, errors["cka"])) | _with_doubts(found)
 
 
@@ -54,11 +55,8 @@ def interval(
     """Return a t interval for a measure, within the values that it can have."""
     margin = np.where(stderr == 0, 0, stdtrit(freedom, 1 - alpha / 2) * stderr)
     # Removing all of the jackknife's bias overshoots, and removing none covers too seldom.
-    ends = np.stack([-margin, margin]) - np.nan_to_num(bias) / 2
-    # A participation ratio is a ratio of positive sums, so its logarithm errs more evenly.
-    low, high = value * np.exp(ends / value) if name.startswith("pr") else value + ends
-    top = 1 if name == "cka" else np.inf
-    low, high = np.maximum(low, 0), np.minimum(high, top)
+    centre, top = value - np.nan_to_num(bias) / 2, 1 if name == "cka" else np.inf
+    low, high = np.maximum(centre - margin, 0), np.minimum(centre + margin, top)
     # If the whole interval is impossible, an assumption has failed, and nothing is ruled out.
     low, high = np.where((low > high) & (margin > 0), [0 * value, 0 * value + top], [low, high])
     possible = np.clip(value, 0, top)

@@ -117,8 +117,8 @@ def influence(
     shares = {"own_shares": (3, n_batch), "cross_shares": (3, n_batch, n_others)}
     found: dict[str, Any] = {name: np.zeros((*shape, n_rows)) for name, shape in by_row.items()}
     found |= {name: np.empty((*shape, n_columns)) for name, shape in shares.items()}
-    if "own_noise" in found:
-        found["noise_moments"] = np.zeros((4, 4, n_batch, n_own, n_others))
+    if by_row:
+        found["moments"] = np.zeros((4, 4, n_batch, n_own, n_others))
     starts = range(0, n_columns, max(NARROWEST_SLICE, SLICE_VALUES // (n_batch * n_rows)))
     for start in steps(starts, len(starts)):
         _add_slice(found, block, context, slice(start, min(start + starts.step, n_columns)))
@@ -151,29 +151,44 @@ def _add_slice(found: Mapping[str, Floats], block: Block, context: Context, colu
     ]
     found["own_shares"][..., columns] = shares(own, np.concatenate(fourth, axis=-1))
 
+    # How single responses move the sums: through their noise, or by being left out.
+    norms, weights = (each[:, None, columns] for each in (context.norms, context.weights))
+    effects, noise = np.empty((4, *a.shape)), (a - b) / 2
+
+    def moved(applied: Applied, diagonal: Floats) -> Floats:
+        if context.bundles is None:
+            return noise * (applied.ga + applied.transposed_gb)
+        whole: Floats = b * applied.ga + a * applied.transposed_gb
+        return whole - 2 * ab * diagonal
+
+    if "moments" in found:
+        widths = [part.stop - part.start for part in segments.values()]
+        effects[1] = 2 * moved(own, np.repeat(context.own_diagonal[:, populations].mT, widths, -1))
+        effects[2] = noise * (a + b) if context.bundles is None else ab
+        effects[3] = 2 * (norms if context.bundles is None else norms - ab) * effects[2]
+        moments = _moments(effects[1:] * weights, effects[1:], segments)
+        found["moments"][1:, 1:, :, populations] += moments[..., None]
     if context.bundles is not None:
-        elsewhere = context.norms[:, None, columns] - bundle_totals(ab, context.bundles, axis=1)
-        elsewhere *= context.weights[:, None, columns]
+        elsewhere = weights * (norms - bundle_totals(ab, context.bundles, axis=1))
         found["same_rows"][:, populations] += by_row(ab * elsewhere)
     if "own_rows" in found:
         found["own_rows"][:, populations] += by_row(b * own.ga)
-    if split := "own_noise" in found:
-        noise, effects = (a - b) / 2, np.empty((4, *a.shape))
-        effects[1] = 2 * noise * (own.ga + own.transposed_gb)
-        effects[2] = noise * (a + b)
-        effects[3] = 2 * context.norms[:, None, columns] * effects[2]
+    if "own_noise" in found:
         found["own_noise"][:, :, populations] += by_row(effects[1:])
+
     for other, operator in enumerate(context.others):
-        applied = operator(columns)
-        fourths = np.vecmat(context.other_diagonal[:, other], ab)
-        found["cross_shares"][:, :, other, columns] = shares(applied, fourths)
+        applied, diagonal = operator(columns), context.other_diagonal[:, other]
+        found["cross_shares"][:, :, other, columns] = shares(applied, np.vecmat(diagonal, ab))
+        if "moments" in found:
+            effects[0] = moved(applied, diagonal[..., None])
+            moments = _moments(effects[:1] * weights, effects, segments)[0]
+            found["moments"][0, ..., other][..., populations] += moments
+            found["moments"][1:, 0, ..., other][..., populations] += moments[1:]
         if "cross_rows" in found:
             both = b * applied.ga + a * applied.transposed_gb
             found["cross_rows"][:, populations, other] += by_row(both) / 2
-        if split:
-            effects[0] = noise * (applied.ga + applied.transposed_gb)
+        if "cross_noise" in found:
             found["cross_noise"][:, populations, other] += by_row(effects[0])
-            found["noise_moments"][..., populations, other] += _moments(effects, segments)
 
 
 def _column_dots(a: Floats, b: Floats) -> Floats:
@@ -181,5 +196,5 @@ def _column_dots(a: Floats, b: Floats) -> Floats:
     return dots
 
 
-def _moments(effects: Floats, segments: Segments) -> Floats:
-    return sum_by_population(np.einsum("kbpn,lbpn->klbn", effects, effects), segments)
+def _moments(left: Floats, right: Floats, segments: Segments) -> Floats:
+    return sum_by_population(np.einsum("kbpn,lbpn->klbn", left, right), segments)

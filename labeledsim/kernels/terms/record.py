@@ -104,8 +104,8 @@ class Breakdown(SizedRecord):
     """How each stimulus's noise moves S₁, tr G and Σ(a·b)²: (3, batch, population, stimulus)."""
     cross_noise: Floats = field(default_factory=_absent)
     """How it moves S₁ with the other side: (batch, population, other, stimulus)."""
-    noise_moments: Floats = field(default_factory=_absent)
-    """Products of those four, summed over single responses: (4, 4, batch, population, other)."""
+    moments: Floats = field(default_factory=_absent)
+    """Products of single responses' effects on those four: (4, 4, batch, population, other)."""
     eigenvalues: Floats = field(default_factory=_absent)
     """Of the plain Gram matrix, largest first: (batch, population, component)."""
     projections: Floats = field(default_factory=_absent)

@@ -12,6 +12,7 @@ from labeledsim.kernels.measures.corrections import (
     same_neuron_sums,
 )
 from labeledsim.kernels.measures.errors.factors import Estimates, Factors
+from labeledsim.kernels.measures.errors.freedom import freedom_of
 from labeledsim.kernels.types import Floats, Mask
 
 _SHARES, _S3 = [0, 1, 3], 2
@@ -73,11 +74,11 @@ def neuron_error(
     # The changes cancel to first order only if all are there, so delegates can show no bias.
     drift = np.where(total(abs(weights - members)) == 0, total(change), 0)
     scale = (1 - pairs.x.sums.fraction[:, :, None]) * np.maximum(n - 1, 0) / np.maximum(n, 1)
-    weights *= scale[of_neuron]
     centred = change - (drift / np.maximum(n, 1))[of_neuron]
-    effects = np.where(weights > 0, np.sqrt(weights) * centred, 0)
+    each = np.where(weights * scale[of_neuron] > 0, np.sqrt(scale[of_neuron]) * centred, 0)
+    variance, fourth = total(weights * each**2), total(weights * (each * each) ** 2)
     bias = np.where(scale > 0, scale * drift, 0)
-    return NeuronError(effects, total(effects**2), np.maximum(n - 1, 1), bias)
+    return NeuronError(np.sqrt(weights) * each, variance, freedom_of(variance, fourth, n), bias)
 
 
 def _in_y(pairs: Pairs) -> Mask:

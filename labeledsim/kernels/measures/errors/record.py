@@ -1,6 +1,6 @@
 """A measure with its errors from every source."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +14,17 @@ from labeledsim.kernels.measures.corrections import (
 )
 from labeledsim.kernels.measures.errors import neurons
 from labeledsim.kernels.measures.errors.factors import MEASURES
+from labeledsim.kernels.measures.errors.freedom import freedom_of
 from labeledsim.kernels.measures.errors.neurons import NeuronError
-from labeledsim.kernels.measures.errors.noise import noise_effects
+from labeledsim.kernels.measures.errors.responses import counted_twice, noise_effects
 from labeledsim.kernels.measures.errors.stimuli import Shares
 from labeledsim.kernels.measures.formulas import of_pairs, pair_status
 from labeledsim.kernels.reasons import OK, first_reason
 from labeledsim.kernels.terms.record import Terms
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
+_TRUSTED = 0.75
+"""The share of what both jackknives count that is removed. Removing all covers too seldom."""
 _FEW_NEURONS, _FEW_STIMULI = 2, 0.05
 """A number, and a share. If these have most of the variance, a jackknife cannot gauge the error."""
 _ENOUGH = 20
@@ -34,6 +37,8 @@ class Errors(NamedTuple):
     by_stimulus: Floats
     """With a last axis of effects, whose squares add up to the variance."""
     stimulus_freedom: Floats
+    unshared: Floats
+    """The share of that variance that is not the neurons' too."""
     by_neuron: dict[int, NeuronError]
     """For each sampled side. Those of side 1 have y before x."""
 
@@ -43,7 +48,8 @@ class Errors(NamedTuple):
 
     @property
     def variances(self) -> list[Floats]:
-        return [np.vecdot(self.by_stimulus, self.by_stimulus), *self.of_neurons("variance")]
+        of_stimuli = self.unshared * np.vecdot(self.by_stimulus, self.by_stimulus)
+        return [of_stimuli, *self.of_neurons("variance")]
 
     @property
     def freedoms(self) -> list[Floats]:
@@ -61,10 +67,10 @@ def with_errors(
     """Return all measures, and the errors of those named."""
     assert terms.keep is not None
     pairs = measured = Pairs.of(terms, n_stimuli, corrections)
-    freedom: Floats = np.maximum(n_stimuli - 1.0, 1)[:, None, None]
+    n_units = n_stimuli.astype(float)
     if corrections.stimuli:
         shares = Shares.of(pairs, terms, n_stimuli)
-        without_stimuli, freedom = shares.leave_one_out(), shares.freedom
+        without_stimuli, n_units = shares.leave_one_out(), shares.n_units
         if shares.sizes.shape != terms.keep.shape:
             measured = shares.between_bundles(pairs)
     sampled = {0: pairs, 1: pairs.swapped()}
@@ -87,21 +93,25 @@ def with_errors(
             for side, each in sampled.items()
             if seen_from[side].depends_on_x
         }
-        errors[name] = Errors(effects, freedom, by_neuron)
+        squares = effects**2
+        freedom = freedom_of(squares.sum(-1), np.vecdot(squares, squares), n_units[:, None, None])
+        errors[name] = Errors(effects, freedom, np.ones(effects.shape[:-1]), by_neuron)
+        if terms.bundles is None or terms.bundles[-1] + 1 == len(terms.bundles):
+            twice = {side: counted_twice(sampled[side], seen_from[side]) for side in by_neuron}
+            errors[name] = _counted_once(errors[name], twice, corrections)
 
     found = of_pairs(measured, corrections, terms, n_stimuli)
     doubts = pair_status(*(_doubts(*each) for each in [(pairs.x, "x"), (pairs.y, "other")]))
     return found | {"doubts": doubts, "alike": _alike(pairs)}, errors
 
 
-def satterthwaite(variances: Sequence[Floats], freedoms: Sequence[Floats]) -> tuple[Floats, Floats]:
-    """Return the standard error and the degrees of freedom of a sum of independent errors."""
-    variance = sum(variances[1:], variances[0])
-    parts = zip(variances, freedoms, strict=True)
-    inverse = sum((part / variance) ** 2 / freedom for part, freedom in parts)
-    # If the estimate cannot do without some one neuron or stimulus, the data rule out nothing.
-    stderr = np.sqrt(np.where(np.isnan(variance), np.inf, variance))
-    return stderr, np.where(inverse > 0, 1 / inverse, 1)
+def _counted_once(errors: Errors, twice: dict[int, Floats], corrections: Corrections) -> Errors:
+    of_stimuli, *of_neurons = errors.variances
+    shared = np.zeros_like(of_stimuli)
+    for (side, variance), limit in zip(twice.items(), of_neurons, strict=True):
+        shared += np.minimum(variance.mT if side else variance, limit)
+    shared *= _TRUSTED if corrections.stimuli else 1
+    return errors._replace(unshared=np.where(of_stimuli > 0, 1 - shared / of_stimuli, 1).clip(0))
 
 
 def _alike(pairs: Pairs) -> Mask:

@@ -68,10 +68,10 @@ class Shares:
         )
 
     @property
-    def freedom(self) -> Floats:
-        """One less than the number of equal units that would be as good, as (batch, 1, 1)."""
+    def n_units(self) -> Floats:
+        """How many units of equal size would be as good, in each batch."""
         count: Floats = self.sizes.sum(axis=1) ** 2 / np.vecdot(self.sizes, self.sizes)
-        return np.maximum(count - 1, 1)[:, None, None]
+        return count
 
     def leave_one_out(self) -> Estimates:
         def without(sums: Sums) -> Sums:
