@@ -72,7 +72,7 @@ def _compare(parser: ArgumentParser) -> None:
 
     add = parser.add_argument_group("corrections").add_argument
     add("--correct", **_NAMES, help="any of neurons, stimuli and noise; or all")
-    add("--sampled", choices=get_args(Sampled), help="whose neurons are a sample (default: self)")
+    add("--sampled", choices=get_args(Sampled), help="whose neurons are a sample (default: auto)")
     add("--population-size", type=float, metavar="N", help="of which x's neurons are a sample")
     add("--population-size-other", type=float, metavar="N", help="the same for the second side")
 

@@ -14,9 +14,12 @@ from labeledsim.kernels.types import Floats
 from labeledsim.model.comparison import SIDES, Comparison, describe
 from labeledsim.model.complaints import NO_HALVES, SINGLE_REPEAT, reworded
 from labeledsim.model.labelling import Labelling
-from labeledsim.model.options import OF_THE_NEURON_CORRECTION, Correction, refuse_unused
+from labeledsim.model.options import OF_THE_NEURON_CORRECTION, Correction, Sampled, refuse_unused
 from labeledsim.model.roles import TRIAL, of_other
+from labeledsim.model.sampling import SAMPLED_SIDES, find_sampled
 from labeledsim.model.trials import check_same_trials, number_trials
+
+_SIZES = "population_size", "population_size_other"
 
 
 def describe_corrected(
@@ -26,8 +29,12 @@ def describe_corrected(
     *,
     paired: bool,
     wanted: Wanted | None = None,
+    auto: Sampled = "auto",
 ) -> tuple[Comparison, Corrections]:
-    """Describe a comparison whose job gathers what the corrections need, and ``wanted`` too."""
+    """Describe a comparison whose job gathers what the corrections need, and ``wanted`` too.
+
+    ``auto`` is what ``sampled="auto"`` stands for, in a method that can sample only one side.
+    """
     comparison = describe(x, other, options, paired=paired)
     job = comparison.job
     repeated = [at for at, source in job.sources.items() if source.n_trials > 1]
@@ -35,11 +42,9 @@ def describe_corrected(
     _check(job, names, options)
     if options["correct"] is True or "noise" in names:
         _check_no_averaged_gram(job, (x, other), "name the other corrections in correct")
-    sampled = []
-    if "neurons" in names:
-        both = other is None or options["sampled"] == "both"
-        sampled = list(range(len(job.sides) if both else 1))
-    sizes = _sizes(comparison, sampled, options, alone=other is None)
+    whose = _whose_sample(job, x, other, options["sampled"], auto)
+    sampled = SAMPLED_SIDES[whose][: len(job.sides)] if "neurons" in names else ()
+    sizes = _sizes(comparison, sampled, options)
     if job.pooled_trials:
         wanted = wanted or Wanted()  # Even ``chance`` needs the diagonals.
     if not names and wanted is None:
@@ -60,8 +65,8 @@ def describe_corrected(
 
     attrs = {"correct": ", ".join(names) or "none"}
     if sampled:
-        attrs["sampled"] = "self" if sizes[1] is None else "both"
-    for name, size in zip(("population_size", "population_size_other"), sizes, strict=True):
+        attrs["sampled"] = whose
+    for name, size in zip(_SIZES, sizes, strict=True):
         if options[name] is not None and size is not None:
             attrs[name] = ", ".join(f"{each:.15g}" for each in size)
     job, attrs = replace(job, sides=tuple(sides)), comparison.attrs | attrs
@@ -119,38 +124,60 @@ def _check_no_averaged_gram(job: Job, arrays: Sequence[xr.DataArray | None], rem
             )
 
 
+def _whose_sample(
+    job: Job, x: xr.DataArray, other: xr.DataArray | None, asked: Sampled | None, auto: Sampled
+) -> Sampled:
+    if other is None:
+        return "both"
+    chosen = auto if asked is None or asked == "auto" else asked
+    return find_sampled({at: (x, other)[at] for at in job.sources}) if chosen == "auto" else chosen
+
+
 def _sizes(
-    comparison: Comparison, sampled: Sequence[int], options: Mapping[str, Any], *, alone: bool
+    comparison: Comparison, sampled: Sequence[int], options: Mapping[str, Any]
 ) -> tuple[Floats | None, Floats | None]:
     """Return the population sizes of the sampled sides."""
-    job, given, given_other = (
-        comparison.job,
-        options["population_size"],
-        options["population_size_other"],
-    )
     if not sampled:
         refuse_unused(options, OF_THE_NEURON_CORRECTION, "'neurons' in correct")
-    if given_other is not None and 1 not in sampled:
-        remedy = "Both sides are the same groups" if alone else "Pass sampled='both' if it is one"
-        raise ValueError(f"population_size_other is for another sample of neurons. {remedy}.")
-    for side in sampled:
-        if side in job.grams:
-            raise ValueError(
-                f"This needs the sampled neurons of {SIDES[side]}, which is a Gram matrix. "
-                "Pass the responses."
-            )
-        if job.sources[side].population_sizes.max() < 2:
-            raise ValueError(
-                f"correct='neurons' needs at least 2 neurons in a population; {SIDES[side]} has 1."
-            )
-    if not sampled:
         return None, None
-    ours = _by_population(given, "population_size", comparison.x)
+    job = comparison.job
+    for side, name in enumerate(_SIZES):
+        if side in sampled:
+            _check_sample(job, side)
+        elif options[name] is not None:
+            raise ValueError(_size_without_sample(job, side))
+    ours, theirs = (
+        _by_population(options[name], name, labelling) if side in sampled else None
+        for side, name, labelling in zip(
+            (0, 1), _SIZES, (comparison.x, comparison.other), strict=True
+        )
+    )
+    return ours, ours if len(job.sides) == 1 else theirs
+
+
+def _check_sample(job: Job, side: int) -> None:
+    if side in job.grams:
+        raise ValueError(
+            f"This needs the sampled neurons of {SIDES[side]}, which is a Gram matrix. "
+            "Pass the responses."
+        )
+    if job.sources[side].population_sizes.max() < 2:
+        raise ValueError(
+            f"correct='neurons' needs at least 2 neurons in a population; {SIDES[side]} has 1."
+        )
+
+
+def _size_without_sample(job: Job, side: int) -> str:
     if len(job.sides) == 1:
-        return ours, ours
-    return ours, _by_population(
-        given_other, "population_size_other", comparison.other
-    ) if 1 in sampled else None
+        return (
+            "population_size_other is for another sample of neurons. "
+            "Both sides are the same groups."
+        )
+    return (
+        f"{_SIZES[side]} is for {SIDES[side]}, but only {SIDES[1 - side]} is taken to be a sample "
+        f"of neurons. Give its size as {_SIZES[1 - side]}=, or pass "
+        f"sampled={('self', 'other')[side]!r} or sampled='both'."
+    )
 
 
 def _by_population(size: Any, argument: str, labelling: Labelling) -> Floats:

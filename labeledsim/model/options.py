@@ -16,7 +16,7 @@ from labeledsim.kernels.types import Center
 Dims = Hashable | Iterable[Hashable]
 Join = Literal["exact", "inner"]
 Correction = Literal["neurons", "stimuli", "noise"]
-Sampled = Literal["self", "both"]
+Sampled = Literal["auto", "self", "other", "both"]
 Sizes = float | Mapping[Any, float] | xr.DataArray | None
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -70,7 +70,7 @@ class CorrectedOptions(Options, total=False):
         Estimate the value for the whole population from a sample of its neurons; for unlimited
         stimuli from those shown; and without trial noise, which needs two repeats of everything.
     population_size : number, or mapping or DataArray by group, optional
-        How many neurons the recorded ones were sampled from. By default, infinitely many.
+        How many neurons those of ``x`` were sampled from. By default, infinitely many.
     """
 
     correct: Correction | Iterable[Correction] | Literal["all"] | bool | None
@@ -79,10 +79,13 @@ class CorrectedOptions(Options, total=False):
 
 class CorrectedPairOptions(CorrectedOptions, PairOptions, total=False):
     """
-    sampled : {"self", "both"}, default "self"
-        Whose neurons are a sample: those of ``x``, as against a model, or those of both sides.
+    sampled : {"auto", "self", "other", "both"}, default "auto"
+        Whose neurons are a sample: those of ``x``, of ``other`` or of both. "auto" takes each side
+        that has a ``trial`` dim, unless ``ls.capture`` made it. If that finds none, it takes ``x``,
+        or ``other`` if ``capture`` made only ``x``. It passes over a Gram matrix. The choice is in
+        the result's attrs. With no ``other``, both sides are samples.
     population_size_other : optional
-        ``population_size`` for ``other``. With no ``other``, both sides are samples.
+        ``population_size`` for ``other``.
     """
 
     sampled: Sampled

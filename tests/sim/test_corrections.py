@@ -36,6 +36,8 @@ def test_every_route_agrees_with_the_oracle(route, data, schedule, correct):
     if "neurons" in correct and draw(st.booleans()):
         sizes = [9, 30]
         options |= {"sampled": "both", "population_size": 9, "population_size_other": {1: 30, 0: 7}}
+    elif "neurons" in correct:
+        options["sampled"] = "self"
     held = [each.isel(trial=slice(None, None, -1), missing_dims="ignore") for each in (x, y)]
     held = [draw(disguised(each, reads)) for each in held]
     with forced(route, **schedule):
@@ -158,7 +160,7 @@ X = population(area=["a", "b"] * 10)
             {"correct": True, "population_size": {"a": 99}, "by": "area"},
             "a labelled size for each",
         ),
-        (X.sim.gram(), {"correct": "neurons"}, "is a Gram matrix"),
+        (X.sim.gram(), {"correct": "neurons", "sampled": "self"}, "is a Gram matrix"),
     ],
 )
 def test_impossible_corrections_name_their_cause(x, options, message):

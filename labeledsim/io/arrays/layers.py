@@ -15,6 +15,7 @@ from labeledsim.io.lazy import streamed
 from labeledsim.model.labelling import Labelling
 from labeledsim.model.residuals import MARK, is_residual
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
+from labeledsim.model.sampling import mark_if_all_captured
 from labeledsim.model.trials import check_same_trials
 
 
@@ -51,6 +52,7 @@ def from_layers(layers: Mapping[Hashable, Any], **coords: Any) -> xr.DataArray:
     joined = from_array(data, first.dims, layer=names, **coords)
     if any(isinstance(layer, xr.DataArray) and is_residual(layer) for layer in layers.values()):
         joined.attrs[MARK] = TRIAL
+    joined = mark_if_all_captured(joined, layers.values())
     return joined.assign_coords(first.coords.to_dataset().drop_vars(coords, errors="ignore").coords)
 
 

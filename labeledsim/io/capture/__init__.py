@@ -17,6 +17,7 @@ from labeledsim.io.places import PathLike
 from labeledsim.kernels.steps import steps
 from labeledsim.model.options import whole_number
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
+from labeledsim.model.sampling import CAPTURED
 from labeledsim.progress import Work
 
 
@@ -39,6 +40,7 @@ def capture(
     Returns the store, opened: stimulus × neuron with a ``layer`` coordinate. It appears at ``path``
     only when complete. Holds 128 MiB and a few copies of one batch's activations, however many
     batches there are. The model runs in evaluation mode on its own device, and is left as it was.
+    The attribute ``made_by`` tells the corrections that these units are not a sample of neurons.
 
     Parameters
     ----------
@@ -111,6 +113,6 @@ def capture(
             store.append(rows[0] if trials is None else np.stack(rows, axis=1))
             del rows
         coords = labels.finish() | {"layer": (NEURON, recorder.layer_of_neuron())}
-        store.finish(coords, {"model": type(model).__name__, "seed": seed})
+        store.finish(coords, {"model": type(model).__name__, "seed": seed, **CAPTURED})
     captured: xr.DataArray = stores.open(path)
     return captured

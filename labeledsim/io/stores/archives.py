@@ -13,6 +13,7 @@ from labeledsim.io.arrays.matching import matched, reordered
 from labeledsim.model.labels import labels_of, native, safe_to_pad
 from labeledsim.model.options import Join
 from labeledsim.model.roles import NEURON, TRIAL, check_responses
+from labeledsim.model.sampling import mark_if_all_captured
 from labeledsim.model.trials import check_same_trials, lookalikes, number_trials
 
 RECORDING = "recording"
@@ -45,7 +46,7 @@ def joined(recordings: Mapping[str, xr.DataArray], join: Join) -> xr.DataArray:
     coords = _coords(_named_by_store(list(recordings), parts))
     whole = xr.DataArray(data, coords, first.dims, attrs=_shared_attrs(parts))
     whole.name = first.name
-    return whole
+    return mark_if_all_captured(whole, parts)
 
 
 def _named_by_store(paths: Sequence[str], parts: Sequence[xr.DataArray]) -> list[xr.DataArray]:
