@@ -21,11 +21,10 @@ from labeledsim.io.places import (
     share_connections,
 )
 from labeledsim.io.stores import staging, zarr_format
-from labeledsim.io.stores.archives import joined
+from labeledsim.io.stores.archives import RecordingJoin, joined
 from labeledsim.io.stores.encoding import encode
 from labeledsim.io.stores.files import FORMATS, read_array
 from labeledsim.kernels.steps import steps
-from labeledsim.model.options import Join
 from labeledsim.progress import Work
 
 _STORES_AT_ONCE = 256
@@ -89,7 +88,7 @@ def open(
     variable: Hashable | None = None,
     dims: Sequence[Hashable] | None = None,
     storage_options: StorageOptions | None = None,
-    join: Join = "exact",
+    join: RecordingJoin = "exact",
 ) -> Any:
     """Open a Zarr store, a netCDF file or a ``.npy`` file lazily, in chunks that stream well.
 
@@ -109,8 +108,10 @@ def open(
         Names for the dims, in the file's order. A matrix that has none is stimulus × neuron.
     storage_options : dict, optional
         For a URL: credentials and other options of its fsspec file system.
-    join : {"exact", "inner"}
-        For a list: whether all must have the same stimuli, or those that all have are used.
+    join : {"exact", "inner", "outer"}
+        For a list: require the same stimuli in all, keep those that all have, or keep every
+        stimulus, with NaN where a recording lacks it. Integers then become floats. Analyse such an
+        array with ``by="recording", missing="per_group"``.
 
     Examples
     --------
@@ -126,8 +127,8 @@ def open(
         place = staging.current(place) if isinstance(place, Path) else place
         return read_array(place, variable, dims, suffix)
 
-    if join not in get_args(Join):
-        raise ValueError(f"join must be one of {get_args(Join)}; got {join!r}.")
+    if join not in get_args(RecordingJoin):
+        raise ValueError(f"join must be one of {get_args(RecordingJoin)}; got {join!r}.")
     if isinstance(path, str) or not isinstance(path, Iterable):
         return read(as_typed(path), locate(path, storage_options))
     paths = list(map(as_typed, path))

@@ -1,7 +1,8 @@
-"""Join recordings of the same stimuli along ``neuron``."""
+"""Join recordings along ``neuron``."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import PurePath
+from typing import Literal
 
 import dask.array as da
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from labeledsim.engine import lazy_snapshot
-from labeledsim.io.arrays.matching import matched, reordered
+from labeledsim.io.arrays.matching import can_unite, matched, reordered, united
 from labeledsim.model.labels import labels_of, native, safe_to_pad
 from labeledsim.model.options import Join
 from labeledsim.model.roles import NEURON, TRIAL, check_responses
@@ -17,9 +18,14 @@ from labeledsim.model.sampling import mark_if_all_captured
 from labeledsim.model.trials import check_same_trials, lookalikes, number_trials
 
 RECORDING = "recording"
+RecordingJoin = Literal[Join, "outer"]
+_KEEP_ALL = (
+    "To keep those that only some recordings have, pass join='outer', and then compare with "
+    "by='recording' and missing='per_group'."
+)
 
 
-def joined(recordings: Mapping[str, xr.DataArray], join: Join) -> xr.DataArray:
+def joined(recordings: Mapping[str, xr.DataArray], join: RecordingJoin) -> xr.DataArray:
     """Match every other dim by label, pad the trials, and note each neuron's recording."""
     first_path, first = next(iter(recordings.items()))
     for path, x in recordings.items():
@@ -29,9 +35,11 @@ def joined(recordings: Mapping[str, xr.DataArray], join: Join) -> xr.DataArray:
                 f"Recordings are joined along {NEURON!r}, and all need the same dims. "
                 f"{first_path} has {first.dims}, and {path} has {x.dims}."
             )
+    if join == "outer" and TRIAL in first.dims:
+        check_same_trials(recordings)  # Padding drops the coordinates that this looks at.
     for dim in first.dims:
         if dim not in (NEURON, TRIAL):
-            recordings = matched("Recordings", recordings, dim, join)
+            recordings = _aligned(recordings, dim, join)
     if TRIAL in first.dims:
         check_same_trials(recordings)
     parts = _padded(recordings) if TRIAL in first.dims else list(recordings.values())
@@ -47,6 +55,19 @@ def joined(recordings: Mapping[str, xr.DataArray], join: Join) -> xr.DataArray:
     whole = xr.DataArray(data, coords, first.dims, attrs=_shared_attrs(parts))
     whole.name = first.name
     return mark_if_all_captured(whole, parts)
+
+
+def _aligned(
+    recordings: Mapping[str, xr.DataArray], dim: Hashable, join: RecordingJoin
+) -> dict[str, xr.DataArray]:
+    if join == "outer" and can_unite(recordings, dim):
+        return united(recordings, dim)
+    try:
+        return matched("Recordings", recordings, dim, "inner" if join == "inner" else "exact")
+    except ValueError as error:
+        if not can_unite(recordings, dim):
+            raise
+        raise ValueError(f"{error} {_KEEP_ALL}") from None
 
 
 def _named_by_store(paths: Sequence[str], parts: Sequence[xr.DataArray]) -> list[xr.DataArray]:
