@@ -210,6 +210,9 @@ def test_convert(run):
     run("convert @model.zarr @fewer.zarr --join inner --out joined.zarr")
     assert ls.open("joined.zarr").sizes == {"stimulus": 18, "neuron": 20}
 
+    run("convert @fewer.zarr @model.zarr --join outer --out all.zarr")
+    assert ls.open("all.zarr").count("stimulus").values.tolist() == [18] * 10 + [20] * 10
+
 
 def test_urls(run, tmp_path):
     url = f"memory://{tmp_path.name}/x.zarr"
@@ -239,6 +242,8 @@ def test_convert_counts_the_spikes_of_an_nwb_file(run, fail):
         ("compare absent.zarr", "absent.zarr"),
         ("compare @x.zarr @fewer.zarr", "--join inner"),
         ("compare @x.zarr @gappy.zarr", "--missing drop_neurons"),
+        ("compare @x.zarr @gappy.zarr --by-other layer", "--missing per_group"),
+        ("convert @model.zarr @fewer.zarr --out all.zarr", "--join outer"),
         ("compare @x.zarr @model.zarr --by-other area", "--by-other area is not"),
         ("compare @x.zarr @two.nc", "with --variable-other."),
         ("compare @two.nc @x.zarr", "with --variable."),

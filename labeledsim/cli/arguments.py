@@ -9,9 +9,9 @@ from typing import Any, NoReturn, get_args
 
 from labeledsim.cli import commands
 from labeledsim.cli.demo import demo
-from labeledsim.engine import Missing
+from labeledsim.io.stores.archives import RecordingJoin
 from labeledsim.kernels.noise.distributions.families import At, Kind
-from labeledsim.model.options import Join, Sampled
+from labeledsim.model.options import Join, MissingOption, Sampled
 
 _SOURCE = "a Zarr store, a netCDF or .npy file, or a URL"
 _NAMES: dict[str, Any] = {"type": lambda text: text.split(","), "metavar": "A,B"}
@@ -53,7 +53,11 @@ def _convert(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("x", nargs="+", help=f"{_SOURCE}; or an NWB file. Several are joined along neuron")
     add("--out", required=True, metavar="PATH", help="the store to write: .zarr or .nc")
-    add("--join", choices=get_args(Join), help="inner: keep the stimuli that all sources have")
+    add(
+        "--join",
+        choices=get_args(RecordingJoin),
+        help="keep the stimuli that all sources have (inner) or that any has (outer)",
+    )
     add("--to-trials", metavar="COORD", help="group the rows into trials by this coordinate")
     add("--trial", metavar="COORD", help="with --to-trials: which run or repeat each row is")
 
@@ -106,7 +110,7 @@ def _analysing(parser: ArgumentParser) -> None:
     add("--by", metavar="COORD", help="divide the neurons into groups, such as area")
     add("--dim", **_NAMES, help="the dims of the stimuli (default: stimulus)")
     add("--feature", **_NAMES, help="the dims of the population (default: neuron)")
-    add("--missing", choices=get_args(Missing), help="what to do about NaN (default: raise)")
+    add("--missing", choices=get_args(MissingOption), help="what to do about NaN (default: raise)")
     add("--seed", type=int, help="for whatever is random (default: 0)")
     add("--memory", metavar="SIZE", help="working memory for each process, such as 4GB")
     add("--out", metavar="PATH", help="also save the whole result: .zarr or .nc")

@@ -43,6 +43,8 @@ class Comparison:
     other: Labelling
     attrs: dict[str, Any]
     _rows: Callable[[], Labelling]
+    roles: tuple[Roles, ...]
+    """Of the dims of x and, if results are for pairs, of those of other."""
     wanted: Wanted | None = None
     """Which details of the terms the measures need."""
     probes: Probes | None = None
@@ -89,6 +91,11 @@ def describe(
     x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any], *, paired: bool
 ) -> Comparison:
     """Check and align one or two arrays, reading only their labels. ``options`` is complete."""
+    if options["missing"] == "per_group":
+        raise ValueError(
+            "missing='per_group' makes a separate call for each pair of groups, which this method "
+            "cannot do. Select one pair, and pass missing='drop_stimuli'."
+        )
     arrays = [x] if other is None else [x, other]
     for array, side in zip(arrays, SIDES, strict=False):
         check_responses(array, side)
@@ -142,6 +149,7 @@ def describe(
         second,
         _attrs(options, roles),
         lambda: Labelling.of(x, roles[0].dim).matched(matches[0]),
+        tuple(roles),
     )
 
 

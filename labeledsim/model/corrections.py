@@ -14,9 +14,16 @@ from labeledsim.kernels.types import Floats
 from labeledsim.model.comparison import SIDES, Comparison, describe
 from labeledsim.model.complaints import NO_HALVES, SINGLE_REPEAT, reworded
 from labeledsim.model.labelling import Labelling
-from labeledsim.model.options import OF_THE_NEURON_CORRECTION, Correction, Sampled, refuse_unused
+from labeledsim.model.options import (
+    OF_THE_NEURON_CORRECTION,
+    ONE_OF_MANY,
+    Correction,
+    Sampled,
+    refuse_unused,
+)
 from labeledsim.model.roles import TRIAL, of_other
 from labeledsim.model.sampling import SAMPLED_SIDES, find_sampled
+from labeledsim.model.sides import for_groups
 from labeledsim.model.trials import check_same_trials, number_trials
 
 _SIZES = "population_size", "population_size_other"
@@ -56,8 +63,9 @@ def describe_corrected(
         check_same_trials(arrays)
     sides = list(job.sides)
     for at, numbers in zip(split, number_trials(arrays), strict=True):
-        complain = reworded(job.sources[at], NO_HALVES)
-        sides[at] = replace(job.sources[at], trial_numbers=numbers, complain=complain)
+        source = job.sources[at]
+        complain = reworded(source, for_groups(NO_HALVES, source.n_populations))
+        sides[at] = replace(source, trial_numbers=numbers, complain=complain)
     if wanted or sampled or "stimuli" in names:
         wanted = wanted or Wanted()
         looked_at = {*sampled, *split} if wanted.influence else sampled
@@ -87,7 +95,7 @@ def describe_crossvalidated(
             "Pass the single trials, or use metric='euclidean'."
         )
     for at, source in repeated.items():
-        complain = reworded(source, SINGLE_REPEAT)
+        complain = reworded(source, for_groups(SINGLE_REPEAT, source.n_populations))
         # In float64, because the result is a small difference of two products.
         sides[at] = replace(source, crossvalidated=True, precise=True, complain=complain)
     return replace(comparison, job=replace(job, sides=tuple(sides)))
@@ -143,7 +151,7 @@ def _sizes(
     job = comparison.job
     for side, name in enumerate(_SIZES):
         if side in sampled:
-            _check_sample(job, side)
+            _check_sample(job, side, options)
         elif options[name] is not None:
             raise ValueError(_size_without_sample(job, side))
     ours, theirs = (
@@ -155,13 +163,13 @@ def _sizes(
     return ours, ours if len(job.sides) == 1 else theirs
 
 
-def _check_sample(job: Job, side: int) -> None:
+def _check_sample(job: Job, side: int, options: Mapping[str, Any]) -> None:
     if side in job.grams:
         raise ValueError(
             f"This needs the sampled neurons of {SIDES[side]}, which is a Gram matrix. "
             "Pass the responses."
         )
-    if job.sources[side].population_sizes.max() < 2:
+    if job.sources[side].population_sizes.max() < 2 and not options.get(ONE_OF_MANY):
         raise ValueError(
             f"correct='neurons' needs at least 2 neurons in a population; {SIDES[side]} has 1."
         )

@@ -15,6 +15,7 @@ from labeledsim.kernels.types import Center
 
 Dims = Hashable | Iterable[Hashable]
 Join = Literal["exact", "inner"]
+MissingOption = Literal[Missing, "per_group"]
 Correction = Literal["neurons", "stimuli", "noise"]
 Sampled = Literal["auto", "self", "other", "both"]
 Sizes = float | Mapping[Any, float] | xr.DataArray | None
@@ -31,9 +32,10 @@ class Options(TypedDict, total=False):
         A coordinate on the neurons, or a dim, that divides them into groups.
     center : {"stimulus", "neuron", None}, default "stimulus"
         Remove each neuron's mean over stimuli, each stimulus's mean over a group, or nothing.
-    missing : {"raise", "drop_neurons", "drop_stimuli"}, default "raise"
+    missing : {"raise", "drop_neurons", "drop_stimuli", "per_group"}, default "raise"
         What to do about a NaN or inf that remains after averaging trials. A neuron with no value
-        at all is padding, and is always left out.
+        at all is padding, and is always left out. "drop_stimuli" drops a stimulus from all groups;
+        with "per_group", each pair of groups uses the stimuli that both have.
     memory : int or str, optional
         Working memory for each process, such as "4GB". By default, half of the machine's or at
         most half of the smallest worker's.
@@ -46,7 +48,7 @@ class Options(TypedDict, total=False):
     feature: Dims | None
     by: Hashable | None
     center: Center
-    missing: Missing
+    missing: MissingOption
     memory: int | str | None
     device: object
 
@@ -93,6 +95,11 @@ class CorrectedPairOptions(CorrectedOptions, PairOptions, total=False):
 
 
 OF_THE_NEURON_CORRECTION = "sampled", "population_size", "population_size_other"
+ONE_OF_MANY = "_one_of_many"
+"""An option of the calls that ``missing="per_group"`` makes, each for one pair of several.
+
+What is an error for a lone pair, such as too few neurons, is then a NaN for that pair.
+"""
 _DEFAULTS = {
     "dim": "stimulus",
     "center": "stimulus",
@@ -101,7 +108,7 @@ _DEFAULTS = {
 }
 _CHOICES = {
     "center": ("stimulus", "neuron", None),
-    "missing": get_args(Missing),
+    "missing": get_args(MissingOption),
     "join": get_args(Join),
 }
 
@@ -110,7 +117,7 @@ def with_defaults(given: Mapping[str, Any], accepted: type) -> dict[str, Any]:
     """Check the options of one call, and fill in the rest."""
     known = sorted(accepted.__annotations__)
     for name in given:
-        if name not in known:
+        if name not in known and name != ONE_OF_MANY:
             hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(name, known, 1))
             if name == "probes":
                 hint = " Only compare and plan take probes=, as in .sim.compare(probes=512)['cka']."

@@ -21,6 +21,10 @@ GAP = (
     "to leave out what is incomplete."
 )
 _GRAM_GAP = "{side} is NaN or infinite at {place}. Pass missing='drop_stimuli' to leave it out."
+_PER_GROUP = (
+    "If the groups saw different stimuli, pass missing='per_group', so that each pair of groups "
+    "uses those that both have."
+)
 Matches = Mapping[Hashable, Match]
 
 
@@ -38,11 +42,22 @@ def center_attr(center: Center) -> str:
     return center or "none"
 
 
+def for_groups(message: str, n_groups: int) -> str:
+    """Add to a message about gaps the remedy for groups that saw different stimuli."""
+    return f"{message} {_PER_GROUP}" if n_groups > 1 else message
+
+
 def response_side(
-    x: xr.DataArray, side: str, roles: Roles, batch: Names, matches: Matches, message: str = GAP
+    x: xr.DataArray,
+    side: str,
+    roles: Roles,
+    batch: Names,
+    matches: Matches,
+    message: str | None = None,
 ) -> tuple[Source, Labelling]:
     crossed = tuple(dim for dim in roles.extra if dim not in batch)
     labelling, columns, numbers = populations(x, roles, crossed)
+    n_groups = prod(labelling.sizes.values())
     preferred = x.encoding.get("preferred_chunks")
     array = unread(x.variable)
     source = Source(
@@ -53,8 +68,10 @@ def response_side(
         flat_positions([matches[dim] for dim in batch]),
         flat_positions([matches[dim] for dim in roles.dim]),
         numbers,
-        prod(labelling.sizes.values()),
-        GapComplaint.about(x, side, (batch, roles.dim, columns), message),
+        n_groups,
+        GapComplaint.about(
+            x, side, (batch, roles.dim, columns), message or for_groups(GAP, n_groups)
+        ),
         tuple(preferred.get(dim, 1) for dim in x.dims)
         if preferred and array is x.variable
         else None,
@@ -116,13 +133,14 @@ def gram_side(
         data = spread.transpose(*(dim for group in groups for dim in group)).data
         return data.reshape([prod(gram.sizes[dim] for dim in group) for group in groups])
 
+    message = for_groups(_GRAM_GAP, prod(labelling.sizes.values()))
     stored = GivenGram(
         flattened(gram.variable, batch, kept, roles.dim, roles.feature),
         flattened(gram[N_NEURONS].variable, batch, kept),
         flat_listed([matches[dim] for dim in batch]),
         flat_listed([matches[dim] for dim in roles.dim]),
         flat_listed([_column_match(gram, dim, matches[dim]) for dim in roles.dim]),
-        GapComplaint.about(gram, side, (batch, roles.dim, kept), _GRAM_GAP),
+        GapComplaint.about(gram, side, (batch, roles.dim, kept), message),
     )
     return stored, labelling
 

@@ -31,6 +31,7 @@ from labeledsim.model.roles import COMPONENT, DRAW, of_other
 from labeledsim.sim.evaluate import evaluate_matrices
 from labeledsim.sim.forms import smaller_forms, widest
 from labeledsim.sim.limits import MOST_COMPONENTS, MOST_DRAWS
+from labeledsim.sim.per_group import per_group
 
 
 class NullOptions(PairOptions, total=False):
@@ -50,6 +51,7 @@ class NullOptions(PairOptions, total=False):
 
 
 @documents(Options)
+@per_group
 def spectrum(x: xr.DataArray, n_components: int = 10, **options: Unpack[Options]) -> xr.Dataset:
     """Return the leading eigenvalues and eigenvectors of the Gram matrix. Lazy if ``x`` is.
 
@@ -80,6 +82,7 @@ def spectrum(x: xr.DataArray, n_components: int = 10, **options: Unpack[Options]
 
 
 @documents(NullOptions, Options, PairOptions)
+@per_group
 def overlap(
     x: xr.DataArray,
     other: xr.DataArray | None = None,
@@ -151,6 +154,8 @@ def null_test(
     xarray.Dataset
         Over ``measure``: ``observed``; ``null``, by ``draw``; ``delta`` = (mean null − observed) /
         observed; and the two-sided ``p_value``, which is never below 2 / (n_draws + 1).
+        ``p_adjusted`` allows for testing every pair of groups and every entry of a kept dim, such
+        as time, by comparing with the most extreme of them in each draw.
 
     Examples
     --------
@@ -158,6 +163,28 @@ def null_test(
     >>> x.sim.null_test(y, n_draws=199)["p_value"].values
     array([0.01, 0.01, 0.01])
     """
+    result = _null_test(x, other, null=null, **options)
+    # From the finished draws, because no one task or call sees all batches and pairs.
+    cells = result["status"].dims
+    adjusted = xr.apply_ufunc(
+        significance.p_adjusted,
+        result["observed"].variable,
+        result["null"].variable,
+        input_core_dims=[cells, [*cells, DRAW]],
+        output_core_dims=[cells],
+        vectorize=True,
+        keep_attrs=False,
+        dask="parallelized",
+        output_dtypes=[float],
+        dask_gufunc_kwargs={"allow_rechunk": True},
+    )
+    return result.assign(p_adjusted=adjusted.transpose(*result["p_value"].dims))
+
+
+@per_group
+def _null_test(
+    x: xr.DataArray, other: xr.DataArray | None, *, null: Null, **options: Unpack[NullOptions]
+) -> xr.Dataset:
     chosen = with_defaults(options, NullOptions)
     comparison = describe(x, other, chosen, paired=True)
     shuffles, attrs = _shuffles(comparison, null, chosen)

@@ -28,9 +28,11 @@ from labeledsim.model.options import (
 from labeledsim.model.results import Field
 from labeledsim.sim.evaluate import evaluate, evaluate_matrices
 from labeledsim.sim.forms import either_forms, gram_forms
+from labeledsim.sim.per_group import per_group
 
 
 @documents(Options)
+@per_group
 def rdm(x: xr.DataArray, metric: Metric = "euclidean", **options: Unpack[Options]) -> xr.DataArray:
     """Return the dissimilarity of each pair of stimuli, over ``stimulus, stimulus_other``.
 
@@ -59,6 +61,7 @@ def rdm(x: xr.DataArray, metric: Metric = "euclidean", **options: Unpack[Options
 
 
 @documents(Options, PairOptions)
+@per_group
 def rsa(
     x: xr.DataArray,
     other: xr.DataArray | None = None,
@@ -99,6 +102,7 @@ def rsa(
 
 
 @documents(Options, PairOptions)
+@per_group
 def procrustes(
     x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[PairOptions]
 ) -> xr.DataArray:

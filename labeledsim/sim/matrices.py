@@ -18,9 +18,11 @@ from labeledsim.model.results import Field
 from labeledsim.model.roles import TRIAL
 from labeledsim.model.sides import N_NEURONS
 from labeledsim.sim.evaluate import label
+from labeledsim.sim.per_group import per_group
 
 
 @documents(Options)
+@per_group
 def gram(x: xr.DataArray, **options: Unpack[Options]) -> xr.DataArray:
     """Return the Gram matrix XXᵀ of the centred responses, over ``stimulus, stimulus_other``.
 

@@ -4,7 +4,7 @@ Both are lazy if an input is a Dask array, multiply in float64, and stream over 
 samples when the neuron × neuron products fit in memory.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from functools import partial
 from typing import Unpack
 
@@ -14,15 +14,24 @@ import xarray as xr
 from labeledsim.engine import Job
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison, describe
-from labeledsim.model.options import Options, PairOptions, documents, whole_number, with_defaults
+from labeledsim.model.options import (
+    ONE_OF_MANY,
+    Options,
+    PairOptions,
+    documents,
+    whole_number,
+    with_defaults,
+)
 from labeledsim.model.results import Field
 from labeledsim.model.roles import COMPONENT
 from labeledsim.sim.evaluate import evaluate_matrices
 from labeledsim.sim.forms import either_forms, product_forms, smaller_forms, widest
 from labeledsim.sim.limits import MOST_COMPONENTS, MOST_FOLDS
+from labeledsim.sim.per_group import per_group
 
 
 @documents(Options, PairOptions)
+@per_group
 def cca(
     x: xr.DataArray,
     other: xr.DataArray | None = None,
@@ -66,7 +75,7 @@ def cca(
         limit = attrs["n_components"] = whole_number(
             "n_components", n_components, 1, MOST_COMPONENTS
         )
-    remedy = _if_alone(job, f"Pass n_components= below {job.n_rows / 2:g}.")
+    remedy = _if_alone(job, options, f"Pass n_components= below {job.n_rows / 2:g}.")
     length = min(limit, widest(job, 0), widest(job, len(job.sides) - 1))
     each = Field(comparison.new_dim(COMPONENT, np.arange(1, length + 1)))
     variables = {"n_dims": Field(), "correlation": each, "p_value": each}
@@ -76,6 +85,7 @@ def cca(
 
 
 @documents(Options, PairOptions)
+@per_group
 def rrr(
     x: xr.DataArray,
     other: xr.DataArray | None = None,
@@ -116,7 +126,7 @@ def rrr(
         raise ValueError(
             "rrr needs the neurons of both sides, not a Gram matrix. Pass the responses."
         )
-    remedy = _if_alone(job, "Use fewer neurons of x, or the loadings of x.sim.spectrum().")
+    remedy = _if_alone(job, options, "Use fewer neurons of x, or the loadings of x.sim.spectrum().")
     length = 1 + min(widest(job, 0), widest(job, len(job.sides) - 1))
     each = Field(comparison.new_dim("n_components", range(length)))
     attrs = {"estimator": "rrr", "n_folds": n_folds, "seed": seed}
@@ -139,9 +149,10 @@ def _describe(
     return describe(x, other, options, paired=True)
 
 
-def _if_alone(job: Job, remedy: str) -> str | None:
+def _if_alone(job: Job, options: Mapping[str, object], remedy: str) -> str | None:
     """Too many neurons are an error for a lone pair, and among several a NaN for that pair."""
-    return remedy if job.n_batch * max(job.n_populations) == 1 else None
+    several = job.n_batch * max(job.n_populations) > 1 or options.get(ONE_OF_MANY)
+    return None if several else remedy
 
 
 def _folds(comparison: Comparison, n_folds: int, block: Hashable | None, seed: int) -> Ints:
