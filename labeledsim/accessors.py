@@ -37,6 +37,7 @@ class SimAccessor(_Accessor):
     distance = _method(sim.distance)
     compare = _method(sim.compare)
     cka_denoised = _method(sim.cka_denoised)
+    contrast = _method(sim.contrast)
     resolvable = _method(sim.resolvable)
     cka_curve = _method(sim.cka_curve)
     compare_matched = _method(sim.compare_matched)

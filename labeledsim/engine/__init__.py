@@ -24,7 +24,7 @@ from labeledsim.engine.routes.neuronwise import (
 from labeledsim.engine.routes.sketch import sketch_routes
 from labeledsim.engine.routes.stimulus import stimulus_routes
 from labeledsim.engine.routes.terms import Measure, Wanted, measure
-from labeledsim.engine.run import Plan, describe_plan
+from labeledsim.engine.run import Plan, combine, describe_plan
 from labeledsim.engine.source import FILE, Axes, GivenGram, Source, file_behind
 
 __all__ = [
@@ -48,6 +48,7 @@ __all__ = [
     "Wanted",
     "analyse",
     "chunk_slices",
+    "combine",
     "describe_plan",
     "file_behind",
     "find_device",

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from dask.base import is_dask_collection
 from dask.utils import format_bytes
 
 from labeledsim.engine.blocks.stream import Shared, Stream
@@ -55,6 +56,19 @@ def begin(job: Job, routes: Sequence[Route], *details: object) -> tuple[Route, S
         token, job.resources.threads, lazy=job.lazy, immediate=immediate, device=job.device
     )
     return route, Shared(graph, schedule)
+
+
+def combine(
+    function: Callable[[list[Array]], Mapping[str, Array]],
+    arrays: Sequence[Any],
+    outputs: Mapping[str, Output],
+) -> dict[str, Any]:
+    """Return the ``outputs`` of a function of some jobs' small results: lazily, if any is lazy."""
+    lazy = any(map(is_dask_collection, arrays))
+    graph = Graph(
+        fingerprint(function, arrays) if lazy else "eager", 1, lazy=lazy, immediate=not lazy
+    )
+    return graph.deliver([graph.call(function, list(map(graph.in_one_chunk, arrays)))], outputs)
 
 
 def _finish(finish: Finish, gathered: Any, keep: Mask, names: Sequence[str]) -> dict[str, Array]:

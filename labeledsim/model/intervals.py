@@ -25,7 +25,10 @@ def describe_intervals(
 ) -> tuple[Comparison, Corrections]:
     """Describe a comparison whose job gathers what the errors need."""
     wanted = Wanted(influence=True, spectrum=spectrum)
-    comparison, corrections = describe_corrected(x, other, options, paired=True, wanted=wanted)
+    # The spectral method can correct only the neurons of x.
+    comparison, corrections = describe_corrected(
+        x, other, options, paired=True, wanted=wanted, auto="self" if spectrum else "auto"
+    )
     job = comparison.job
     if comparison.attrs["correct"] == "none":
         raise ValueError(

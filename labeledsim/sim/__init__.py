@@ -2,6 +2,7 @@
 
 from labeledsim.engine import Plan
 from labeledsim.sim.components import null_test, overlap, spectrum
+from labeledsim.sim.contrasts import contrast
 from labeledsim.sim.denoising import cka_curve, cka_denoised, resolvable
 from labeledsim.sim.geometry import procrustes, rdm, rsa
 from labeledsim.sim.matrices import gram
@@ -24,6 +25,7 @@ __all__ = [
     "cka_denoised",
     "compare",
     "compare_matched",
+    "contrast",
     "distance",
     "ensd",
     "gram",

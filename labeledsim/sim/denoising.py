@@ -32,6 +32,7 @@ from labeledsim.model.roles import COMPONENT
 from labeledsim.sim.evaluate import evaluate, evaluate_matrices
 from labeledsim.sim.forms import widest
 from labeledsim.sim.limits import MOST_DRAWS, MOST_PREDICTED_NEURONS, MOST_SIZES
+from labeledsim.sim.per_group import per_group
 
 _DENOISED = (
     *("cka", "unclipped", "stderr", "low", "high", "stderr_neurons", "stderr_stimuli"),
@@ -40,6 +41,7 @@ _DENOISED = (
 
 
 @documents(*ALL_OF_A_PAIR)
+@per_group
 def cka_denoised(
     x: xr.DataArray,
     other: xr.DataArray | None = None,
@@ -110,6 +112,7 @@ def cka_denoised(
 
 
 @documents(Options)
+@per_group
 def resolvable(x: xr.DataArray, threshold: float = 0.6, **options: Unpack[Options]) -> xr.Dataset:
     """Say how many principal components of a recording are those of its whole population.
 
@@ -149,6 +152,7 @@ def resolvable(x: xr.DataArray, threshold: float = 0.6, **options: Unpack[Option
 
 
 @documents(*ALL_OF_A_PAIR)
+@per_group
 def cka_curve(
     x: xr.DataArray,
     other: xr.DataArray,
@@ -191,13 +195,13 @@ def cka_curve(
 
     chosen = with_defaults(options, CorrectedPairOptions)
     chosen["correct"] = True if chosen["correct"] is None else chosen["correct"]
-    if other is None or chosen["sampled"] == "both":
+    if other is None or chosen["sampled"] in ("other", "both"):
         raise ValueError(
             "cka_curve samples the neurons of x against another array that is complete."
         )
     if chosen["center"] != "stimulus":
         raise ValueError("cka_curve centres each neuron of each sample. Leave out center=.")
-    comparison, corrections = describe_corrected(x, other, chosen, paired=True)
+    comparison, corrections = describe_corrected(x, other, chosen, paired=True, auto="self")
     job = comparison.job
     if 0 in job.grams:
         raise ValueError("cka_curve needs the neurons of x, not a Gram matrix. Pass the responses.")

@@ -44,6 +44,7 @@ from labeledsim.sim.evaluate import evaluate, evaluate_matrices
 from labeledsim.sim.forms import widest
 from labeledsim.sim.geometry import rbf_cka
 from labeledsim.sim.limits import MOST_DRAWS
+from labeledsim.sim.per_group import per_group
 
 _COMPARED: tuple[str, ...] = (
     *("ensd", "cka", "distance", "tau", "pr", "pr_other", "upper_bound", "chance"),
@@ -53,6 +54,7 @@ _WITH_INTERVALS = "cka", "ensd", "distance", "pr", "pr_other"
 
 
 @documents(*ALL_OF_ONE)
+@per_group
 def participation_ratio(x: xr.DataArray, **options: Unpack[CorrectedOptions]) -> xr.DataArray:
     """Return the effective number of dimensions of a population: (tr K)² / tr K².
 
@@ -74,6 +76,7 @@ def participation_ratio(x: xr.DataArray, **options: Unpack[CorrectedOptions]) ->
 
 
 @documents(*ALL_OF_A_PAIR)
+@per_group
 def ensd(
     x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[CorrectedPairOptions]
 ) -> xr.DataArray:
@@ -92,6 +95,7 @@ def ensd(
 
 
 @documents(*ALL_OF_A_PAIR)
+@per_group
 def cka(
     x: xr.DataArray,
     other: xr.DataArray | None = None,
@@ -128,6 +132,7 @@ def cka(
 
 
 @documents(*ALL_OF_A_PAIR)
+@per_group
 def distance(
     x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[CorrectedPairOptions]
 ) -> xr.DataArray:
@@ -146,6 +151,7 @@ def distance(
 
 
 @documents(*ALL_OF_A_PAIR)
+@per_group
 def compare(
     x: xr.DataArray,
     other: xr.DataArray | None = None,
@@ -206,6 +212,7 @@ def compare(
 
 
 @documents(Options, PairOptions)
+@per_group
 def compare_matched(
     x: xr.DataArray,
     other: xr.DataArray | None = None,

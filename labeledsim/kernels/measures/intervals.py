@@ -28,8 +28,12 @@ def denoised(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[st
     cka, (of_stimuli, *of_neurons) = found["cka"], errors["cka"].variances
     parts = {"stderr_stimuli": of_stimuli, "stderr_neurons": sum(of_neurons, 0 * cka)}
     for name, variance in parts.items():
-        found[name] = np.where(found["alike"], 0, standard_error(variance)) + 0 * cka
-    return found | clipped(cka, *_interval("cka", found, errors["cka"])) | _with_doubts(found)
+        found[name] = standard_error(variance) + 0 * cka
+    return (
+        found
+        | clipped(cka, *_interval("cka", found, errors["cka"]))
+        | {"status": with_doubts(found)}
+    )
 
 
 @np.errstate(all="ignore")
@@ -46,7 +50,7 @@ def compared(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[st
     intervals["pr_other"] = Interval(*(each[:, 0] for each in intervals["pr_other"]))
     for name, each in intervals.items():
         found |= {f"{name}_{part}": values for part, values in each._asdict().items()}
-    return found | _with_doubts(found)
+    return found | {"status": with_doubts(found)}
 
 
 def interval(
@@ -72,11 +76,9 @@ def clipped(cka: Floats, stderr: Floats, low: Floats, high: Floats) -> dict[str,
 
 def _interval(name: str, found: dict[str, Array], errors: Errors) -> Interval:
     stderr, freedom = satterthwaite(errors.variances, errors.freedoms)
-    # A population is the same as itself, whatever is left out.
-    certain = found["alike"] & (name == "cka")
-    stderr, bias = np.where(certain, 0, [stderr, errors.bias])
-    return interval(name, np.broadcast_to(found[name], stderr.shape), bias, stderr, freedom)
+    return interval(name, np.broadcast_to(found[name], stderr.shape), errors.bias, stderr, freedom)
 
 
-def _with_doubts(found: dict[str, Array]) -> dict[str, Array]:
-    return {"status": np.where(found["status"] == OK, found["doubts"], found["status"])}
+def with_doubts(found: dict[str, Array]) -> Array:
+    """Return the status of a value with its interval."""
+    return np.where(found["status"] == OK, found["doubts"], found["status"])

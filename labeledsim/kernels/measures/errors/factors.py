@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labeledsim.kernels.measures.corrections import Estimate
-from labeledsim.kernels.types import Floats
+from labeledsim.kernels.measures.corrections import Estimate, Pairs, over_shared_neurons
+from labeledsim.kernels.types import Floats, Mask
 
 
 class Estimates(NamedTuple):
@@ -38,6 +38,14 @@ class Factors(NamedTuple):
 
     def swapped(self) -> "Factors":
         return self._replace(pr=self.pr_other, pr_other=self.pr)
+
+    def is_fixed(self, pairs: Pairs) -> Mask:
+        """Say where the measure is 1 whatever is left out: the CKA of a population with itself."""
+        if self != MEASURES["cka"] or not pairs.same_neurons:
+            return np.zeros(pairs.cross.fraction.shape, bool)
+        shared = over_shared_neurons(np.ones_like(pairs.x.breakdown.membership), pairs.x, pairs.y)
+        ours, theirs = pairs.x.own.n_neurons[:, :, None], pairs.y.own.n_neurons[:, None]
+        return np.asarray((shared == ours) & (shared == theirs))
 
     @property
     def depends_on_x(self) -> bool:

@@ -69,6 +69,7 @@ def neuron_error(
     members = np.ones(without.cross.product.shape) * (group >= 0)[..., None]
     if pairs.same_neurons and not shared:
         members *= ~_in_y(pairs)
+    members *= ~measure.is_fixed(pairs)[of_neuron]
     weights, n = members * x.weights[..., None], total(members)
     change = np.where(weights > 0, measure.of(without) - value[of_neuron], 0)
     # The changes cancel to first order only if all are there, so delegates can show no bias.

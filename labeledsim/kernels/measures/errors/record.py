@@ -10,7 +10,6 @@ from labeledsim.kernels.measures.corrections import (
     Pairs,
     Sample,
     by_group,
-    over_shared_neurons,
 )
 from labeledsim.kernels.measures.errors import neurons
 from labeledsim.kernels.measures.errors.factors import MEASURES
@@ -21,7 +20,7 @@ from labeledsim.kernels.measures.errors.stimuli import Shares
 from labeledsim.kernels.measures.formulas import of_pairs, pair_status
 from labeledsim.kernels.reasons import OK, first_reason
 from labeledsim.kernels.terms.record import Terms
-from labeledsim.kernels.types import Array, Floats, Ints, Mask
+from labeledsim.kernels.types import Array, Floats, Ints
 
 _TRUSTED = 0.75
 """The share of what both jackknives count that is removed. Removing all covers too seldom."""
@@ -84,6 +83,7 @@ def with_errors(
             effects = shares.effects(without_stimuli, measure)
         else:
             effects = noise_effects(pairs, measure, terms.keep)
+        effects[measure.is_fixed(pairs)] = 0
         # Neurons that both sides have are counted on the first side that matters.
         seen_from = measure, measure.swapped()
         by_neuron = {
@@ -102,7 +102,7 @@ def with_errors(
 
     found = of_pairs(measured, corrections, terms, n_stimuli)
     doubts = pair_status(*(_doubts(*each) for each in [(pairs.x, "x"), (pairs.y, "other")]))
-    return found | {"doubts": doubts, "alike": _alike(pairs)}, errors
+    return found | {"doubts": doubts}, errors
 
 
 def _counted_once(errors: Errors, twice: dict[int, Floats], corrections: Corrections) -> Errors:
@@ -112,15 +112,6 @@ def _counted_once(errors: Errors, twice: dict[int, Floats], corrections: Correct
         shared += np.minimum(variance.mT if side else variance, limit)
     shared *= _TRUSTED if corrections.stimuli else 1
     return errors._replace(unshared=np.where(of_stimuli > 0, 1 - shared / of_stimuli, 1).clip(0))
-
-
-def _alike(pairs: Pairs) -> Mask:
-    """Say which pairs are one population twice."""
-    if not pairs.same_neurons:
-        return np.zeros(pairs.cross.fraction.shape, bool)
-    shared = over_shared_neurons(np.ones_like(pairs.x.breakdown.membership), pairs.x, pairs.y)
-    ours, theirs = pairs.x.own.n_neurons[:, :, None], pairs.y.own.n_neurons[:, None]
-    return np.asarray((shared == ours) & (shared == theirs))
 
 
 def _doubts(side: Sample, name: str) -> Array:

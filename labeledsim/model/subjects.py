@@ -1,0 +1,79 @@
+"""Group a recording by subject, and perhaps by something else within each subject."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from labeledsim.model.labelling import number_groups
+from labeledsim.model.roles import NEURON, check_responses, find_roles, of_other
+
+_BOTH = "subject_and_group"
+
+
+class Subjects(NamedTuple):
+    """A recording and its options, such that each group lies within one subject."""
+
+    x: xr.DataArray
+    options: dict[str, Any]
+    table: xr.DataArray
+    """The number of each group, over ``by`` if there is one and then the subject; -1 for none."""
+
+    def lay_out(self, index: xr.DataArray, *, both_sides: bool = False) -> xr.DataArray:
+        """Give cells the table's dims instead of that of the groups. An absent one becomes -1."""
+        dim, table = self.options["by"], self.table
+        picks = {dim: table}
+        if both_sides:
+            picks[of_other(dim)] = table.rename({at: of_other(at) for at in table.dims[:-1]})
+        return take(index, picks)
+
+    def with_each_other(self, index: xr.DataArray) -> xr.DataArray:
+        """Lay out the cells that pair two subjects within one group."""
+        dim, subject = self.options["by"], self.table.dims[-1]
+        return take(
+            index, {dim: self.table, of_other(dim): self.table.rename({subject: of_other(subject)})}
+        )
+
+
+def take(index: xr.DataArray, picks: Mapping[Hashable, xr.DataArray]) -> xr.DataArray:
+    stale = [name for name, coord in index.coords.items() if set(coord.dims) & set(picks)]
+    taken = index.drop_vars(stale).isel(picks)
+    for pick in picks.values():
+        taken = taken.where(pick >= 0, -1)
+    return taken
+
+
+def by_subject(x: xr.DataArray, subject: Hashable, options: Mapping[str, Any]) -> Subjects:
+    check_responses(x, "x")
+    if not isinstance(subject, Hashable) or subject not in {*x.coords, *x.dims}:
+        raise ValueError(
+            f"subject={subject!r} must be a coordinate on the neurons of x, or a dim. "
+            f"x has {list(dict.fromkeys([*x.coords, *x.dims]))}."
+        )
+    if (by := options["by"]) == subject:
+        raise ValueError(f"by and subject are both {by!r}. Leave out by=.")
+    keys = [subject] if by is None else [by, subject]
+    feature = options["feature"]
+    if feature is None and NEURON in x.dims:
+        feature = NEURON
+    roles = [find_roles(x, "x", options["dim"], feature, key) for key in keys]
+    numbers, labels = zip(*(number_groups(x[key]) for key in keys), strict=True)
+    if len(labels[-1]) < 2:
+        raise ValueError(f"subject={subject!r} has only one value. Leave out subject=.")
+    coords = dict(zip(keys, labels, strict=True))
+    if by is None:
+        return Subjects(
+            x, {**options, "by": subject}, xr.DataArray(range(len(labels[0])), coords, keys)
+        )
+
+    if np.ndim(options["population_size"]) or isinstance(options["population_size"], Mapping):
+        raise ValueError("With both by= and subject=, population_size must be one number.")
+    codes = numbers[0] * len(labels[1]) + numbers[1]
+    features = tuple(dim for dim in x.dims if dim in (*roles[0].feature, *codes.dims))
+    x = x.assign_coords({_BOTH: codes})
+    table = np.full(len(labels[0]) * len(labels[1]), -1)
+    present = number_groups(x[_BOTH])[1]
+    table[present] = np.arange(len(present))
+    chosen = {**options, "by": _BOTH, "feature": features}
+    return Subjects(x, chosen, xr.DataArray(table.reshape(len(labels[0]), -1), coords, keys))

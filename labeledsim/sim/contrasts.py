@@ -1,0 +1,194 @@
+"""Which layer, area or time bin is best, and how sure that is."""
+
+from collections.abc import Hashable
+from functools import partial
+from typing import Any, Literal, Unpack, get_args
+
+import numpy as np
+import xarray as xr
+
+from labeledsim.engine import combine
+from labeledsim.kernels.reasons import STATUS
+from labeledsim.model.comparison import Comparison
+from labeledsim.model.labelling import Labelling
+from labeledsim.model.options import (
+    ALL_OF_A_PAIR,
+    CorrectedPairOptions,
+    check_choice,
+    documents,
+    with_defaults,
+)
+from labeledsim.model.results import Field, labelled
+from labeledsim.model.roles import of_other
+from labeledsim.model.subjects import Subjects, by_subject, take
+from labeledsim.sim.cells import describe_whole, measure_cells
+
+Contrasted = Literal["cka", "ensd", "pr"]
+
+
+@documents(*ALL_OF_A_PAIR)
+def contrast(
+    x: xr.DataArray,
+    other: xr.DataArray | None = None,
+    *,
+    measure: Contrasted = "cka",
+    across: Hashable | None = None,
+    subject: Hashable | None = None,
+    block: Hashable | None = None,
+    alpha: float = 0.05,
+    **options: Unpack[CorrectedPairOptions],
+) -> xr.Dataset:
+    """Compare layers, areas or time bins with each other, and test their differences.
+
+    By default every correction is made, so the errors cover new neurons and new stimuli. Lazy if an
+    input is, with the passes and memory of ``cka_denoised``.
+
+    Parameters
+    ----------
+    measure : {"cka", "ensd", "pr"}
+        What to compare. "pr" is the participation ratio of ``x``, and takes no ``other``.
+    across : name, optional
+        The dim of the result whose entries are compared: by default ``by_other``, or else ``by``,
+        or else the only one. Along any other dim, each entry has a contrast of its own.
+    subject : name, optional
+        A coordinate or dim that divides the neurons of ``x`` into subjects. The errors then cover
+        new subjects. If they saw different stimuli, pass ``missing="per_group"``.
+    block : name, optional
+        A coordinate of ``x`` whose stimuli are not independent, such as the frames of a clip.
+    alpha : float
+        The chance of any false difference in one contrast. The intervals have level 1 − alpha.
+
+    Returns
+    -------
+    xarray.Dataset
+        For each entry: ``value``, which is not clipped; ``stderr``, ``low`` and ``high``; ``best``,
+        true if no other entry is significantly higher; and ``status``. For each pair of entries:
+        ``difference``, the first less the second; ``difference_stderr``; the two-sided
+        ``p_uncorrected``; and ``p_value``, adjusted for all pairs. With ``subject``, ``value`` is
+        the mean of ``subject_value`` over the ``n_subjects`` that have one, and for CKA with an
+        ``other`` the true model's value lies between ``ceiling_low`` and ``ceiling_high``.
+
+    Examples
+    --------
+    >>> x, good, _ = ls.datasets.shared_dimensions(200, 100, n_shared=8, n_dims=10)
+    >>> poor = good.isel(neuron=slice(3))
+    >>> result = x.sim.contrast(ls.from_layers({"poor": poor, "good": good}), by_other="layer")
+    >>> result["best"].values
+    array([False,  True])
+    """
+    from labeledsim.kernels.measures import contrasts  # SciPy is slow to load.
+
+    chosen = with_defaults(options, CorrectedPairOptions)
+    chosen["correct"] = True if chosen["correct"] is None else chosen["correct"]
+    _check(measure, other, subject, alpha, chosen)
+    by, subjects = chosen["by"], None if subject is None else by_subject(x, subject, chosen)
+    x, chosen = subjects[:2] if subjects else (x, chosen)
+    whole = describe_whole(x, other, chosen, block)
+
+    def lay_out(index: np.ndarray) -> xr.DataArray:
+        cells = _labelled_index(whole, index)
+        if measure == "pr":  # Each group was compared with all, and is wanted with itself.
+            own = zip(whole.x.sizes.items(), whole.other.sizes, strict=True)
+            cells = take(cells, {at: xr.DataArray(range(n), dims=[dim]) for (dim, n), at in own})
+        if subjects:
+            return subjects.lay_out(cells, both_sides=other is None and measure != "pr")
+        return cells
+
+    job = whole.job
+    layout = lay_out(np.zeros(job.n_batch * job.n_populations[0] * job.n_populations[-1], int))
+    across = _across(across, [dim for dim in layout.dims if dim != subject], whole, by)
+    # Entries along a dim of the responses have the same neurons, which must all be followed.
+    delegates = not any(across in roles.extra for roles in whole.roles)
+    parts, index = measure_cells(measure, whole, x, other, chosen, block, delegates=delegates)
+    cells = lay_out(index).transpose(..., across, *[subject] * bool(subjects))
+
+    entries = Labelling.of(cells, tuple(dim for dim in cells.dims if dim != subject), scalars=True)
+    second = Labelling.of(cells, (across,)).beside({*entries.names, subject})
+    fields = dict.fromkeys(("value", "stderr", "low", "high"), Field(entries))
+    fields["best"] = Field(entries, bool)
+    for name in ("difference", "difference_stderr", "p_uncorrected", "p_value"):
+        fields[name] = Field(entries + second)
+    each = Labelling.of(cells, (subject,) if subjects else ())
+    if subjects:
+        fields |= {"subject_value": Field(entries + each), "n_subjects": Field(entries, np.int64)}
+    fields["status"] = Field(entries, STATUS)
+
+    table = cells.values.reshape(-1, *cells.shape[len(entries.sizes) - 1 :])
+    run = partial(combine, partial(contrasts.contrast, measure, alpha, table), parts)
+    attrs = whole.attrs | {"estimator": "contrast", "measure": measure, "across": str(across)}
+    attrs["alpha"] = float(alpha)
+    if subjects:
+        del attrs["by"]
+        attrs |= {"subject": str(subject)} | ({} if by is None else {"by": str(by)})
+    result = labelled(xr.Dataset, run, fields, entries + second + each, attrs)
+    if subjects and other is not None and measure == "cka":
+        result = result.assign(_ceilings(subjects, whole, block).data_vars)
+    return result
+
+
+def _check(
+    measure: str,
+    other: xr.DataArray | None,
+    subject: Hashable | None,
+    alpha: float,
+    options: dict[str, Any],
+) -> None:
+    check_choice("measure", measure, get_args(Contrasted))
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must lie between 0 and 1; got {alpha}.")
+    regrouped = options["by_other"] is not None or options["feature_other"] is not None
+    if measure == "pr" and (other is not None or regrouped):
+        raise ValueError("measure='pr' is of x alone. Leave out other, by_other and feature_other.")
+    if subject is not None and other is None and regrouped:
+        raise ValueError(
+            "With subject= and no other, both sides are the groups of by= within each subject. "
+            "Leave out by_other and feature_other."
+        )
+
+
+def _labelled_index(whole: Comparison, index: np.ndarray) -> xr.DataArray:
+    labelling = whole.batch + whole.x + whole.other
+    shape, dims = list(labelling.sizes.values()), list(labelling.sizes)
+    return xr.DataArray(index.reshape(shape), labelling.coords.coords, dims)
+
+
+def _across(
+    across: Hashable | None, dims: list[Hashable], whole: Comparison, by: Hashable | None
+) -> Hashable:
+    if across is None:
+        # Without an other, the second side only repeats the groups of the first.
+        has_own = len(whole.job.sides) > 1 and whole.roles[1].by is not None
+        defaults = [*[*whole.other.sizes][-1:] * has_own, by, *dims * (len(dims) == 1)]
+        across = next((dim for dim in defaults if dim in dims), None)
+    if across not in dims:
+        raise ValueError(
+            f"across must name the dim whose entries are compared, one of {dims}; got {across!r}."
+            if dims
+            else "There is nothing to compare. Pass by_other= or by=, as in by_other='layer'."
+        )
+    return across
+
+
+def _ceilings(subjects: Subjects, whole: Comparison, block: Hashable | None) -> xr.Dataset:
+    """Compare the subjects with each other, on the labels that the contrast itself used."""
+    from labeledsim.kernels.measures.contrasts import ceilings
+
+    used = whole.batch + whole.rows
+    x = subjects.x.sel(
+        {dim: used.coords[dim] for dim in used.sizes if used.sizes[dim] < subjects.x.sizes[dim]}
+    )
+    of_pairs = dict.fromkeys(("by_other", "feature_other", "population_size_other", "sampled"))
+    options = subjects.options | of_pairs | {"join": "exact"}
+    if isinstance(options["correct"], tuple) and not any(
+        x.sizes.get(at, 0) > 1 for at in whole.roles[0].trial
+    ):
+        options["correct"] = tuple(name for name in options["correct"] if name != "noise")
+    alone = describe_whole(x, None, options, block)
+    parts, index = measure_cells("cka", alone, x, None, options, block)
+    subject = subjects.table.dims[-1]
+    cells = subjects.with_each_other(_labelled_index(alone, index))
+    cells = cells.transpose(..., subject, of_other(subject))
+    dims = Labelling.of(cells, cells.dims[:-2])
+    run = partial(combine, partial(ceilings, cells.values.reshape(-1, *cells.shape[-2:])), parts)
+    fields = dict.fromkeys(("ceiling_low", "ceiling_high"), Field(dims))
+    return labelled(xr.Dataset, run, fields, dims, {})
