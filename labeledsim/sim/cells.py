@@ -27,7 +27,7 @@ _BYTES_PER_EFFECT = 48
 class Measured(NamedTuple):
     parts: list[Any]
     """Arrays of ``Cells`` records, perhaps lazy."""
-    index: Ints
+    places: Ints
     """Where each (batch, x, other) lies among all their cells."""
 
 

@@ -10,6 +10,7 @@ not clipped, so that they can be averaged.
 from collections.abc import Hashable, Mapping
 from functools import partial
 from itertools import product
+from math import inf
 from typing import Any, Literal, Unpack
 
 import numpy as np
@@ -27,6 +28,7 @@ from labeledsim.model.intervals import describe_intervals
 from labeledsim.model.options import (
     ALL_OF_A_PAIR,
     ALL_OF_ONE,
+    ONE_OF_MANY,
     CorrectedOptions,
     CorrectedPairOptions,
     Options,
@@ -239,7 +241,8 @@ def compare_matched(
     job = comparison.job
     if job.grams:
         raise ValueError("compare_matched needs neurons, not a Gram matrix. Pass the responses.")
-    size = whole_number("n_neurons", n_neurons, 1, min(widest(job, side) for side in job.sources))
+    most = inf if chosen.get(ONE_OF_MANY) else min(widest(job, side) for side in job.sources)
+    size = whole_number("n_neurons", n_neurons, 1, most)
     n_draws, seed = whole_number("n_draws", n_draws, 1, MOST_DRAWS), whole_number("seed", seed, 0)
     draws = comparison.new_dim(DRAW, np.arange(n_draws))
     workspace = 2 * stack_bytes(job.n_rows, size, size, n_draws) + BYTES_PER_DRAW * n_draws

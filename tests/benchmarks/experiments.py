@@ -5,10 +5,13 @@ experiments are stacked along the dim ``experiment``, so that one call analyses 
 """
 
 import warnings
+from itertools import cycle, islice
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
+from scipy.optimize import brentq
+from scipy.special import stdtr, stdtrit
 
 import labeledsim  # noqa: F401 (for the accessors)
 from tests import oracles
@@ -36,21 +39,24 @@ class World(NamedTuple):
         cka = np.tensordot(self.models, gram) / norms / np.linalg.norm(gram)
         return {"cka": cka, "ensd": cka * pr**0.5 * np.linalg.trace(self.models) / norms, "pr": pr}
 
-    def record(self, stimuli, n_neurons, rng, noise=None):
-        """Return new neurons' responses, and the models, on (experiment, stimulus) numbers."""
-        recordings = []
-        for rows in stimuli:
-            neurons = rng.integers(self.responses.shape[1], size=n_neurons)
-            x = xr.DataArray(self.responses[np.ix_(rows, neurons)], dims=("stimulus", "neuron"))
-            recordings.append(with_noise(x, *noise, rng) if noise else x)
-        grams = self.models[:, stimuli[:, :, None], stimuli[:, None]]
-        models = xr.DataArray(
-            grams,
+    def respond(self, rows, n_neurons, rng, noise=None):
+        """Return the responses of new neurons to the stimuli with some numbers."""
+        neurons = rng.integers(self.responses.shape[1], size=n_neurons)
+        x = xr.DataArray(self.responses[np.ix_(rows, neurons)], dims=("stimulus", "neuron"))
+        return with_noise(x, *noise, rng) if noise else x
+
+    def models_on(self, stimuli):
+        """Return the models' Gram matrices, given numbers as (experiment, stimulus)."""
+        return xr.DataArray(
+            self.models[:, stimuli[:, :, None], stimuli[:, None]],
             {"n_neurons": self.models.shape[1]},
             ("model", "experiment", "stimulus", "stimulus_other"),
             attrs={"center": "stimulus"},
         )
-        return xr.concat(recordings, "experiment"), models
+
+    def record(self, stimuli, n_neurons, rng, noise=None):
+        recordings = [self.respond(rows, n_neurons, rng, noise) for rows in stimuli]
+        return xr.concat(recordings, "experiment"), self.models_on(stimuli)
 
     def stimuli(self, n_experiments, n_stimuli, rng):
         return rng.integers(len(self.responses), size=(n_experiments, n_stimuli))
@@ -106,7 +112,112 @@ def coverages(world, n_stimuli, n_neurons, noise, n_experiments):
         x, model = world.record(world.stimuli(count, n_stimuli, rng), n_neurons, rng, NOISES[noise])
         return x.sim.compare(model, interval=True).isel(model=0)
 
-    found, truth = repeated(experiment, n_experiments, [n_stimuli, n_neurons]), world.truth()
+    found, truth = repeated(experiment, n_experiments, [4, n_stimuli, n_neurons]), world.truth()
     shares = {at: covered(found[f"{at}_low"], found[f"{at}_high"], truth[at]) for at in truth}
     flags = {"no value": found["cka"].isnull(), "flagged": found["status"] != "ok"}
     return shares | {name: float(each.mean()) for name, each in flags.items()}
+
+
+def equally_good(world, n_models):
+    """Return a world whose models have one CKA, by adding to each a shuffled copy of itself."""
+    rng, target = np.random.default_rng(0), 0.9 * world.truth()["cka"].min()
+    gram = oracles.gram(world.responses)
+
+    def spoilt(model):
+        order = rng.permutation(len(model))
+        both = np.stack([model, model[np.ix_(order, order)]])
+        aligned, inner = np.tensordot(both, gram), np.tensordot(both, both, [(1, 2)] * 2)
+
+        def excess(weight):
+            w = np.array([1, weight])
+            return w @ aligned / np.sqrt(w @ inner @ w) / np.linalg.norm(gram) - target
+
+        return both[0] + brentq(excess, 0, 100, xtol=1e-12) * both[1]
+
+    return world._replace(models=np.stack([*map(spoilt, islice(cycle(world.models), n_models))]))
+
+
+def false_alarms(world, n_stimuli, n_neurons, noise, n_experiments):
+    """Return how often the first two of some equal models, and any two, are said to differ."""
+
+    def experiment(count, rng):
+        stimuli = world.stimuli(count, n_stimuli, rng)
+        x, models = world.record(stimuli, n_neurons, rng, NOISES[noise])
+        return x.sim.contrast(models, across="model")
+
+    found = repeated(experiment, n_experiments, [1, n_stimuli, n_neurons], at_once=20)
+    two = found["p_uncorrected"].isel(model=0, model_other=1)
+    any_two = (found["p_value"] < 0.05).any(["model", "model_other"])
+    return {"two": float((two < 0.05).mean()), "any two": float(any_two.mean())}
+
+
+def subjects_of(world, size=30):
+    """Return all subjects that could be recorded: some of the neurons, and some of their own."""
+    rng, pool = np.random.default_rng(0), []
+    for _ in range(size):
+        shared, own = rng.choice(world.responses, (2, 200), axis=1).swapaxes(0, 1)
+        responses = np.hstack([shared, rng.uniform(0.4, 1.1) * rng.permutation(own)], dtype="f4")
+        pool.append(world._replace(responses=responses))
+    return pool
+
+
+def over_subjects(pool, n_subjects, n_stimuli, n_neurons, noise, n_experiments):
+    """Return the coverage of values and differences, and the mean ceilings beside the truth."""
+    truth = np.mean([each.truth()["cka"] for each in pool], axis=0)
+    # The best model is the mean of all subjects' normalised Gram matrices.
+    grams = (oracles.gram(each.responses) for each in pool)
+    best = np.linalg.norm(sum(gram / np.linalg.norm(gram) for gram in grams)) / len(pool)
+
+    def experiment(count, rng):
+        stimuli = pool[0].stimuli(count, n_stimuli, rng)
+        recordings = [
+            xr.concat(
+                [
+                    pool[at].respond(rows, n_neurons, rng, NOISES[noise])
+                    for at in rng.integers(len(pool), size=n_subjects)
+                ],
+                "subject",
+            )
+            for rows in stimuli
+        ]
+        x, models = xr.concat(recordings, "experiment"), pool[0].models_on(stimuli)
+        return x.sim.contrast(models, across="model", subject="subject")
+
+    found = repeated(experiment, n_experiments, [2, n_subjects, n_stimuli], at_once=20)
+    pair = found.isel(model=0, model_other=1)
+    return {
+        "values": covered(found["low"], found["high"], xr.DataArray(truth, dims="model")),
+        "differences": covered(*difference_interval(pair), truth[0] - truth[1]),
+        "low ceiling": float(found["ceiling_low"].mean()),
+        "best model": best,
+        "high ceiling": float(found["ceiling_high"].mean()),
+    }
+
+
+def difference_interval(pair):
+    """Return the 95% interval of a difference, by the t distribution that its p-value implies."""
+    t, grid = abs(pair["difference"] / pair["difference_stderr"]), np.geomspace(1, 1e4, 400)
+    misfit = abs(2 * stdtr(grid, -t.values[:, None]) - pair["p_uncorrected"].values[:, None])
+    margin = pair["difference_stderr"] * stdtrit(grid[misfit.argmin(axis=1)], 0.975)
+    return pair["difference"] - margin, pair["difference"] + margin
+
+
+def in_runs(world, n_runs, n_neurons, noise, n_experiments, length=10):
+    """Return the coverage if each run shows stimuli that are alike, with and without block."""
+    world = world._replace(models=world.models[:1])
+    leading = np.linalg.svd(oracles.centred(world.responses), full_matrices=False)[0][:, 0]
+    alike = np.argsort(leading).reshape(-1, length)
+
+    def experiment(count, rng):
+        runs = rng.integers(len(alike), size=(count, n_runs, 1))
+        stimuli = alike[runs, rng.integers(length, size=(count, n_runs, length))].reshape(count, -1)
+        x, model = world.record(stimuli, n_neurons, rng, NOISES[noise])
+        x = x.assign_coords(run=("stimulus", np.arange(n_runs * length) // length))
+        both = [x.sim.compare(model, interval=True, block=block) for block in ("run", None)]
+        return xr.concat(both, "block").isel(model=0)
+
+    found, truth = repeated(experiment, n_experiments, [3, n_runs, n_neurons]), world.truth()
+    used, ignored = found.isel(block=0), found.isel(block=1)
+    shares = {at: covered(used[f"{at}_low"], used[f"{at}_high"], truth[at]) for at in truth}
+    without = covered(ignored["cka_low"], ignored["cka_high"], truth["cka"])
+    return shares | {"cka without block": without, "no value": float(used["cka"].isnull().mean())}

@@ -20,6 +20,7 @@ from labeledsim.engine.planning.route import Route, Sums, Workspace, is_small
 from labeledsim.engine.routes.terms import (
     Wanted,
     breakdown_of,
+    n_delegates,
     needs_one_tile,
     remedy,
     result_bytes,
@@ -27,7 +28,6 @@ from labeledsim.engine.routes.terms import (
 )
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.terms import eigen, gram_matrices, mixed
-from labeledsim.kernels.terms.delegates import MOST_DELEGATES
 from labeledsim.kernels.terms.gram_matrices import Grams, diagonal_breakdown, matrices
 from labeledsim.kernels.terms.influence import by_gram, influence
 from labeledsim.kernels.terms.record import PLAIN, Breakdown, Terms
@@ -52,7 +52,7 @@ def _route(job: Job, wanted: Wanted | None, held: Sides) -> Route:
     keeps = wanted is not None and wanted.keeps_delegates
     # Finding the neurons' influence applies a side's own matrices to them, and the other's.
     applying = sum(
-        int(x.population_sizes.clip(max=MOST_DELEGATES if keeps else None).sum())
+        (n_delegates(x) if keeps else x.shape[2])
         * (job.n_rows**2 * x.depth * (1 + job.n_populations[-1 - side]))
         for side, x in job.sources.items()
         if side in applied

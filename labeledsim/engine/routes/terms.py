@@ -15,6 +15,7 @@ from labeledsim.engine.job import Job, Sides
 from labeledsim.engine.planning.costs import longest
 from labeledsim.engine.planning.route import Route
 from labeledsim.engine.run import run
+from labeledsim.engine.source import Source
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.blocks.pooled import count_trials
 from labeledsim.kernels.terms import margins
@@ -115,6 +116,10 @@ def _with_delegates(
     return terms.with_breakdown(find(blocks, terms, matrices))
 
 
+def n_delegates(source: Source) -> int:
+    return int(source.population_sizes.clip(max=MOST_DELEGATES).sum())
+
+
 def needs_one_tile(wanted: Wanted | None) -> bool:
     return wanted is not None and (wanted.influence or wanted.spectrum)
 
@@ -158,8 +163,7 @@ def result_bytes(schedule: Schedule, wanted: Wanted | None, matrices: Mapping[in
             )
         if wanted.keeps_delegates:
             # Each thread has those of a block, of its run, and of both together.
-            kept = int(source.population_sizes.clip(max=MOST_DELEGATES).sum())
-            kept = min(kept * (2 + 4 * schedule.concurrent), 3 * source.shape[2])
+            kept = min(n_delegates(source) * (2 + 4 * schedule.concurrent), 3 * source.shape[2])
             values += kept * job.n_rows * source.depth * source.product_dtype.itemsize // 8
     if wanted.spectrum:
         values += 4 * (job.rank if schedule.access.by_rows else job.n_rows) ** 2

@@ -67,7 +67,7 @@ def find_cells(
     value = found["pr"][..., None] + np.zeros(shape) if name == "pr" else found[name]
     numbers = np.arange(value.size).reshape(shape)
 
-    by_neuron = sparse.csr_array((value.size, n_neurons))
+    by_neuron: Any = sparse.csr_array((value.size, n_neurons))
     for side, error in errors.by_neuron.items():
         batch, column, other = np.nonzero(error.effects)
         own = terms.breakdown[-side].populations()[batch, column]
@@ -77,9 +77,9 @@ def find_cells(
     of_neurons = [0 * value, *errors.variances[1:]], [1 + 0 * value, *errors.freedoms[1:]]
     freedom = np.stack([errors.stimulus_freedom, satterthwaite(*of_neurons)[1]], axis=-1)
 
-    dense = value, found["unclipped"], with_doubts(found), errors.bias, errors.unshared
-    dense += freedom, errors.by_stimulus
-    cells = Cells(*(each.reshape(value.size, *each.shape[3:]) for each in dense), by_neuron)
+    dense = [value, found["unclipped"], with_doubts(found), errors.bias, errors.unshared]
+    flat = [x.reshape(value.size, *x.shape[3:]) for x in (*dense, freedom, errors.by_stimulus)]
+    cells = Cells(*flat, by_neuron)  # type: ignore[call-arg]
     return {"cells": np.fromiter((cells[batch.ravel()] for batch in numbers), object)}
 
 
@@ -146,9 +146,8 @@ def _of_subjects(all_cells: Cells, entries: Ints) -> dict[str, Any]:
 
 
 def _covariance(effects: Any) -> Floats:
-    products = effects @ effects.T
-    dense: Floats = products.toarray() if sparse.issparse(products) else products
-    return dense
+    products: Any = effects @ effects.T
+    return np.asarray(products if isinstance(products, np.ndarray) else products.toarray())
 
 
 def _tested(
@@ -189,9 +188,10 @@ def ceilings(index: Ints, parts: Sequence[Array]) -> dict[str, Array]:
     and the lower that with the mean of the others'.
     """
     cells, found = Cells.joined(parts), np.full((2, len(index)), np.nan)
+    unbiased = cells.unclipped - np.nan_to_num(cells.bias)
     for at, table in enumerate(index):
         used = (np.diagonal(table) >= 0) & np.isfinite(cells.value[np.diagonal(table)])
-        agreement = cells.unclipped[table[np.ix_(used, used)]]
+        agreement = unbiased[table[np.ix_(used, used)]]
         np.fill_diagonal(agreement, np.nan)
         if (known := np.isfinite(agreement)).any():
             # Two subjects may have no stimuli in common.

@@ -54,7 +54,7 @@ class _Candidates(SizedRecord):
 
     def __add__(self, other: Self) -> "_Candidates":
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        both = _Candidates(*(np.concatenate(pair, axis=-1) for pair in pairs))  # type: ignore[arg-type]
+        both = _Candidates(*(np.concatenate(pair, axis=-1) for pair in pairs))
         return both.best() if len(both.priority) > MOST_DELEGATES else both
 
 

@@ -6,7 +6,7 @@ Two of them give four sums: S₁ = tr GₓGᵧ, S₂ = tr GₓGᵧᵀ, S₃ = tr
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -119,10 +119,13 @@ class Breakdown(SizedRecord):
         return Breakdown(**known)
 
     def joined(self) -> "Breakdown":
-        # Only delegates have shares.
-        lengths = dict.fromkeys(("own_shares", "cross_shares"), self.weights.shape[-1])
-        parts = {name: each for name, each in vars(self).items() if isinstance(each, Pieces)}
-        return replace(self, **{at: each.joined(lengths.get(at, 0)) for at, each in parts.items()})
+        whole: dict[str, Any] = {
+            # Only delegates have shares.
+            name: each.joined(self.weights.shape[-1] if name.endswith("_shares") else 0)
+            for name, each in vars(self).items()
+            if isinstance(each, Pieces)
+        }
+        return replace(self, **whole)
 
     def populations(self) -> Ints:
         """Return each (batch, neuron)'s population, or -1."""

@@ -5,6 +5,7 @@ Stimulus p's share of tr GL is the mean of (GL)ₚₚ and (LG)ₚₚ. The part t
 just one row.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -18,12 +19,14 @@ from labeledsim.kernels.types import Floats, Ints
 
 Tiles = Callable[[Ints], Floats]
 """Takes rows as (bundle, member), and gives those entries of G as (batch, bundle, n, n)."""
+Keyed = dict[tuple[int, str], Floats]
+"""Fields of the breakdown, by side and name."""
 
 
 def of_matrices(sides: Sequence[Sequence[Floats]], bundles: Ints) -> dict[int, Breakdown]:
     """Take each population's whole (half, batch, row, row) matrix."""
-    first, found = sides[0][0], {}
-    parts = strips(first[0], copies=max(1, sum(map(len, sides)) // 4))
+    found: dict[tuple[int, str], list[Floats]] = defaultdict(list)
+    parts = strips(sides[0][0][0], copies=max(1, sum(map(len, sides)) // 4))
     for rows in steps(parts, len(parts)):
         across = [_stacked([each[0, :, rows] for each in side]) for side in sides]
         down = [
@@ -31,7 +34,7 @@ def of_matrices(sides: Sequence[Sequence[Floats]], bundles: Ints) -> dict[int, B
             for side, same in zip(sides, across, strict=True)
         ]
         for key, values in _products(across, down).items():
-            found.setdefault(key, []).append(values)
+            found[key].append(values)
     whole = {key: np.moveaxis(np.concatenate(each, 1), 1, -1) for key, each in found.items()}
     tiles = [[partial(_cut_out, each[0]) for each in side] for side in sides]
     within = _within_bundles(tiles, bundles)
@@ -56,15 +59,12 @@ def bundle_totals(values: Floats, bundles: Ints, axis: int = -1) -> Floats:
     return np.repeat(np.add.reduceat(values, starts, axis), sizes, axis)
 
 
-Keyed = dict[tuple[int, str], Floats]
-"""Fields of the breakdown, by side and name."""
-
-
 def _within_bundles(sides: Sequence[Sequence[Tiles]], bundles: Ints) -> Keyed:
     found: Keyed = {}
     for members in _of_equal_size(bundles):
         tiles = [[population(members) for population in side] for side in sides]
-        across, down = ([_stacked([*map(turn, side)]) for side in tiles] for turn in _TURNS)
+        across = list(map(_stacked, tiles))
+        down = [each.swapaxes(-1, -3) for each in across]
         sums = {key: -values for key, values in _products(across, down).items()}
         for side, both in enumerate(zip(across, down, strict=True)):
             sums[side, "bundle_sums"] = np.stack([each.sum(axis=-1) for each in both], axis=-1)
@@ -73,9 +73,6 @@ def _within_bundles(sides: Sequence[Sequence[Tiles]], bundles: Ints) -> Keyed:
             found.setdefault(key, np.empty((*values.shape[:-2], len(bundles))))
             found[key][..., members] = values
     return found
-
-
-_TURNS = np.asarray, np.matrix_transpose
 
 
 def _of_equal_size(bundles: Ints) -> Iterator[Ints]:

@@ -39,9 +39,12 @@ class Shares:
         x, y = pairs.x.breakdown, pairs.y.breakdown
 
         def sums(product: Floats, traces: Floats, same: Floats, fraction: Floats) -> Sums:
+            product, traces, same = (
+                np.add.reduceat(x, starts, -1) for x in (product, traces, same)
+            )
+            # No stimulus meets itself, so S₂ and S₄ are not needed.
             total = np.stack([product, product, traces, 0 * product])
-            same = np.stack([same, same, same, 0 * same]) + 0 * total
-            return Sums(*(np.add.reduceat(each, starts, -1) for each in (total, same)), fraction)
+            return Sums(total, np.stack([same, same, same, 0 * same]), fraction)
 
         def own(side: Sample) -> Sums:
             rows = _Rows.of(side.breakdown, keep, bundles)
@@ -75,8 +78,8 @@ class Shares:
 
     def leave_one_out(self) -> Estimates:
         def without(sums: Sums) -> Sums:
-            parts = (each.sum(-1, keepdims=True) - 2 * each for each in (sums.total, sums.same))
-            return Sums(*parts, sums.fraction)  # type: ignore[call-arg]
+            total, same = (x.sum(-1, keepdims=True) - 2 * x for x in (sums.total, sums.same))
+            return Sums(total, same, sums.fraction)
 
         return Estimates(*(without(each).estimate(None) for each in (self.cross, self.x, self.y)))
 
