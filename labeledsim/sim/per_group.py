@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import xarray as xr
 
+from labeledsim.kernels.reasons import STATUS
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison, describe
 from labeledsim.model.labelling import Labelling, number_groups
@@ -214,7 +215,12 @@ def _joined(results: Sequence[Any], whole: Comparison) -> Any:
     concat = partial(xr.concat, data_vars="all", coords="minimal", compat="override", join="outer")
     for dim, size in reversed([*whole.x.sizes.items(), *whole.other.sizes.items()]):
         cells = [concat(cells[at : at + size], dim) for at in range(0, len(cells), size)]
-    return cells[0].transpose(*whole.batch.sizes, *pair, ...)
+    joined = cells[0].transpose(*whole.batch.sizes, *pair, ...)
+    if isinstance(joined, xr.Dataset) and (status := joined["status"].variable).chunks:
+        # Joining forgets that this is text, and xarray would then compute it before saving.
+        meta = np.empty((0,) * status.ndim, STATUS)
+        joined["status"] = status.dims, status.data.map_blocks(np.asarray, meta=meta)
+    return joined
 
 
 def _sizes_by_group(results: Sequence[Any], whole: Comparison, name: str) -> str:
@@ -233,7 +239,7 @@ def _warn_once(caught: Sequence[warnings.WarningMessage], result: Any) -> None:
             warnings.warn(message, stacklevel=1)
         elif _FIRST_REASON not in text:
             warn(text)
-    if isinstance(result, xr.Dataset) and "status" in result:
+    if isinstance(result, xr.Dataset):
         status = result["status"]
         warn_if_undefined(status.data, Labelling.of(status, status.dims))
     elif reasons and result.isnull().any():

@@ -89,6 +89,11 @@ def test_analyses_of_one_side_use_the_stimuli_of_each_group(name, args):
         xr.testing.assert_allclose(found, expected)
 
 
+def test_xarray_can_save_a_lazy_result_without_a_warning(tmp_path):
+    compare(X.chunk(), Y, **BY, **PER_GROUP).to_netcdf(tmp_path / "result.nc")
+    assert (xr.load_dataset(tmp_path / "result.nc")["status"] == "ok").all()
+
+
 def test_a_gram_matrix_may_have_the_centring_that_a_metric_implies():
     gram = Y.sim.gram(by="layer", center="neuron", **PER_GROUP)
     found = X.sim.rsa(gram, metric="correlation", by="subject", **PER_GROUP)

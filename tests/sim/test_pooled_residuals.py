@@ -84,8 +84,10 @@ def test_the_error_bar_is_a_jackknife_of_the_corrected_value(route):
     x, y = (responses(8, 4, n, 0, 2).noise.residuals() for n in (7, 5))
     x[0, 0] = np.nan
     with forced(route):
-        found = x.sim.cka_denoised(y, dim=ROWS)
-    without = [x.drop_isel(neuron=at).sim.cka(y, dim=ROWS, correct=True) for at in range(7)]
+        found = x.sim.cka_denoised(y, dim=ROWS, sampled="self")
+    without = [
+        x.drop_isel(neuron=at).sim.cka(y, dim=ROWS, correct=True, sampled="self") for at in range(7)
+    ]
     np.testing.assert_allclose(found["stderr"], np.sqrt(6 * np.var(without)))
 
 
