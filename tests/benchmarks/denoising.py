@@ -24,6 +24,43 @@ def denoised_from_zarr(folder):
     return lambda: x.sim.cka_denoised(y)["cka"].values
 
 
+def layers(method, folder):
+    import labeledsim as ls
+
+    x = ls.from_array(responses(600, 168, 0))
+    model = ls.from_layers({at: responses(600, 1024, 1 + at) for at in range(50)})
+    name = "value" if method == "contrast" else "unclipped"
+    return lambda: getattr(x.sim, method)(model, by_other="layer")[name].values
+
+
+def study():
+    """Return 8 subjects and 6 models, each with 92 stimuli and 200 neurons."""
+    both = np.array([responses(92, 200, seed) for seed in range(14)])
+    return both[:8], both[8:]
+
+
+def over_subjects(folder):
+    import labeledsim as ls
+
+    subjects, models = study()
+    x = ls.from_array(subjects, ("subject", "stimulus", "neuron"))
+    models = ls.from_array(models, ("model", "stimulus", "neuron"))
+    return lambda: x.sim.contrast(models, subject="subject")["value"].values
+
+
+def dual_bootstrap(folder):
+    from rsatoolbox import data, inference, model, rdm
+
+    subjects, models = (list(map(data.Dataset, each.astype(float))) for each in study())
+
+    def call():
+        fixed = [model.ModelFixed(str(at), rdm.calc_rdm(x)) for at, x in enumerate(models)]
+        found = inference.eval_dual_bootstrap(fixed, rdm.calc_rdm(subjects), method="corr", N=1000)
+        return found.get_means()
+
+    return call
+
+
 def eigendecomposition(folder):
     x = responses(3200, 3200, 0).astype(float)
     gram = x @ x.T
@@ -65,11 +102,32 @@ CASES = {
         partial(ours, UNEVEN),
     ),
     "streamed": against(
-        "`cka_denoised`, Zarr, two of 2,000 × 100,000",
+        "`cka_denoised`, Zarr, two of 1,900 × 100,000",
         denoised_from_zarr,
         "our plain `cka`",
         ours_from_zarr,
-        partial(write_pair, 2000, 100_000, None),
+        partial(write_pair, 1900, 100_000, None),
+    ),
+    "trials": against(
+        "`cka_denoised`, Zarr, two of 120 × 40 trials × 60,000",
+        denoised_from_zarr,
+        "our plain `cka`",
+        ours_from_zarr,
+        partial(write_pair, 120, 60_000, 40),
+    ),
+    "layers": Case(
+        "`contrast` of 50 layers of 600 × 1,024, against 168 neurons",
+        [
+            Contender("labeledsim", partial(layers, "contrast")),
+            Contender("our `cka_denoised`", partial(layers, "cka_denoised")),
+        ],
+    ),
+    "subjects": Case(
+        "`contrast` of 6 models, over 8 subjects and 92 stimuli",
+        [
+            Contender("labeledsim", over_subjects),
+            Contender("rsatoolbox's dual bootstrap", dual_bootstrap, peer=True, same_value=False),
+        ],
     ),
     "spectral": against(
         "Spectral, 3,200 × 168 against 3,200 × 2,048",

@@ -99,9 +99,19 @@ def repeated(experiment, n_experiments, seed, at_once=50):
         return xr.concat([experiment(count, rng) for count in counts], "experiment")
 
 
-def covered(low, high, truth):
-    """Return the share of the intervals that hold the truth, among those that were given."""
-    return float(((low <= truth) & (truth <= high)).sum() / low.notnull().sum())
+def covered(low, high, truth, status):
+    """Return the share of the intervals that hold the truth, among those that are "ok"."""
+    trusted = status == "ok"
+    return float(((low <= truth) & (truth <= high) & trusted).sum() / trusted.sum())
+
+
+def covered_measures(found, truth):
+    bounds = {at: (found[f"{at}_low"], found[f"{at}_high"]) for at in truth}
+    return {at: covered(*bounds[at], truth[at], found["status"]) for at in truth}
+
+
+def flagged(found):
+    return {"flagged": float((found["status"] != "ok").mean())}
 
 
 def coverages(world, n_stimuli, n_neurons, noise, n_experiments):
@@ -112,10 +122,8 @@ def coverages(world, n_stimuli, n_neurons, noise, n_experiments):
         x, model = world.record(world.stimuli(count, n_stimuli, rng), n_neurons, rng, NOISES[noise])
         return x.sim.compare(model, interval=True).isel(model=0)
 
-    found, truth = repeated(experiment, n_experiments, [4, n_stimuli, n_neurons]), world.truth()
-    shares = {at: covered(found[f"{at}_low"], found[f"{at}_high"], truth[at]) for at in truth}
-    flags = {"no value": found["cka"].isnull(), "flagged": found["status"] != "ok"}
-    return shares | {name: float(each.mean()) for name, each in flags.items()}
+    found = repeated(experiment, n_experiments, [4, n_stimuli, n_neurons])
+    return covered_measures(found, world.truth()) | flagged(found)
 
 
 def equally_good(world, n_models):
@@ -186,12 +194,14 @@ def over_subjects(pool, n_subjects, n_stimuli, n_neurons, noise, n_experiments):
     found = repeated(experiment, n_experiments, [2, n_subjects, n_stimuli], at_once=20)
     pair = found.isel(model=0, model_other=1)
     return {
-        "values": covered(found["low"], found["high"], xr.DataArray(truth, dims="model")),
-        "differences": covered(*difference_interval(pair), truth[0] - truth[1]),
+        "values": covered(
+            found["low"], found["high"], xr.DataArray(truth, dims="model"), found["status"]
+        ),
+        "differences": covered(*difference_interval(pair), truth[0] - truth[1], pair["status"]),
         "low ceiling": float(found["ceiling_low"].mean()),
         "best model": best,
         "high ceiling": float(found["ceiling_high"].mean()),
-    }
+    } | flagged(found)
 
 
 def difference_interval(pair):
@@ -217,7 +227,5 @@ def in_runs(world, n_runs, n_neurons, noise, n_experiments, length=10):
         return xr.concat(both, "block").isel(model=0)
 
     found, truth = repeated(experiment, n_experiments, [3, n_runs, n_neurons]), world.truth()
-    used, ignored = found.isel(block=0), found.isel(block=1)
-    shares = {at: covered(used[f"{at}_low"], used[f"{at}_high"], truth[at]) for at in truth}
-    without = covered(ignored["cka_low"], ignored["cka_high"], truth["cka"])
-    return shares | {"cka without block": without, "no value": float(used["cka"].isnull().mean())}
+    used, ignored = (covered_measures(found.isel(block=at), truth) for at in range(2))
+    return used | {"cka without block": ignored["cka"]} | flagged(found.isel(block=0))

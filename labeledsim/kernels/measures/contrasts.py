@@ -6,14 +6,14 @@ together, and the products of their effects say by how much.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 from scipy.special import stdtr
 
 from labeledsim.kernels.measures.corrections import Corrections
-from labeledsim.kernels.measures.errors.freedom import satterthwaite
+from labeledsim.kernels.measures.errors.freedom import freedom_of, satterthwaite
 from labeledsim.kernels.measures.errors.record import with_errors
 from labeledsim.kernels.measures.intervals import interval, with_doubts
 from labeledsim.kernels.p_values import holm
@@ -34,9 +34,8 @@ class Cells(SizedRecord):
     unclipped: Floats
     status: Array
     bias: Floats
-    unshared: Floats
+    stderr: Floats
     freedom: Floats
-    """Of the stimuli's variance and of the neurons', along a last axis."""
     by_stimulus: Floats
     by_neuron: Any
     """A sparse matrix, with a column for each neuron of either side."""
@@ -74,13 +73,23 @@ def find_cells(
         cell = (numbers.mT if side else numbers)[batch, own, other]
         entries = error.effects[batch, column, other], (cell, neurons[-side][column])
         by_neuron += sparse.csr_array(entries, shape=by_neuron.shape)
-    of_neurons = [0 * value, *errors.variances[1:]], [1 + 0 * value, *errors.freedoms[1:]]
-    freedom = np.stack([errors.stimulus_freedom, satterthwaite(*of_neurons)[1]], axis=-1)
 
-    dense = [value, found["unclipped"], with_doubts(found), errors.bias, errors.unshared]
-    flat = [x.reshape(value.size, *x.shape[3:]) for x in (*dense, freedom, errors.by_stimulus)]
+    dense = [value, found["unclipped"], with_doubts(found), errors.bias]
+    dense += [*satterthwaite(errors.variances, errors.freedoms), errors.by_stimulus]
+    flat = [each.reshape(value.size, *each.shape[3:]) for each in dense]
     cells = Cells(*flat, by_neuron)  # type: ignore[call-arg]
     return {"cells": np.fromiter((cells[batch.ravel()] for batch in numbers), object)}
+
+
+class _Summary(NamedTuple):
+    """The entries of one contrast, and the errors of their differences."""
+
+    value: Floats
+    bias: Floats
+    error: tuple[Floats, Floats]
+    """The standard error and its degrees of freedom."""
+    difference_error: tuple[Floats, Floats]
+    more: dict[str, Array]
 
 
 @np.errstate(all="ignore")
@@ -92,25 +101,24 @@ def contrast(name: str, alpha: float, index: Ints, parts: Sequence[Array]) -> di
     cells, found = Cells.joined(parts), []
     for entries in steps(index, len(index)):
         summary = (_of_recording if entries.ndim == 1 else _of_subjects)(cells, entries)
-        found.append(_tested(name, alpha, **summary))
+        value, bias, error, difference_error, more = summary
+        bounds = interval(name, value, bias, *error, alpha)._asdict()
+        found.append({"value": value} | bounds | _tests(value, *difference_error, alpha) | more)
     return {variable: np.stack([each[variable] for each in found]) for variable in found[0]}
 
 
-def _of_recording(all_cells: Cells, entries: Ints) -> dict[str, Any]:
+def _of_recording(all_cells: Cells, entries: Ints) -> _Summary:
     cells = all_cells[entries]
-    effects = cells.by_stimulus * np.sqrt(cells.unshared)[:, None], cells.by_neuron
-    return {
-        "value": cells.value,
-        "status": cells.status,
-        "bias": cells.bias,
-        "covariances": list(map(_covariance, effects)),
-        "freedoms": cells.freedom.T,
-    }
+    # What both jackknives count is known only for each value, so a difference has it twice.
+    sources = map(_difference_error, (cells.by_stimulus, cells.by_neuron))
+    of_differences = satterthwaite(*zip(*sources, strict=True))
+    error = cells.stderr, cells.freedom
+    return _Summary(cells.value, cells.bias, error, of_differences, {"status": cells.status})
 
 
-def _of_subjects(all_cells: Cells, entries: Ints) -> dict[str, Any]:
+def _of_subjects(all_cells: Cells, entries: Ints) -> _Summary:
     """The spread of subjects shows every error but that of what they share, such as the stimuli."""
-    cells, (n_entries, n_subjects) = all_cells[entries.ravel()], entries.shape
+    cells = all_cells[entries.ravel()]
     # A bias does not average out over subjects, so all of it goes.
     values = (cells.value - np.nan_to_num(cells.bias)).reshape(entries.shape)
     values[entries < 0] = np.nan
@@ -119,65 +127,71 @@ def _of_subjects(all_cells: Cells, entries: Ints) -> dict[str, Any]:
     mean = np.where(count > 1, np.nansum(values, axis=1) / count, np.nan)
     weights = used / np.sqrt(count * (count - 1)).clip(1)[:, None]
 
-    between = _covariance(weights * np.nan_to_num(values - mean[:, None]))
-    shared = np.zeros((n_entries, n_entries))
-    for effects in (sparse.csr_array(cells.by_stimulus), cells.by_neuron):
-        effects.data[np.isnan(effects.data)] = 0  # The spread of subjects has that error too.
-        each = [
-            sparse.diags_array(weights[:, subject]) @ effects[subject::n_subjects]
-            for subject in range(n_subjects)
-        ]
-        shared += _covariance(sum(each[1:], each[0])) - sum(map(_covariance, each))
-    of_stimuli = np.sum(cells.freedom[:, 0].reshape(entries.shape), axis=1, where=used) / count
+    covariances = [_covariance(weights * np.nan_to_num(values - mean[:, None]))]
+    covariances += [
+        _across_subjects(each, weights) for each in (cells.by_stimulus, cells.by_neuron)
+    ]
+    n_units = (np.count_nonzero(cells.by_stimulus.any(axis=0)), cells.by_neuron.shape[1])
+    freedoms = [count - 1.0, *(np.full(len(count), max(1.0, each - 1)) for each in n_units)]
+    error = satterthwaite([np.diagonal(each).clip(0) for each in covariances], freedoms)
+    of_differences = satterthwaite(
+        list(map(_of_differences, covariances)), [np.minimum.outer(x, x) for x in freedoms]
+    )
 
-    doubted = used & (cells.status.reshape(entries.shape) != OK)
-    status = cells.status.reshape(entries.shape)[np.arange(n_entries), doubted.argmax(axis=1)]
-    status[~doubted.any(axis=1)] = OK
+    statuses = np.where(used, cells.status.reshape(entries.shape), np.array(OK, object))
+    status = statuses[np.arange(len(count)), (statuses != OK).argmax(axis=1)]
+    # Such a subject has no value, but is no accident of the design: the others are a selection.
+    faint = np.array(["signal" in each for each in cells.status]).reshape(entries.shape)
+    status[(faint & (entries >= 0)).any(axis=1)] = "subjects with too little signal are left out"
     status[count < 2] = "fewer than 2 subjects have a value"
-    return {
-        "value": mean,
-        "status": status,
-        "bias": 0 * mean,
-        "covariances": [between, shared],
-        "freedoms": [count - 1, of_stimuli],
-        "subject_value": values,
-        "n_subjects": count,
-    }
+    more = {"status": status, "subject_value": values, "n_subjects": count}
+    return _Summary(mean, 0 * mean, error, of_differences, more)
 
 
-def _covariance(effects: Any) -> Floats:
-    products: Any = effects @ effects.T
+def _across_subjects(effects: Any, weights: Floats) -> Floats:
+    """Return the weighted covariance of the entries, from pairs of different subjects only."""
+    effects, n_subjects = sparse.csr_array(effects), weights.shape[1]
+    effects.data[np.isnan(effects.data)] = 0  # The spread of subjects has such an error too.
+    each = [sparse.diags_array(w) @ effects[at::n_subjects] for at, w in enumerate(weights.T)]
+    return _covariance(sum(each[1:], each[0])) - sum(map(_covariance, each))
+
+
+def _covariance(effects: Any, others: Any = None) -> Floats:
+    products: Any = effects @ (effects if others is None else others).T
     return np.asarray(products if isinstance(products, np.ndarray) else products.toarray())
 
 
-def _tested(
-    name: str,
-    alpha: float,
-    value: Floats,
-    bias: Floats,
-    covariances: Sequence[Floats],
-    freedoms: Sequence[Floats],
-    **more: Array,
-) -> dict[str, Array]:
-    variances = [np.diagonal(each) for each in covariances]
-    of_values = satterthwaite([each.clip(0) for each in variances], freedoms)
-    found = interval(name, value, bias, *of_values, alpha)._asdict()
+def _of_differences(covariance: Floats) -> Floats:
+    own = np.diagonal(covariance)
+    variance: Floats = (np.add.outer(own, own) - 2 * covariance).clip(0)
+    return variance
 
+
+def _difference_error(effects: Any) -> tuple[Floats, Floats]:
+    """Return the variance of each difference of two cells, and its degrees of freedom."""
+    squares, units = effects * effects, (effects != 0).astype(float)
+    even, odd = _covariance(squares), _covariance(squares * effects, effects)
+    # Σ(a − b)⁴, multiplied out.
+    fourth_powers = _of_differences(even) + 8 * even - 4 * (odd + odd.T)
+    variance, in_both = _of_differences(_covariance(effects)), _covariance(units)
+    return variance, freedom_of(variance, fourth_powers, _of_differences(in_both) + in_both)
+
+
+def _tests(value: Floats, stderr: Floats, freedom: Floats, alpha: float) -> dict[str, Array]:
     difference = np.subtract.outer(value, value)
-    of_differences = [
-        (np.add.outer(own, own) - 2 * each).clip(0)
-        for own, each in zip(variances, covariances, strict=True)
-    ]
-    stderr, freedom = satterthwaite(of_differences, [np.minimum.outer(x, x) for x in freedoms])
     np.fill_diagonal(stderr, 0)
     tied = abs(difference) <= _TIE * abs(value[:, None] + value)
     p = 2 * stdtr(freedom, -np.where(tied, 0, abs(difference) / stderr))
     adjusted, pairs = p.copy(), np.triu_indices(len(value), 1)
     adjusted[pairs] = adjusted.T[pairs] = holm(p[pairs])
     beaten = ((difference < 0) & (adjusted < alpha)).any(axis=1)
-    tests = {"difference": difference, "difference_stderr": stderr + 0 * difference}
-    tests |= {"p_uncorrected": p, "p_value": adjusted, "best": ~beaten & np.isfinite(value)}
-    return {"value": value} | found | tests | more
+    return {
+        "difference": difference,
+        "difference_stderr": stderr + 0 * difference,
+        "p_uncorrected": p,
+        "p_value": adjusted,
+        "best": ~beaten & np.isfinite(value),
+    }
 
 
 @np.errstate(all="ignore")
@@ -187,17 +201,26 @@ def ceilings(index: Ints, parts: Sequence[Array]) -> dict[str, Array]:
     The upper is the mean CKA of a subject with the mean of all subjects' normalised Gram matrices,
     and the lower that with the mean of the others'.
     """
-    cells, found = Cells.joined(parts), np.full((2, len(index)), np.nan)
-    unbiased = cells.unclipped - np.nan_to_num(cells.bias)
+    cells, found = Cells.joined(parts), np.empty((2, len(index)))
+    bias = np.nan_to_num(cells.bias)
     for at, table in enumerate(index):
         used = (np.diagonal(table) >= 0) & np.isfinite(cells.value[np.diagonal(table)])
-        agreement = unbiased[table[np.ix_(used, used)]]
-        np.fill_diagonal(agreement, np.nan)
-        if (known := np.isfinite(agreement)).any():
-            # Two subjects may have no stimuli in common.
-            agreement = np.where(known, agreement, agreement[known].mean())
-            np.fill_diagonal(agreement, 1)
-            with_others = agreement.sum(axis=1) - 1
-            of_others = agreement.sum() - 2 * with_others - 1
-            found[:, at] = np.mean(with_others / np.sqrt(of_others)), np.sqrt(agreement.mean())
+        pairs = table[np.ix_(used, used)]
+        # Removing all of the jackknife's bias may overshoot, which only the lower can afford.
+        lower, upper = (_filled((cells.unclipped - share * bias)[pairs]) for share in (1, 0.5))
+        with_others, count = lower.sum(axis=1) - 1, used.sum()
+        of_others = lower.sum() - 2 * with_others - 1
+        found[:, at] = (
+            np.sum(with_others / np.sqrt(of_others)) / count,
+            np.sqrt(upper.sum()) / count,
+        )
     return dict(zip(("ceiling_low", "ceiling_high"), found.clip(0, 1), strict=True))
+
+
+def _filled(agreement: Floats) -> Floats:
+    """Give two subjects with no stimuli in common the mean CKA of the other pairs."""
+    np.fill_diagonal(agreement, np.nan)
+    known = np.isfinite(agreement)
+    filled = np.where(known, agreement, agreement[known].sum() / known.sum())
+    np.fill_diagonal(filled, 1 if known.any() else np.nan)
+    return filled

@@ -76,10 +76,11 @@ def neuron_error(
     drift = np.where(total(abs(weights - members)) == 0, total(change), 0)
     scale = (1 - pairs.x.sums.fraction[:, :, None]) * np.maximum(n - 1, 0) / np.maximum(n, 1)
     centred = change - (drift / np.maximum(n, 1))[of_neuron]
-    each = np.where(weights * scale[of_neuron] > 0, np.sqrt(scale[of_neuron]) * centred, 0)
-    variance, fourth = total(weights * each**2), total(weights * (each * each) ** 2)
+    weights *= scale[of_neuron]
+    effects = np.where(weights > 0, np.sqrt(weights) * centred, 0)
+    variance, fourth = total(squares := effects**2), total(squares**2)
     bias = np.where(scale > 0, scale * drift, 0)
-    return NeuronError(np.sqrt(weights) * each, variance, freedom_of(variance, fourth, n), bias)
+    return NeuronError(effects, variance, freedom_of(variance, fourth, n), bias)
 
 
 def _in_y(pairs: Pairs) -> Mask:

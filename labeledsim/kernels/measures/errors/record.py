@@ -35,9 +35,9 @@ class Errors(NamedTuple):
 
     by_stimulus: Floats
     """With a last axis of effects, whose squares add up to the variance."""
+    stimulus_variance: Floats
+    """That variance, less what the neurons' has too."""
     stimulus_freedom: Floats
-    unshared: Floats
-    """The share of that variance that is not the neurons' too."""
     by_neuron: dict[int, NeuronError]
     """For each sampled side. Those of side 1 have y before x."""
 
@@ -47,8 +47,7 @@ class Errors(NamedTuple):
 
     @property
     def variances(self) -> list[Floats]:
-        of_stimuli = self.unshared * np.vecdot(self.by_stimulus, self.by_stimulus)
-        return [of_stimuli, *self.of_neurons("variance")]
+        return [self.stimulus_variance, *self.of_neurons("variance")]
 
     @property
     def freedoms(self) -> list[Floats]:
@@ -94,8 +93,10 @@ def with_errors(
             if seen_from[side].depends_on_x
         }
         squares = effects**2
-        freedom = freedom_of(squares.sum(-1), np.vecdot(squares, squares), n_units[:, None, None])
-        errors[name] = Errors(effects, freedom, np.ones(effects.shape[:-1]), by_neuron)
+        freedom = freedom_of(
+            variance := squares.sum(-1), np.vecdot(squares, squares), n_units[:, None, None]
+        )
+        errors[name] = Errors(effects, variance, freedom, by_neuron)
         if terms.bundles is None or terms.bundles[-1] + 1 == len(terms.bundles):
             twice = {side: counted_twice(sampled[side], seen_from[side]) for side in by_neuron}
             errors[name] = _counted_once(errors[name], twice, corrections)
@@ -111,7 +112,7 @@ def _counted_once(errors: Errors, twice: dict[int, Floats], corrections: Correct
     for (side, variance), limit in zip(twice.items(), of_neurons, strict=True):
         shared += np.minimum(variance.mT if side else variance, limit)
     shared *= _TRUSTED if corrections.stimuli else 1
-    return errors._replace(unshared=np.where(of_stimuli > 0, 1 - shared / of_stimuli, 1).clip(0))
+    return errors._replace(stimulus_variance=(of_stimuli - np.nan_to_num(shared)).clip(0))
 
 
 def _doubts(side: Sample, name: str) -> Array:
