@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from labeledsim.model.labelling import number_groups
-from labeledsim.model.roles import NEURON, check_responses, find_roles, of_other
+from labeledsim.model.roles import NEURON, as_names, check_responses, find_roles, of_other
 
 _BOTH = "subject_and_group"
 
@@ -46,10 +46,14 @@ def take(index: xr.DataArray, picks: Mapping[Hashable, xr.DataArray]) -> xr.Data
 
 def by_subject(x: xr.DataArray, subject: Hashable, options: Mapping[str, Any]) -> Subjects:
     check_responses(x, "x")
-    if not isinstance(subject, Hashable) or subject not in {*x.coords, *x.dims}:
+    rows = set(as_names(options["dim"]))
+    known = [
+        at for at in dict.fromkeys([*x.coords, *x.dims]) if x[at].dims and not rows & {*x[at].dims}
+    ]
+    if not isinstance(subject, Hashable) or subject not in known:
         raise ValueError(
-            f"subject={subject!r} must be a coordinate on the neurons of x, or a dim. "
-            f"x has {list(dict.fromkeys([*x.coords, *x.dims]))}."
+            f"subject={subject!r} must be a coordinate on the neurons of x, or a dim: "
+            f"one of {known}."
         )
     if (by := options["by"]) == subject:
         raise ValueError(f"by and subject are both {by!r}. Leave out by=.")

@@ -11,6 +11,7 @@ CALLS = {
     "sim.distance": lambda x, y: x.sim.distance(y, center="neuron"),
     "sim.compare": lambda x, y: x.sim.compare(y, missing="drop_stimuli"),
     "sim.cka_denoised": lambda x, y: x.sim.cka_denoised(y, by="area"),
+    "sim.contrast": lambda x, y: x.sim.contrast(y, by="area", block="clip"),
     "sim.resolvable": lambda x, y: x.sim.resolvable(),
     "sim.cka_curve": lambda x, y: x.sim.cka_curve(y, n_neurons=[10, 20], n_draws=3),
     "sim.compare_matched": lambda x, y: x.sim.compare_matched(y, n_neurons=10, n_draws=3),

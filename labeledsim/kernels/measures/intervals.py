@@ -26,7 +26,9 @@ def denoised(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[st
     """Return the measures, with ``cka`` clipped, its interval and the parts of its error."""
     found, errors = with_errors(["cka"], corrections, terms, n_stimuli)
     cka, (of_stimuli, *of_neurons) = found["cka"], errors["cka"].variances
-    parts = {"stderr_stimuli": of_stimuli, "stderr_neurons": sum(of_neurons, 0 * cka)}
+    # Recording more of either lessens the overlap, so each part has half of it.
+    half = errors["cka"].overlap / 2
+    parts = {"stderr_stimuli": of_stimuli + half, "stderr_neurons": sum(of_neurons, 0 * cka) - half}
     for name, variance in parts.items():
         found[name] = standard_error(variance) + 0 * cka
     return (

@@ -1,6 +1,6 @@
 """A measure with its errors from every source."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -35,11 +35,11 @@ class Errors(NamedTuple):
 
     by_stimulus: Floats
     """With a last axis of effects, whose squares add up to the variance."""
-    stimulus_variance: Floats
-    """That variance, less what the neurons' has too."""
     stimulus_freedom: Floats
     by_neuron: dict[int, NeuronError]
     """For each sampled side. Those of side 1 have y before x."""
+    overlap: Floats | float = 0.0
+    """The variance that both the stimuli's effects and the neurons' have."""
 
     def of_neurons(self, name: str) -> list[Floats]:
         found = {side: getattr(each, name) for side, each in self.by_neuron.items()}
@@ -47,7 +47,10 @@ class Errors(NamedTuple):
 
     @property
     def variances(self) -> list[Floats]:
-        return [self.stimulus_variance, *self.of_neurons("variance")]
+        return [
+            np.vecdot(self.by_stimulus, self.by_stimulus) - self.overlap,
+            *self.of_neurons("variance"),
+        ]
 
     @property
     def freedoms(self) -> list[Floats]:
@@ -75,7 +78,8 @@ def with_errors(
     sampled = {side: each for side, each in sampled.items() if each.x.size is not None}
     without = {side: neurons.leave_one_out(each) for side, each in sampled.items()}
 
-    errors = {}
+    rows = pairs.x.breakdown.cross_rows
+    errors, cross_rows = {}, (rows, rows.swapaxes(1, 2) if rows.size else rows)
     for name in names:
         measure = MEASURES[name]
         if corrections.stimuli:
@@ -93,12 +97,13 @@ def with_errors(
             if seen_from[side].depends_on_x
         }
         squares = effects**2
-        freedom = freedom_of(
-            variance := squares.sum(-1), np.vecdot(squares, squares), n_units[:, None, None]
-        )
-        errors[name] = Errors(effects, variance, freedom, by_neuron)
+        freedom = freedom_of(squares.sum(-1), np.vecdot(squares, squares), n_units[:, None, None])
+        errors[name] = Errors(effects, freedom, by_neuron)
         if terms.bundles is None or terms.bundles[-1] + 1 == len(terms.bundles):
-            twice = {side: counted_twice(sampled[side], seen_from[side]) for side in by_neuron}
+            twice = [
+                counted_twice(sampled[at], seen_from[at], cross_rows[at], n_stimuli)
+                for at in by_neuron
+            ]
             errors[name] = _counted_once(errors[name], twice, corrections)
 
     found = of_pairs(measured, corrections, terms, n_stimuli)
@@ -106,13 +111,13 @@ def with_errors(
     return found | {"doubts": doubts}, errors
 
 
-def _counted_once(errors: Errors, twice: dict[int, Floats], corrections: Corrections) -> Errors:
+def _counted_once(errors: Errors, twice: Sequence[Floats], corrections: Corrections) -> Errors:
     of_stimuli, *of_neurons = errors.variances
     shared = np.zeros_like(of_stimuli)
-    for (side, variance), limit in zip(twice.items(), of_neurons, strict=True):
+    for side, variance, limit in zip(errors.by_neuron, twice, of_neurons, strict=True):
         shared += np.minimum(variance.mT if side else variance, limit)
     shared *= _TRUSTED if corrections.stimuli else 1
-    return errors._replace(stimulus_variance=(of_stimuli - np.nan_to_num(shared)).clip(0))
+    return errors._replace(overlap=np.nan_to_num(np.minimum(shared, of_stimuli)))
 
 
 def _doubts(side: Sample, name: str) -> Array:

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from labeledsim.kernels.measures.corrections import Pairs
+from labeledsim.kernels.measures.corrections import Pairs, by_group
 from labeledsim.kernels.measures.errors.factors import Estimates, Factors
-from labeledsim.kernels.types import Floats, Mask
+from labeledsim.kernels.types import Floats, Ints, Mask
 
 
 def noise_effects(pairs: Pairs, measure: Factors, keep: Mask) -> Floats:
@@ -28,13 +28,28 @@ def noise_effects(pairs: Pairs, measure: Factors, keep: Mask) -> Floats:
     return centred
 
 
-def counted_twice(pairs: Pairs, measure: Factors) -> Floats:
+def counted_twice(pairs: Pairs, measure: Factors, cross_rows: Floats, n_stimuli: Ints) -> Floats:
     """Return the variance from x's single responses, which is both a neuron's and a stimulus's."""
-    slopes, moments = _slopes(pairs, measure), pairs.x.breakdown.moments
-    if not moments.size:
+    slopes, x = _slopes(pairs, measure), pairs.x.breakdown
+    if not x.moments.size:
         return np.zeros(slopes.shape[1:])
-    variance: Floats = np.einsum("kbxy,klbxy,lbxy->bxy", slopes, moments, slopes)
-    return variance * (1 - pairs.x.sums.fraction)[:, :, None]
+    variance: Floats = np.einsum("kbxy,klbxy,lbxy->bxy", slopes, x.moments, slopes)
+    if cross_rows.size:
+        # Unlike noise, the responses of one neuron or to one stimulus have a mean effect.
+        group, norm = x.populations(), x.norms[0]
+        own = np.stack([4 * (x.own_shares[0] - x.own_shares[2]), norm, 2 * (norm**2 - x.norms[3])])
+        of_neuron = slopes[:, np.arange(len(group))[:, None], group]
+        sums = np.einsum("kbny,kbn->ybn", of_neuron[1:], own)
+        sums += 2 * np.moveaxis(of_neuron[0] * (x.cross_shares[0] - x.cross_shares[2]).mT, -1, 0)
+        squares = by_group(
+            np.where(x.weights > 0, x.weights * sums**2, 0), group, variance.shape[1]
+        )
+        variance -= squares.transpose(1, 2, 0) / n_stimuli[:, None, None]
+
+        own = np.stack([4 * x.own_rows, x.diagonal, 2 * x.same_rows])
+        sums = np.einsum("kbxy,kbxp->bxyp", slopes[1:], own) + 2 * slopes[0, ..., None] * cross_rows
+        variance -= np.vecdot(sums, sums) / pairs.x.own.n_neurons[..., None]
+    return variance.clip(0) * (1 - pairs.x.sums.fraction)[:, :, None]
 
 
 def _slopes(pairs: Pairs, measure: Factors) -> Floats:
