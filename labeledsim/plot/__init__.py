@@ -4,6 +4,7 @@ Of a lazy result, only what is drawn is computed, in one pass.
 """
 
 from labeledsim.plot.components import resolvable, spectrum
+from labeledsim.plot.contrasts import contrast
 from labeledsim.plot.fits import best_family, fit
 from labeledsim.plot.matrices import heatmap, overlap
 from labeledsim.plot.sampling import cka_curve, null_test
@@ -12,6 +13,7 @@ from labeledsim.plot.subspace_distances import subspaces
 __all__ = [
     "best_family",
     "cka_curve",
+    "contrast",
     "fit",
     "heatmap",
     "null_test",

@@ -13,6 +13,7 @@ from labeledsim.extras import need
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9", "#000000")
 """Okabe and Ito's palette for colour-blind readers, without the yellow that is faint on white."""
@@ -39,9 +40,26 @@ def axes(
     if ax is None:
         if not _fits_inside(legend):
             width += _columns(legend) * (0.075 * longest(legend) + 0.6)
-        pyplot = need("matplotlib.pyplot", "Plotting")
-        ax = pyplot.figure(figsize=(width, height), layout="constrained").add_subplot()
+        ax = figure(width, height).add_subplot()
     return ax
+
+
+def figure(width: float, height: float) -> "Figure":
+    pyplot = need("matplotlib.pyplot", "Plotting")
+    new: Figure = pyplot.figure(figsize=(width, height), layout="constrained")
+    return new
+
+
+def strip_above(ax: "Axes", inches: float) -> "Axes":
+    """Return bare axes on top of ``ax`` that share its x axis."""
+    from matplotlib.transforms import ScaledTranslation, blended_transform_factory
+
+    # A constrained layout does not settle if the height is a share of that of the axes.
+    inches_up = ax.figure.dpi_scale_trans + ScaledTranslation(0, 1, ax.transAxes)
+    place = blended_transform_factory(ax.transAxes, inches_up)
+    strip = ax.inset_axes((0, 0.05, 1, inches), transform=place, sharex=ax)
+    strip.set_axis_off()
+    return strip
 
 
 def style(number: int) -> dict[str, Any]:
@@ -96,18 +114,21 @@ def _in_rows(items: Sequence[str], width: int) -> str:
     return "\n".join(rows if len(rows) <= _TITLE_ROWS else [*rows[:_TITLE_ROWS], "…"])
 
 
-def label_ticks(ax: "Axes", axis: Literal["x", "y"], labels: Sequence[str]) -> None:
-    """Label the positions 0, 1, …, in smaller type if need be, or else evenly spaced ones."""
+def label_ticks(
+    ax: "Axes", axis: Literal["x", "y"], labels: Sequence[str], at: np.ndarray | None = None
+) -> None:
+    """Label the positions ``at``, or 0, 1, …, in smaller type if need be, or else evenly spaced ones."""
     ticks = ax.xaxis if axis == "x" else ax.yaxis
     room = room_in_ems(ax)[axis == "y"]
     upright = axis == "x" and 0.7 * (longest(labels) + 1) * len(labels) > room
     look: dict[str, Any] = as_typed(*labels) | {"rotation": 90 * upright}
-    stride = 1
-    if (scale := room / (1.3 * len(labels))) < _SMALLEST_TICKS:
+    stride, n_lines = 1, 1 + upright * max(label.count("\n") for label in labels)
+    if (scale := room / (1.3 * n_lines * len(labels))) < _SMALLEST_TICKS:
         stride = ceil(1 / scale)
     elif scale < 1:
         look["fontsize"] = scale * _tick_points()
-    ticks.set_ticks(range(0, len(labels), stride), labels[::stride], **look)
+    positions = np.arange(len(labels)) if at is None else at
+    ticks.set_ticks(positions[::stride], labels[::stride], **look)
 
 
 def room_in_ems(ax: "Axes") -> tuple[float, float]:
@@ -123,7 +144,8 @@ def _tick_points() -> float:
 
 
 def longest(labels: Iterable[str]) -> int:
-    return max(map(len, labels), default=0)
+    """Return the length of the longest line."""
+    return max((len(line) for label in labels for line in label.split("\n")), default=0)
 
 
 def add_legend(ax: "Axes", entries: Mapping["Artist", str], *, outside: bool = False) -> None:
@@ -138,6 +160,8 @@ def add_legend(ax: "Axes", entries: Mapping["Artist", str], *, outside: bool = F
     place: dict[str, Any] = {"loc": "best"}
     if outside or not _fits_inside(labels):
         place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": _columns(labels)}
+    if any("\n" in label for label in labels):
+        place["labelspacing"] = 1
     # Labels are set afterwards, because a legend may skip those that begin with an underscore.
     legend = ax.legend(handles, [""] * len(handles), fontsize="small", frameon=False, **place)
     for entry, label in zip(legend.get_texts(), labels, strict=True):

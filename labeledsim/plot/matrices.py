@@ -16,6 +16,7 @@ _MAIN_VARIABLE = {
     "compare": "ensd",
     "compare_matched": "ensd",
     "cka_denoised": "cka",
+    "contrast": "value",
     "overlap": "overlap",
     "cca": "n_dims",
     "rrr": "n_dims",

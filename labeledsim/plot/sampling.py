@@ -6,6 +6,7 @@ import numpy as np
 import xarray as xr
 from dask.base import compute
 
+from labeledsim.kernels.reasons import OK
 from labeledsim.model.roles import DRAW
 from labeledsim.plot import canvas
 from labeledsim.plot.canvas import COLOURS
@@ -29,7 +30,8 @@ def cka_curve(
     Parameters
     ----------
     estimate : Dataset, optional
-        The same pair's ``sim.cka_denoised``, drawn as a level with its 95% interval.
+        The same pair's ``sim.cka_denoised``, drawn as a level with its 95% interval. An interval
+        that its ``status`` calls unreliable is dotted, and the legend says so.
 
     Examples
     --------
@@ -40,7 +42,7 @@ def cka_curve(
     curve = over(variables(result, "sim.cka_curve", _CURVES, ["status"]), "n_neurons")
     level = xr.Dataset()
     if estimate is not None:
-        level = over(variables(estimate, "sim.cka_denoised", ["cka", "low", "high"]))
+        level = over(variables(estimate, "sim.cka_denoised", ["cka", "low", "high"], ["status"]))
         _check_same_pair(curve, level)
     curve, level = compute(curve.sortby("n_neurons"), level)
 
@@ -59,8 +61,12 @@ def cka_curve(
     }
     if estimate is not None:
         whole = ax.axhline(level["cka"].item(), color="black", linestyle=":")
-        ax.axhspan(level["low"].item(), level["high"].item(), color="black", alpha=0.08, lw=0)
-        entries[whole] = _or_nan("denoised, all neurons, 95% interval", level["cka"].values)
+        band = ax.axhspan(level["low"].item(), level["high"].item(), fc="black", alpha=0.08, lw=0)
+        name = "denoised, all neurons, 95% interval"
+        if level.get("status", OK) != OK and level["cka"].notnull():
+            name = "denoised, all neurons, unreliable interval"
+            band.set(fill=False, hatch="..", edgecolor="black", alpha=0.2)
+        entries[whole] = _or_nan(name, level["cka"].values)
     if np.isnan(predicted).all():
         canvas.note(ax, why_nan(curve))
     canvas.add_legend(ax, entries)
