@@ -55,7 +55,7 @@ def strip_above(ax: "Axes", inches: float) -> "Axes":
     from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 
     # A constrained layout does not settle if the height is a share of that of the axes.
-    inches_up = ax.figure.dpi_scale_trans + ScaledTranslation(0, 1, ax.transAxes)
+    inches_up = ax.figure.dpi_scale_trans + ScaledTranslation(0, 1, ax.transAxes)  # type: ignore[arg-type]
     place = blended_transform_factory(ax.transAxes, inches_up)
     strip = ax.inset_axes((0, 0.05, 1, inches), transform=place, sharex=ax)
     strip.set_axis_off()
@@ -117,7 +117,7 @@ def _in_rows(items: Sequence[str], width: int) -> str:
 def label_ticks(
     ax: "Axes", axis: Literal["x", "y"], labels: Sequence[str], at: np.ndarray | None = None
 ) -> None:
-    """Label the positions ``at``, or 0, 1, …, in smaller type if need be, or else evenly spaced ones."""
+    """Label ``at``, or 0, 1, …, in smaller type if need be, or else evenly spaced ones of them."""
     ticks = ax.xaxis if axis == "x" else ax.yaxis
     room = room_in_ems(ax)[axis == "y"]
     upright = axis == "x" and 0.7 * (longest(labels) + 1) * len(labels) > room

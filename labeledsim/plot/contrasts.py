@@ -11,14 +11,15 @@ import xarray as xr
 from labeledsim.kernels.reasons import OK
 from labeledsim.plot import canvas
 from labeledsim.plot.canvas import COLOURS, GREY
-from labeledsim.plot.entries import LINE_OF_TEXT, Entries
+from labeledsim.plot.entries import FEW, LINE_OF_TEXT, Entries
 from labeledsim.plot.results import first_of, having, variables
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _NEEDED = "value", "low", "high", "best", "p_value", "status"
-_OF_SUBJECTS = "subject_value", "ceiling_low", "ceiling_high"
+_CEILINGS = "ceiling_low", "ceiling_high"
+_OF_SUBJECTS = "subject_value", *_CEILINGS
 _MOST_PANELS = 20
 _DARK = "#444444"
 _ROW, _TALLEST_STRIP = 0.12, 1.8
@@ -55,7 +56,7 @@ def contrast(result: xr.Dataset, *, ax: "Axes | None" = None) -> "Axes":
     others = _other_dims(drawn, across, most=_MOST_PANELS if ax is None else 1)
     drawn = _with_marks(drawn.compute(), across)
     entries, limits = Entries.of(drawn, across), _limits(drawn)
-    n_rows = int(drawn["beats"].any(drawn["beats"].dims[-1]).sum(across).max())
+    n_rows = int(drawn["beats"].values.any(axis=-1).sum(axis=-1).max())
     strip = min(_ROW * n_rows, _TALLEST_STRIP)
 
     panels = [ax] if ax is not None else entries.panels(prod(others.values()), headroom=strip)
@@ -96,20 +97,28 @@ def _other_dims(drawn: xr.Dataset, across: str, most: int) -> dict[Hashable, int
 
 def _with_marks(drawn: xr.Dataset, across: str) -> xr.Dataset:
     """Add ``doubted`` for each entry, and ``beats`` for each entry and then each other entry."""
+    drawn, second = _paired(drawn, across)
     value = drawn["value"]
-    seconds = [dim for dim in drawn["p_value"].dims if dim not in value.dims]
-    if len(seconds) == 1 and {across, *seconds} <= set(drawn.indexes):
-        # Sorting or selecting the entries leaves the second dim of the pairs as it was.
-        drawn = drawn.reindex({seconds[0]: drawn[across].values})
-    if len(seconds) != 1 or drawn.sizes[seconds[0]] != drawn.sizes[across]:
-        raise ValueError(
-            f"p_value must have each pair of the entries along {across!r}; got the dims "
-            f"{dict(drawn['p_value'].sizes)}. Select the same entries on both of its sides."
-        )
-    higher = value.variable > value.rename({across: seconds[0]}).variable
+    higher = value.variable > value.rename({across: second}).variable
     beats = (drawn["p_value"] < drawn.attrs["alpha"]) & higher
     doubted = (drawn["status"] != OK) & value.notnull()
-    return drawn.assign(beats=beats, doubted=doubted).transpose(..., across, *seconds)
+    return drawn.assign(beats=beats, doubted=doubted).transpose(..., across, second)
+
+
+def _paired(drawn: xr.Dataset, across: str) -> tuple[xr.Dataset, Hashable]:
+    """Make the second dim of the pairs follow any sorting or selection of the entries."""
+    for second in set(drawn["p_value"].dims) - set(drawn["value"].dims):
+        if second in drawn.indexes and drawn[across].isin(drawn[second]).all():
+            drawn = drawn.reindex({second: drawn[across].values})
+        p_value = drawn["p_value"].transpose(..., across, second).values
+        # Without labels, two dims that agree show it by symmetry, and by p = 1 on the diagonal.
+        symmetric = np.array_equal(p_value, p_value.mT, equal_nan=True)
+        if symmetric and not (np.linalg.diagonal(p_value) < 1).any():
+            return drawn, second
+    raise ValueError(
+        f"p_value must have each pair of the entries along {across!r}, in one order; got the dims "
+        f"{dict(drawn['p_value'].sizes)}. Select the same entries on both of its sides."
+    )
 
 
 def _limits(drawn: xr.Dataset) -> tuple[float, float]:
@@ -117,7 +126,7 @@ def _limits(drawn: xr.Dataset) -> tuple[float, float]:
 
     def finite(*names: str) -> np.ndarray:
         numbers = np.concatenate([drawn[name].values.ravel() for name in names if name in drawn])
-        return numbers[np.isfinite(numbers)]
+        return np.extract(np.isfinite(numbers), numbers)
 
     values, bounds = finite("value", *_OF_SUBJECTS), finite("low", "high")
     if not values.size:
@@ -130,8 +139,9 @@ def _limits(drawn: xr.Dataset) -> tuple[float, float]:
 def _background(ax: "Axes", entries: Entries, one: xr.Dataset) -> None:
     """Draw the noise ceiling, the subjects' values, and a hatched column for each NaN."""
     if "ceiling_low" in one:
-        bounds = (one[name].broadcast_like(one["value"]) for name in _OF_SUBJECTS[1:])
-        ax.fill_between(*entries.band(*bounds), zorder=0, label="ceiling", **_CEILING)
+        bounds = (one[name].broadcast_like(one["value"]) for name in _CEILINGS)
+        x, low, high = entries.band(*bounds)
+        ax.fill_between(x, low, high, zorder=0, label="ceiling", **_CEILING)
     if "subject_value" in one:
         values = np.atleast_2d(one["subject_value"].values)
         # A subject has the same offset at every entry, so that the eye can follow it.
@@ -151,11 +161,15 @@ def _values(ax: "Axes", entries: Entries, one: xr.Dataset) -> None:
     for kind, look, dashes in (~doubted, {}, "-"), (doubted, _DOUBTED, ":"):
         filled, hollow = _BEST | look, _BEATEN | look
         colour, ends = filled["color"], np.where(np.isinf(high), top, high)
-        ax.vlines(x[kind], low[kind], ends[kind], colour, dashes, linewidth=entries.mark / 4)
+        ax.vlines(x[kind], low[kind], ends[kind], colour, ls=dashes, linewidth=entries.mark / 4)
         for name, at, style in ("best", kind & best, filled), ("beaten", kind & ~best, hollow):
             ax.plot(x[at], value[at], ms=entries.mark, label=name, zorder=3, **style)
         beyond = x[kind & (high > top)]
-        edge = {"transform": ax.get_xaxis_transform(), "marker": "^", "label": "beyond"}
+        edge: dict[str, Any] = {
+            "transform": ax.get_xaxis_transform(),
+            "marker": "^",
+            "label": "beyond",
+        }
         ax.plot(beyond, np.full(beyond.shape, 0.985), ms=entries.mark, **filled | edge)
 
 
@@ -164,9 +178,10 @@ def _differences(strip: "Axes", entries: Entries, one: xr.Dataset, n_rows: int) 
     beats = one["beats"].values
     winners = [at for at in np.argsort(one["value"].values) if beats[at].any()]
     size = min(4.5, 72 * _TALLEST_STRIP / n_rows)
+    colour = _DARK if n_rows <= FEW else GREY  # Many dark rows would hide their ticks.
     for row, winner in enumerate(winners):
         own, beaten = entries.x[winner], entries.x[beats[winner]]
-        strip.hlines(row, min(own, *beaten), max(own, *beaten), GREY if size < 4 else _DARK, lw=size / 6)
+        strip.hlines(row, min(own, *beaten), max(own, *beaten), colour, linewidth=size / 6)
         strip.vlines(beaten, row - 0.55, row, _DARK, linewidth=1)
         strip.plot(own, row, "o", color=COLOURS[0], markersize=max(size, 3.5), mew=0, clip_on=False)
     strip.set_ylim(-0.6, n_rows - 0.4)
@@ -211,4 +226,6 @@ def _wing() -> Any:
     # Each stroke goes out and back, so that only the dot has an area to fill.
     ticks = Path([(-1, 0), (0, 0), (0, -0.5), (0, 0), (1, 0), (1, -0.5), (1, 0), (-1, 0)])
     marker = Path.make_compound_path(dot, ticks)
-    return Line2D([], [], marker=marker, markersize=18, mew=0.8, mec=_DARK, mfc=COLOURS[0], ls="none")
+    return Line2D(
+        [], [], marker=marker, markersize=18, mew=0.8, mec=_DARK, mfc=COLOURS[0], ls="none"
+    )

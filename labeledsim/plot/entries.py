@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 LINE_OF_TEXT = 28
-_FEW = 12
+FEW = 12
 """Up to this many entries have a tick each, marks of full size, and room to wrap their labels."""
 _WIDEST_ROW, _LEGEND = 11.0, 2.3
 """In inches."""
@@ -43,24 +43,24 @@ class Entries:
             name, values = f"{name} (s)", values / np.timedelta64(1, "s")
         if values.dtype.kind not in "iuf":
             labels = label_texts(result, dim)
-            if len(labels) <= _FEW:
-                labels = [fill(label, LINE_OF_TEXT) for label in labels]
+            if len(labels) <= FEW:
+                labels = [fill(label, LINE_OF_TEXT, break_long_words=False) for label in labels]
             return cls(name, labels, positions)
         labels = [f"{value:zg}" if values.dtype.kind == "f" else str(value) for value in values]
         steps = np.diff(values.astype(float))
         if steps.size and steps[0] > 0 and np.allclose(steps, steps[0], rtol=1e-3, atol=0):
-            return cls(name, labels, values.astype(float), steps[0], is_curve=len(values) > _FEW)
+            return cls(name, labels, values.astype(float), steps[0], is_curve=len(values) > FEW)
         return cls(name, labels, positions)
 
     @property
     def mark(self) -> float:
         """The size of a marker, in points."""
-        return float(np.clip(6 * (_FEW / len(self.x)) ** 0.3, 2, 6))
+        return float(np.clip(6 * (FEW / len(self.x)) ** 0.3, 2, 6))
 
     @property
     def edges(self) -> np.ndarray:
         """Where the place of each entry begins and ends."""
-        return np.add.outer(self.x, [-self.step / 2, self.step / 2]).ravel()
+        return np.ravel(self.x[:, None] + [-self.step / 2, self.step / 2])
 
     def band(self, *bounds: xr.DataArray) -> list[np.ndarray]:
         """Return x and these bounds: joined up along a curve, and else level across each entry."""

@@ -59,7 +59,7 @@ def test_self_overlaps_with_their_threshold():
 
 def test_the_cka_curve_with_its_intervals():
     result = X.sim.cka_curve(Y, n_neurons=[20, 10, 500], n_draws=4)
-    estimate = X.sim.cka_denoised(Y)
+    estimate = X.sim.cka_denoised(Y, correct="neurons")
     ax = ls.plot.cka_curve(result, estimate)
     curve = result.squeeze("n_stimuli").sel(n_neurons=[10, 20, 500])
     names = {
@@ -86,7 +86,7 @@ def test_the_cka_curve_with_its_intervals():
 
 def test_the_estimate_of_another_pair_is_refused():
     curve = X.sim.cka_curve(Y, n_neurons=[3], n_draws=2).assign_coords(area="V1", layer="fc")
-    estimate = X.sim.cka_denoised(Y).expand_dims(area=["V1", "IT"])
+    estimate = X.sim.cka_denoised(Y, correct="neurons").expand_dims(area=["V1", "IT"])
     ls.plot.cka_curve(curve, estimate.sel(area="V1"))
     with pytest.raises(ValueError, match="of area V1, and the estimate of area IT"):
         ls.plot.cka_curve(curve, estimate.sel(area=["IT"]))
