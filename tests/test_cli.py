@@ -25,6 +25,7 @@ X = ls.from_array(
     stimulus=np.arange(20),
     clip=("stimulus", np.arange(20) // 5),
     area=["V4", "IT", "V4"] * 8,
+    session=np.arange(24) // 8,
 )
 MODEL = ls.from_array(
     LATENTS @ RNG.normal(size=(3, 10)), stimulus=np.arange(20), layer=["b"] * 4 + ["a"] * 6
@@ -86,7 +87,7 @@ def test_demo_prints_measured_values_beside_true_ones(run, monkeypatch):
     np.testing.assert_allclose(values[:, :4], values[:, 4:], atol=0.02)
 
 
-@pytest.mark.parametrize("command", ["", "info", "convert", "compare", "noise", "demo"])
+@pytest.mark.parametrize("command", ["", "info", "convert", "compare", "contrast", "noise", "demo"])
 def test_help(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([*command.split(), "--help"])
@@ -136,6 +137,86 @@ def test_compare_prints_and_saves_the_librarys_result(run, out):
 def test_flags_reach_the_library(run, line, expected):
     found = table(run(f"compare {line}").out)["cka"].item()
     assert found == pytest.approx(float(expected()), rel=5e-4)
+
+
+def test_compare_gives_each_measure_a_row_with_its_interval(run):
+    printed = run("compare @x.zarr @model.zarr --by-other layer --interval --block clip")
+    expected = X.sim.compare(MODEL, by_other="layer", interval=True, block="clip").sel(layer="a")
+    rows = table(printed.out).set_index(["layer", "measure"]).loc["a"]
+    assert list(rows.index) == ["ensd", "cka", "distance", "pr", "pr_other"]
+    for measure, row in rows.iterrows():
+        wanted = [expected[measure + part] for part in ("", "_stderr", "_low", "_high")]
+        np.testing.assert_allclose(row[["value", "stderr", "low", "high"]], wanted, rtol=5e-4)
+
+
+def test_block_reaches_the_denoised_cka(run):
+    found = table(run("compare @x.zarr @model.zarr --denoised --block clip").out)["low"].item()
+    assert found == pytest.approx(X.sim.cka_denoised(MODEL, block="clip")["low"].item(), rel=5e-4)
+    assert found != pytest.approx(X.sim.cka_denoised(MODEL)["low"].item(), rel=5e-4)
+
+
+@pytest.mark.parametrize("out", ["result.zarr", "result.nc"])
+def test_contrast_prints_the_values_and_the_significant_differences(run, out):
+    unrelated = MODEL.copy(data=np.random.default_rng(1).normal(size=MODEL.shape))
+    model = MODEL.where(MODEL["layer"] == "a", unrelated)
+    ls.save(model, "model.nc")
+    line = f"contrast @x.zarr model.nc --by-other layer --subject session --alpha 0.2 --out {out}"
+    values, differences = run(line).out.split("\n\n")
+    expected = X.sim.contrast(model, by_other="layer", subject="session", alpha=0.2)
+    xr.testing.assert_allclose(ls.open(out).drop_vars("status"), expected.drop_vars("status"))
+
+    assert values.startswith("cka by layer, with 80% intervals")
+    rows = table(values, 1).set_index("layer")
+    assert rows.pop("best").to_dict() == {"b": False, "a": True}
+    assert " ".join(rows) == "value stderr low high ceiling_low ceiling_high n_subjects"
+    np.testing.assert_allclose(rows, expected[list(rows)].to_dataframe()[list(rows)], rtol=5e-4)
+
+    assert differences.startswith("Differences with p < 0.2")
+    ((higher, lower, *numbers),) = table(differences, 1).values
+    pair = expected.sel(layer="a", layer_other="b")
+    assert (higher, lower) == ("a", "b")
+    wanted = [pair[name] for name in ("difference", "difference_stderr", "p_value")]
+    np.testing.assert_allclose(numbers, wanted, rtol=5e-4)
+
+
+def test_contrast_says_when_nothing_differs(run):
+    printed = run("contrast @x.zarr --by area --measure pr --alpha 1e-9").out
+    assert printed.splitlines()[-1] == "No pair has p < 1e-09, adjusted for all pairs"
+
+
+@pytest.mark.parametrize(
+    "options", [{"across": "area"}, {"measure": "ensd"}, {"block": "clip"}, {"correct": "noise"}]
+)
+def test_flags_reach_contrast(run, options):
+    flags = " ".join(f"--{name} {value}" for name, value in options.items())
+    run(f"contrast @x.zarr @model.zarr --by area --by-other layer {flags} --out result.nc")
+    expected = X.chunk().sim.contrast(MODEL, by="area", by_other="layer", **options)
+    xr.testing.assert_allclose(ls.open("result.nc")["p_value"], expected["p_value"], rtol=1e-3)
+
+
+@pytest.mark.parametrize("command", ["compare --interval", "contrast"])
+@pytest.mark.parametrize("sampled", ["auto", "self", "other", "both"])
+def test_the_sampled_side_can_be_chosen(run, command, sampled):
+    run(f"{command} @model.zarr @x.zarr --by layer --sampled {sampled} --out result.nc")
+    assert ls.open("result.nc").attrs["sampled"] == sampled.replace("auto", "other")
+
+
+def test_subjects_may_have_seen_different_stimuli(run):
+    ls.save(X[:16, :, :12], "early.nc")
+    ls.save(X[2:, :, 12:], "late.nc")
+    both = "early.nc @model.zarr --also late.nc --join outer --missing per_group"
+    assert table(run(f"compare {both} --by recording").out)["n_stimuli"].tolist() == [16, 18]
+
+    run(f"contrast {both} --by-other layer --subject recording --out result.nc")
+    joined = ls.open(["early.nc", "late.nc"], join="outer")
+    expected = joined.sim.contrast(
+        MODEL, by_other="layer", subject="recording", missing="per_group"
+    )
+    assert expected["value"].notnull().all()
+    xr.testing.assert_allclose(ls.open("result.nc")["value"], expected["value"])
+
+    shared = run("compare early.nc @model.zarr --also late.nc --join inner").out
+    assert table(shared)[["n_stimuli", "n_neurons"]].values.tolist() == [[14, 24]]
 
 
 def test_a_nan_comes_with_its_reason(run):
@@ -238,7 +319,16 @@ def test_convert_counts_the_spikes_of_an_nwb_file(run, fail):
     ("line", "remedy"),
     [
         ("", "required: command"),
-        ("compare @x.zarr --join outer", "labeledsim compare --help"),
+        ("compare @x.zarr --join left", "labeledsim compare --help"),
+        ("compare @x.zarr --join outer", "Name them with --also"),
+        ("compare @model.zarr --also @fewer.zarr", "--join outer"),
+        ("compare @x.zarr --block clip", "only with --interval or --denoised"),
+        ("compare @x.zarr --interval --probes 64", "not allowed with argument --interval"),
+        ("contrast @x.zarr @model.zarr", "Pass --by-other or --by,"),
+        ("contrast @x.zarr --by area --alpha 5", "--alpha must lie between"),
+        ("contrast @x.zarr --by area --across layer", "--across must name"),
+        ("contrast @x.zarr --by area --seed 1", "unrecognized arguments: --seed"),
+        ("contrast @x.zarr @model.zarr --by area --measure pr", "--measure pr is of x alone"),
         ("compare absent.zarr", "absent.zarr"),
         ("compare @x.zarr @fewer.zarr", "--join inner"),
         ("compare @x.zarr @gappy.zarr", "--missing drop_neurons"),
@@ -287,7 +377,9 @@ def test_paths_and_labels_in_messages_stay_as_typed():
     assert for_shell("Use f(g(a)[0], dim=...).", ["dim"]) == "Use f(g(a)[0], dim=...)."
 
 
-@pytest.mark.parametrize("command", ["compare @x.zarr", "noise @x.zarr", "convert @x.zarr"])
+@pytest.mark.parametrize(
+    "command", ["compare @x.zarr", "contrast @x.zarr --by area", "noise @x.zarr", "convert @x.zarr"]
+)
 def test_the_output_is_checked_before_anything_is_computed(run, fail, tmp_path, command):
     ls.save(MODEL, "taken.zarr")
     (tmp_path / "notes.zarr").mkdir()
@@ -307,7 +399,9 @@ def test_the_output_is_checked_before_anything_is_computed(run, fail, tmp_path, 
     assert {path.name for path in tmp_path.iterdir()} == {"taken.zarr", "notes.zarr"}
 
 
-@pytest.mark.parametrize("command", ["compare", "compare @x.zarr", "noise", "convert"])
+@pytest.mark.parametrize(
+    "command", ["compare", "compare @x.zarr", "contrast @x.zarr --also", "noise", "convert"]
+)
 def test_an_input_is_never_overwritten(fail, tmp_path, command):
     ls.save(X, "x.zarr")
     (tmp_path / "link.zarr").symlink_to("x.zarr")

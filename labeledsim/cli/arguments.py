@@ -11,7 +11,8 @@ from labeledsim.cli import commands
 from labeledsim.cli.demo import demo
 from labeledsim.io.stores.archives import RecordingJoin
 from labeledsim.kernels.noise.distributions.families import At, Kind
-from labeledsim.model.options import Join, MissingOption, Sampled
+from labeledsim.model.options import MissingOption, Sampled
+from labeledsim.sim.contrasts import Contrasted
 
 _SOURCE = "a Zarr store, a netCDF or .npy file, or a URL"
 _NAMES: dict[str, Any] = {"type": lambda text: text.split(","), "metavar": "A,B"}
@@ -29,8 +30,9 @@ def parser() -> ArgumentParser:
     flags: dict[Callable[..., None], list[Callable[[ArgumentParser], None]]] = {
         commands.info: [_info, _reading, _nwb],
         commands.convert: [_convert, _reading, _nwb, _running],
-        commands.compare: [_compare, _analysing, _reading, _running],
-        commands.noise: [_noise, _analysing, _reading, _running],
+        commands.compare: [_pair, _compare, _analysing, _seed, _reading, _running],
+        commands.contrast: [_pair, _contrast, _analysing, _reading, _running],
+        commands.noise: [_noise, _analysing, _seed, _reading, _running],
         demo: [],
     }
     for command, groups in flags.items():
@@ -62,16 +64,21 @@ def _convert(parser: ArgumentParser) -> None:
     add("--trial", metavar="COORD", help="with --to-trials: which run or repeat each row is")
 
 
-def _compare(parser: ArgumentParser) -> None:
+def _pair(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("x", help=_SOURCE)
     add("other", nargs="?", help="the second side (default: x itself)")
+    add("--also", nargs="+", metavar="PATH", help="more recordings, joined with x along neuron")
     add("--by-other", metavar="COORD", help="--by for the second side")
     add("--feature-other", **_NAMES, help="--feature for the second side")
     add("--variable-other", metavar="NAME", help="--variable for the second side")
     add("--dims-other", **_NAMES, help="--dims for the second side")
     add("--center", choices=("stimulus", "neuron", "none"), help="(default: stimulus)")
-    add("--join", choices=get_args(Join), help="inner: use the stimuli that both sides have")
+    add(
+        "--join",
+        choices=get_args(RecordingJoin),
+        help="inner: use the stimuli that all files have; outer: those that x or any of --also has",
+    )
     add("--device", help="multiply with PyTorch, on a device such as cuda")
 
     add = parser.add_argument_group("corrections").add_argument
@@ -79,10 +86,22 @@ def _compare(parser: ArgumentParser) -> None:
     add("--sampled", choices=get_args(Sampled), help="whose neurons are a sample (default: auto)")
     add("--population-size", type=float, metavar="N", help="of which x's neurons are a sample")
     add("--population-size-other", type=float, metavar="N", help="the same for the second side")
+    add("--block", metavar="COORD", help="for intervals: which stimuli are not independent")
 
+
+def _compare(parser: ArgumentParser) -> None:
     add = parser.add_mutually_exclusive_group().add_argument
+    add("--interval", action="store_true", help="correct each measure, and give its 95%% interval")
     add("--denoised", action="store_true", help="give the corrected CKA, with a 95%% interval")
     add("--probes", type=int, metavar="N", help="estimate from N random probes, with errors")
+
+
+def _contrast(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--measure", choices=get_args(Contrasted), help="what to compare (default: cka)")
+    add("--across", metavar="DIM", help="whose entries to compare (default: --by-other, or --by)")
+    add("--subject", metavar="COORD", help="divide x into subjects, and generalise to new ones")
+    add("--alpha", type=float, help="the chance of any false difference (default: 0.05)")
 
 
 def _noise(parser: ArgumentParser) -> None:
@@ -111,9 +130,12 @@ def _analysing(parser: ArgumentParser) -> None:
     add("--dim", **_NAMES, help="the dims of the stimuli (default: stimulus)")
     add("--feature", **_NAMES, help="the dims of the population (default: neuron)")
     add("--missing", choices=get_args(MissingOption), help="what to do about NaN (default: raise)")
-    add("--seed", type=int, help="for whatever is random (default: 0)")
     add("--memory", metavar="SIZE", help="working memory for each process, such as 4GB")
     add("--out", metavar="PATH", help="also save the whole result: .zarr or .nc")
+
+
+def _seed(parser: ArgumentParser) -> None:
+    parser.add_argument("--seed", type=int, help="for whatever is random (default: 0)")
 
 
 def _reading(parser: ArgumentParser) -> None:

@@ -1,6 +1,6 @@
 """The commands. Each gets only the flags that were given, so the defaults are the library's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -53,28 +53,46 @@ def convert(
     print(f"Wrote {out}: {tables.shape(responses)}")
 
 
-def compare(
+def compare(denoised: bool, interval: bool, **options: Any) -> None:
+    """Compare two populations, or the groups of one: ENSD, CKA and distance."""
+    if not (interval or denoised):
+        files.refuse(set(options) & {"block"}, "is used only with --interval or --denoised")
+    analysis = sim.cka_denoised if denoised else partial(sim.compare, interval=interval)
+    _analyse_pair(analysis, tables.intervals if interval else tables.comparison, **options)
+
+
+def contrast(**options: Any) -> None:
+    """Say which layer, area or time bin is best, and which differ significantly."""
+    _analyse_pair(sim.contrast, tables.contrast, **options)
+
+
+def _analyse_pair(
+    analysis: Callable[..., Any],
+    table: Callable[[Any], str],
     x: str,
     overwrite: bool,
-    denoised: bool,
     other: str | None = None,
+    also: Sequence[str] = (),
     out: str | None = None,
     scheduler: str | None = None,
     storage_options: Storage = None,
     **options: Any,
 ) -> None:
-    """Compare two populations, or the groups of one: ENSD, CKA and distance."""
-    files.check_out(out, overwrite, x, other)
+    files.check_out(out, overwrite, x, other, *also)
     if options.get("center") == "none":
         options["center"] = None
-    sides = [files.read_side(x, storage_options, options)]
+    joining = {"join": options["join"]} if also and "join" in options else {}
+    if options.get("join") == "outer":  # Only recordings are joined so, and never the two sides.
+        if not also:
+            raise ValueError("--join outer joins x with more recordings. Name them with --also.")
+        del options["join"]
+    sides = [files.read_side([x, *also], storage_options, options, **joining)]
     if other is not None:
-        sides.append(files.read_side(other, storage_options, options, "_other"))
+        sides.append(files.read_side([other], storage_options, options, "_other"))
     files.refuse(set(options) & {"variable_other", "dims_other"}, "needs a second file")
     with running(scheduler):
-        result = (sim.cka_denoised if denoised else sim.compare)(*sides, **options)
-        result = result.compute(scheduler=with_bar("Computing"))
-    _deliver(result, tables.comparison, out, overwrite)
+        result = analysis(*sides, **options).compute(scheduler=with_bar("Computing"))
+    _deliver(result, table, out, overwrite)
 
 
 def noise(
@@ -88,7 +106,7 @@ def noise(
 ) -> None:
     """Describe trial-to-trial variability: reliability, distributions, coupling or subspaces."""
     files.check_out(out, overwrite, x)
-    responses, by = files.read_side(x, storage_options, options), options.get("by")
+    responses, by = files.read_side([x], storage_options, options), options.get("by")
     if "by" not in ANALYSES[analysis]:  # Then it only groups the rows of the table.
         options.pop("by", None)
     unused = set(options) - ANALYSES[analysis] - _OF_EVERY_ANALYSIS

@@ -27,16 +27,20 @@ def read(paths: Sequence[str], storage_options: dict[str, Any] | None, **options
 
 
 def read_side(
-    path: str, storage_options: dict[str, Any] | None, options: dict[str, Any], suffix: str = ""
+    paths: Sequence[str],
+    storage_options: dict[str, Any] | None,
+    options: dict[str, Any],
+    suffix: str = "",
+    **joining: str,
 ) -> Any:
     """Open one side of an analysis lazily, and take the options for that out of ``options``."""
-    if is_nwb(path):
+    if path := next(filter(is_nwb, paths), None):
         raise ValueError(
             f"{path} is an NWB file. Count its spikes with `labeledsim convert` first."
         )
     opening = {name: options.pop(name + suffix, None) for name in ("variable", "dims")}
     try:
-        return read([path], storage_options, **opening)
+        return read(paths, storage_options, **opening, **joining)
     except ValueError as error:
         raise ValueError(
             re.sub(r"(?<!\S)(variable|dims)\b(?==)", rf"\1{suffix}", str(error))

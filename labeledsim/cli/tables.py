@@ -1,5 +1,6 @@
 """Results as text."""
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -11,6 +12,9 @@ _COMPARED = (
     *("ensd", "ensd_stderr", "cka", "cka_stderr", "low", "high", "chance", "naive", "distance"),
     *("pr", "pr_other", "n_stimuli", "n_neurons", "n_neurons_other", "status"),
 )
+_WITH_INTERVALS = "ensd", "cka", "distance", "pr", "pr_other"
+_ESTIMATE = "value", "stderr", "low", "high"
+_CONTRASTED = *_ESTIMATE, "best", "ceiling_low", "ceiling_high", "n_subjects", "status"
 _OF_SUBSPACES = "effect", "p_value", "surrogate_effect", "p_excess", "n_neurons", "status"
 _MEDIANS = "reliability", "fano", "snr", "r2"
 _SHARES = "Share of fits that each family wins; dropout_like is part of mixture"
@@ -37,6 +41,46 @@ def contents(x: xr.DataArray | xr.Dataset) -> str:
 
 def comparison(result: xr.Dataset) -> str:
     return _text(_rows(result, _COMPARED))
+
+
+def intervals(result: xr.Dataset) -> str:
+    """Return a row for each measure of each pair, since a column for each bound is too wide."""
+    dim = "measure"
+    while dim in result.variables or dim in result.dims:
+        dim += "_"
+    columns = {
+        column: result[[name + suffix for name in _WITH_INTERVALS]]
+        .to_dataarray(dim)
+        .assign_coords({dim: list(_WITH_INTERVALS)})
+        for column, suffix in zip(_ESTIMATE, ("", "_stderr", "_low", "_high"), strict=True)
+    }
+    long = result[["n_stimuli", "status"]].expand_dims({dim: list(_WITH_INTERVALS)}, -1)
+    return _text(_rows(long.assign(columns), (*_ESTIMATE, "n_stimuli", "status")))
+
+
+def contrast(result: xr.Dataset) -> str:
+    """Return a row for each entry, and then one for each significant difference."""
+    alpha, measure, across = (result.attrs[name] for name in ("alpha", "measure", "across"))
+    title = (
+        f"{measure} by {across}, with {100 * (1 - alpha):g}% intervals; "
+        "best means that no other is significantly higher"
+    )
+    level, found = f"p < {alpha:g}, adjusted for all pairs", _differences(result)
+    tests = f"Differences with {level}\n{_text(found)}" if len(found) else f"No pair has {level}"
+    return f"{title}\n{_text(_rows(result, _CONTRASTED))}\n\n{tests}"
+
+
+def _differences(result: xr.Dataset) -> pd.DataFrame:
+    """Return each significant pair once, with the higher entry first."""
+    dims, difference, p_value = result["p_value"].dims, result["difference"], result["p_value"]
+    pairs = np.nonzero(((p_value < result.attrs["alpha"]) & (difference > 0)).values)
+    labels = [result[dim].to_index()[at] for dim, at in zip(dims, pairs, strict=True)]
+    numbers = {"difference": difference, "stderr": result["difference_stderr"], "p_value": p_value}
+    table = pd.DataFrame(
+        {name: each.values[pairs] for name, each in numbers.items()},
+        pd.MultiIndex.from_arrays(labels, names=[*dims[:-2], "higher", "lower"]),
+    )
+    return _labels_first(table)
 
 
 def check_groups(result: xr.Dataset, by: str | None) -> None:
