@@ -105,6 +105,16 @@ def test_an_entry_without_a_value_is_in_no_test():
     xr.testing.assert_allclose(rest, x.sim.contrast(MODEL, by_other="layer"))
 
 
+@pytest.mark.parametrize("correct", [True, "stimuli"])
+def test_an_area_is_no_rival_in_matching_itself(correct):
+    x = population(60, 120, area=np.arange(120) % 3)
+    found = x.sim.contrast(by="area", correct=correct).sel(area_other=1)
+    assert found["value"][1] == 1
+    assert found["p_value"].notnull().values.tolist() == [[1, 0, 1], [0, 0, 0], [1, 0, 1]]
+    assert not found["best"][1]
+    assert found["best"].any()
+
+
 def test_without_shared_stimuli_the_error_over_subjects_is_a_t_test():
     x = study(n_trials=0)
     found = x.sim.contrast(MODEL, by_other="layer", subject="monkey", correct="neurons")
@@ -190,7 +200,7 @@ def test_subjects_who_saw_different_stimuli_keep_all_of_their_own():
 
 def test_a_subject_with_too_little_signal_is_not_left_out_in_silence():
     x = study()
-    x[..., :40] = np.random.default_rng(0).normal(size=x[..., :40].shape)
+    x = x.where(x["monkey"] > 0, x.copy(data=np.random.default_rng(0).normal(size=x.shape)))
     with pytest.warns(RuntimeWarning, match="subjects with too little signal are left out"):
         found = x.sim.contrast(MODEL, by_other="layer", subject="monkey")
     assert (found["n_subjects"] == 3).all()

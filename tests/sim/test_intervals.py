@@ -97,9 +97,12 @@ def test_the_parts_of_the_error_add_up_and_compare_agrees():
     assert x.sim.cka_denoised(y, correct="neurons")["stderr_stimuli"] == 0
 
 
-def test_swapping_the_sides_swaps_the_results():
+@pytest.mark.parametrize("route", UNTILED)
+def test_swapping_the_sides_swaps_the_results(route):
     x, y = recorded(30, 4, 0, 60), recorded(20, 0, 1, 60)
-    ours, theirs = x.sim.compare(y, interval=True), y.sim.compare(x, interval=True)
+    ours = x.sim.compare(y, interval=True)
+    with forced(route):
+        theirs = y.sim.compare(x, interval=True)
     expected = {name: ours[name] for name in ("cka_low", "ensd_high")}
     assert_measures(theirs, expected | {"pr_other_low": ours["pr_low"]})
 
@@ -225,6 +228,15 @@ def test_a_population_that_a_few_dominate_keeps_its_value_but_is_not_ok(dim, few
     assert found["status"].item().startswith("unreliable interval")
     np.testing.assert_allclose(found["unclipped"], x.sim.cka(y, correct=True))
     assert found["low"] < found["high"]
+
+
+def test_an_estimate_far_from_any_possible_value_rules_out_nothing():
+    # These two are made exactly orthogonal, so they are no random sample of stimuli.
+    patterns = np.linalg.qr(oracles.centred(np.random.default_rng(0).normal(size=(100, 20))))[0]
+    x, y = map(ls.from_array, np.hsplit(patterns, 2))
+    with pytest.warns(RuntimeWarning, match="far from any possible value"):
+        found = x.sim.cka_denoised(y, correct="stimuli")
+    assert (found["cka"], found["low"], found["high"]) == (0, 0, 1)
 
 
 def test_no_impossible_value_between_real_areas_is_ok(recording):

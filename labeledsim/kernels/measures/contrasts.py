@@ -15,12 +15,12 @@ from scipy.special import stdtr
 from labeledsim.kernels.measures.corrections import Corrections
 from labeledsim.kernels.measures.errors.freedom import freedom_of, satterthwaite
 from labeledsim.kernels.measures.errors.record import with_errors
-from labeledsim.kernels.measures.intervals import interval, with_doubts
+from labeledsim.kernels.measures.intervals import interval
 from labeledsim.kernels.p_values import holm
 from labeledsim.kernels.reasons import OK
 from labeledsim.kernels.steps import steps
 from labeledsim.kernels.terms.record import Terms
-from labeledsim.kernels.types import Array, Floats, Ints, SizedRecord
+from labeledsim.kernels.types import Array, Floats, Ints, Mask, SizedRecord
 
 _TIE = 1e-5
 """Values that differ by less than this share may differ only by float32's rounding."""
@@ -33,6 +33,8 @@ class Cells(SizedRecord):
     value: Floats
     unclipped: Floats
     status: Array
+    alike: Mask
+    """Whether it compares a population with itself, and so is no rival to the others."""
     bias: Floats
     stderr: Floats
     freedom: Floats
@@ -74,8 +76,8 @@ def find_cells(
         entries = error.effects[batch, column, other], (cell, neurons[-side][column])
         by_neuron += sparse.csr_array(entries, shape=by_neuron.shape)
 
-    dense = [value, found["unclipped"], with_doubts(found), errors.bias]
-    dense += [*satterthwaite(errors.variances, errors.freedoms), errors.by_stimulus]
+    dense = [value, found["unclipped"], found["status"], found["alike"] & (name != "pr")]
+    dense += [errors.bias, *errors.total, errors.by_stimulus]
     flat = [each.reshape(value.size, *each.shape[3:]) for each in dense]
     cells = Cells(*flat, by_neuron)  # type: ignore[call-arg]
     return {"cells": np.fromiter((cells[batch.ravel()] for batch in numbers), object)}
@@ -89,6 +91,7 @@ class _Summary(NamedTuple):
     error: tuple[Floats, Floats]
     """The standard error and its degrees of freedom."""
     difference_error: tuple[Floats, Floats]
+    status: Array
     more: dict[str, Array]
 
 
@@ -101,9 +104,11 @@ def contrast(name: str, alpha: float, index: Ints, parts: Sequence[Array]) -> di
     cells, found = Cells.joined(parts), []
     for entries in steps(index, len(index)):
         summary = (_of_recording if entries.ndim == 1 else _of_subjects)(cells, entries)
-        value, bias, error, difference_error, more = summary
-        bounds = interval(name, value, bias, *error, alpha)._asdict()
-        found.append({"value": value} | bounds | _tests(value, *difference_error, alpha) | more)
+        value, bias, error, difference_error, status, more = summary
+        bounds, status = interval(name, value, bias, error, status, alpha)
+        alike = (cells.alike[entries] & (entries >= 0)).reshape(len(entries), -1).any(axis=1)
+        tests = _tests(np.where(alike, np.nan, value), *difference_error, alpha)
+        found.append({"value": value, "status": status} | bounds._asdict() | tests | more)
     return {variable: np.stack([each[variable] for each in found]) for variable in found[0]}
 
 
@@ -113,7 +118,7 @@ def _of_recording(all_cells: Cells, entries: Ints) -> _Summary:
     sources = map(_difference_error, (cells.by_stimulus, cells.by_neuron))
     of_differences = satterthwaite(*zip(*sources, strict=True))
     error = cells.stderr, cells.freedom
-    return _Summary(cells.value, cells.bias, error, of_differences, {"status": cells.status})
+    return _Summary(cells.value, cells.bias, error, of_differences, cells.status, {})
 
 
 def _of_subjects(all_cells: Cells, entries: Ints) -> _Summary:
@@ -144,8 +149,8 @@ def _of_subjects(all_cells: Cells, entries: Ints) -> _Summary:
     faint = np.array(["signal" in each for each in cells.status]).reshape(entries.shape)
     status[(faint & (entries >= 0)).any(axis=1)] = "subjects with too little signal are left out"
     status[count < 2] = "fewer than 2 subjects have a value"
-    more = {"status": status, "subject_value": values, "n_subjects": count}
-    return _Summary(mean, 0 * mean, error, of_differences, more)
+    more = {"subject_value": values, "n_subjects": count}
+    return _Summary(mean, 0 * mean, error, of_differences, status, more)
 
 
 def _across_subjects(effects: Any, weights: Floats) -> Floats:

@@ -11,7 +11,7 @@ import numpy as np
 
 from labeledsim.kernels.blocks import pooled
 from labeledsim.kernels.terms.record import Breakdown, Own, Terms
-from labeledsim.kernels.types import Array, Floats, Ints
+from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
 _NO_BREAKDOWN = Breakdown()
 
@@ -159,6 +159,18 @@ class Pairs:
         """Return the estimates between the sides and of each, which broadcast together."""
         sums = self.cross, self.x.sums[:, :, None], self.y.sums[:, None, :]
         return [each.estimate(self.x.weights) for each in sums]
+
+    def alike(self) -> Mask:
+        """Say which pairs are one population twice."""
+        x, y = self.x, self.y
+        if not self.same_neurons:
+            # A lone side's groups are paired with themselves even if its neurons are no sample.
+            lone = np.eye(*self.cross.fraction.shape[1:], dtype=bool) & (x.own is y.own)
+            return np.broadcast_to(lone, self.cross.fraction.shape)
+        shared = over_shared_neurons(np.ones_like(x.breakdown.membership), x, y)
+        return np.asarray(
+            (shared == x.own.n_neurons[:, :, None]) & (shared == y.own.n_neurons[:, None])
+        )
 
     def swapped(self) -> Self:
         cross = Sums(self.cross.total.mT, self.cross.same.mT, self.cross.fraction.mT)

@@ -7,12 +7,15 @@ from scipy.special import stdtrit
 
 from labeledsim.kernels.measures.corrections import Corrections
 from labeledsim.kernels.measures.errors.factors import MEASURES
-from labeledsim.kernels.measures.errors.freedom import satterthwaite, standard_error
+from labeledsim.kernels.measures.errors.freedom import standard_error
 from labeledsim.kernels.measures.errors.record import Errors, with_errors
-from labeledsim.kernels.measures.formulas import distance
+from labeledsim.kernels.measures.formulas import ROUNDING, distance
 from labeledsim.kernels.reasons import OK
 from labeledsim.kernels.terms.record import Terms
 from labeledsim.kernels.types import Array, Floats, Ints
+
+_RANGES = {"cka": (0, 1), "ensd": (0, np.inf), "pr": (1, np.inf), "pr_other": (1, np.inf)}
+_IMPOSSIBLE = np.array("unreliable interval: the estimate is far from any possible value", object)
 
 
 class Interval(NamedTuple):
@@ -29,13 +32,9 @@ def denoised(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[st
     # Recording more of either lessens the overlap, so each part has half of it.
     half = errors["cka"].overlap / 2
     parts = {"stderr_stimuli": of_stimuli + half, "stderr_neurons": sum(of_neurons, 0 * cka) - half}
-    for name, variance in parts.items():
-        found[name] = standard_error(variance) + 0 * cka
-    return (
-        found
-        | clipped(cka, *_interval("cka", found, errors["cka"]))
-        | {"status": with_doubts(found)}
-    )
+    found |= {name: standard_error(variance) + 0 * cka for name, variance in parts.items()}
+    bounds, found["status"] = _interval("cka", found, errors["cka"])
+    return found | clipped(cka, *bounds)
 
 
 @np.errstate(all="ignore")
@@ -43,7 +42,9 @@ def compared(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[st
     """Return the measures, each with its error and interval."""
     found, errors = with_errors(MEASURES, corrections, terms, n_stimuli)
     found |= {"pr": found["pr"][:, :, None], "pr_other": found["pr_other"][:, None]}
-    intervals = {name: _interval(name, found, each) for name, each in errors.items()}
+    intervals = {}
+    for name, each in errors.items():
+        intervals[name], found["status"] = _interval(name, found, each)
     cka, (stderr, low, high) = found["cka"].clip(0, 1), intervals["cka"]
     # The slope of the arccosine is infinite at 1, so take half of the span of two errors.
     spread = (distance(cka - stderr) - distance(cka + stderr)) / 2
@@ -52,21 +53,32 @@ def compared(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[st
     intervals["pr_other"] = Interval(*(each[:, 0] for each in intervals["pr_other"]))
     for name, each in intervals.items():
         found |= {f"{name}_{part}": values for part, values in each._asdict().items()}
-    return found | {"status": with_doubts(found)}
+    return found
 
 
 def interval(
-    name: str, value: Floats, bias: Floats, stderr: Floats, freedom: Floats, alpha: float = 0.05
-) -> Interval:
-    """Return a t interval for a measure, within the values that it can have."""
+    name: str,
+    value: Floats,
+    bias: Floats,
+    error: tuple[Floats, Floats],
+    status: Array,
+    alpha: float = 0.05,
+) -> tuple[Interval, Array]:
+    """Return a t interval for a measure, within the values that it can have, and its status.
+
+    The ``error`` is the standard error and its degrees of freedom.
+    """
+    stderr, freedom = error
     margin = np.where(stderr == 0, 0, stdtrit(freedom, 1 - alpha / 2) * stderr)
     # Removing all of the jackknife's bias overshoots, and removing none covers too seldom.
-    centre, top = value - np.nan_to_num(bias) / 2, 1 if name == "cka" else np.inf
-    low, high = np.maximum(centre - margin, 0), np.minimum(centre + margin, top)
-    # If the whole interval is impossible, an assumption has failed, and nothing is ruled out.
-    low, high = np.where((low > high) & (margin > 0), [0 * value, 0 * value + top], [low, high])
-    possible = np.clip(value, 0, top)
-    return Interval(stderr + 0 * value, np.minimum(low, possible), np.maximum(high, possible))
+    estimate = value - np.nan_to_num(bias) / 2
+    centre, possible = np.clip([estimate, value], *_RANGES[name])
+    # Then an assumption has failed, and nothing is ruled out.
+    impossible = (abs(estimate - centre) > 2 * margin + ROUNDING) & (margin > 0)
+    margin = np.where(impossible, np.inf, margin)
+    low, high = np.clip([centre - margin, centre + margin], *_RANGES[name])
+    bounds = Interval(stderr + 0 * value, np.minimum(low, possible), np.maximum(high, possible))
+    return bounds, np.where(impossible & (status == OK), _IMPOSSIBLE, status)
 
 
 def clipped(cka: Floats, stderr: Floats, low: Floats, high: Floats) -> dict[str, Array]:
@@ -76,11 +88,6 @@ def clipped(cka: Floats, stderr: Floats, low: Floats, high: Floats) -> dict[str,
     return {"cka": possible, "stderr": stderr + 0 * cka, "low": low, "high": high}
 
 
-def _interval(name: str, found: dict[str, Array], errors: Errors) -> Interval:
-    stderr, freedom = satterthwaite(errors.variances, errors.freedoms)
-    return interval(name, np.broadcast_to(found[name], stderr.shape), errors.bias, stderr, freedom)
-
-
-def with_doubts(found: dict[str, Array]) -> Array:
-    """Return the status of a value with its interval."""
-    return np.where(found["status"] == OK, found["doubts"], found["status"])
+def _interval(name: str, found: dict[str, Array], errors: Errors) -> tuple[Interval, Array]:
+    value = np.broadcast_to(found[name], errors.bias.shape)
+    return interval(name, value, errors.bias, errors.total, found["status"])

@@ -39,9 +39,7 @@ def by_gram(gram: Floats, values: Floats) -> Operator:
     def apply(columns: slice) -> Applied:
         a, b = values[0, ..., columns].mT, values[-1, ..., columns].mT
         ga = scale * product(matrix, a)
-        if len(values) == 1:
-            return Applied(ga, ga, ga)
-        gb = scale * product(matrix, b)
+        gb = ga if len(values) == 1 else scale * product(matrix, b)
         return Applied(ga, gb, gb if len(gram) == 1 else scale * product(matrix.mT, b))
 
     return apply
@@ -55,9 +53,9 @@ def by_factor(factor: Floats, products: Floats, offset: int = 0) -> Operator:
             products[..., columns.start - offset : columns.stop - offset], factor
         )
         ga = scale * product(factor[0], matrix[-1, 0].mT)
-        if matrix.shape[1] == 1:
-            return Applied(ga, ga, ga)
-        gb = scale * product(factor[0], matrix[-1, -1].mT)
+        gb = ga if matrix.shape[1] == 1 else scale * product(factor[0], matrix[-1, -1].mT)
+        if len(factor) == 1:
+            return Applied(ga, gb, gb)
         return Applied(ga, gb, scale * product(factor[-1], matrix[0, -1].mT))
 
     return apply

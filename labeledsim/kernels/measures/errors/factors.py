@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labeledsim.kernels.measures.corrections import Estimate, Pairs, over_shared_neurons
+from labeledsim.kernels.measures.corrections import Estimate, Pairs
 from labeledsim.kernels.types import Floats, Mask
 
 
@@ -41,11 +41,7 @@ class Factors(NamedTuple):
 
     def is_fixed(self, pairs: Pairs) -> Mask:
         """Say where the measure is 1 whatever is left out: the CKA of a population with itself."""
-        if self != MEASURES["cka"] or not pairs.same_neurons:
-            return np.zeros(pairs.cross.fraction.shape, bool)
-        shared = over_shared_neurons(np.ones_like(pairs.x.breakdown.membership), pairs.x, pairs.y)
-        ours, theirs = pairs.x.own.n_neurons[:, :, None], pairs.y.own.n_neurons[:, None]
-        return np.asarray((shared == ours) & (shared == theirs))
+        return pairs.alike() & (self == MEASURES["cka"])
 
     @property
     def depends_on_x(self) -> bool:

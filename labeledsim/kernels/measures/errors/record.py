@@ -13,7 +13,7 @@ from labeledsim.kernels.measures.corrections import (
 )
 from labeledsim.kernels.measures.errors import neurons
 from labeledsim.kernels.measures.errors.factors import MEASURES
-from labeledsim.kernels.measures.errors.freedom import freedom_of
+from labeledsim.kernels.measures.errors.freedom import freedom_of, satterthwaite
 from labeledsim.kernels.measures.errors.neurons import NeuronError
 from labeledsim.kernels.measures.errors.responses import counted_twice, noise_effects
 from labeledsim.kernels.measures.errors.stimuli import Shares
@@ -53,8 +53,9 @@ class Errors(NamedTuple):
         ]
 
     @property
-    def freedoms(self) -> list[Floats]:
-        return [self.stimulus_freedom, *self.of_neurons("freedom")]
+    def total(self) -> tuple[Floats, Floats]:
+        """The standard error, and its degrees of freedom."""
+        return satterthwaite(self.variances, [self.stimulus_freedom, *self.of_neurons("freedom")])
 
     @property
     def bias(self) -> Floats:
@@ -108,7 +109,8 @@ def with_errors(
 
     found = of_pairs(measured, corrections, terms, n_stimuli)
     doubts = pair_status(*(_doubts(*each) for each in [(pairs.x, "x"), (pairs.y, "other")]))
-    return found | {"doubts": doubts}, errors
+    status = np.where(found["status"] == OK, doubts, found["status"])
+    return found | {"status": status, "alike": pairs.alike()}, errors
 
 
 def _counted_once(errors: Errors, twice: Sequence[Floats], corrections: Corrections) -> Errors:
