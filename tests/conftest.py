@@ -1,6 +1,8 @@
 import json
 import os
+from math import inf
 from pathlib import Path
+from unittest.mock import patch
 
 import dask
 import pytest
@@ -64,6 +66,14 @@ def s3_endpoint():
     server.start()
     yield f"http://127.0.0.1:{server.get_host_and_port()[1]}"
     server.stop()
+
+
+@pytest.fixture
+def _any_signal():
+    """Give a value however little signal it rests on, so that tiny data can check the sums."""
+    formulas = "labeledsim.kernels.measures.formulas"
+    with patch(f"{formulas}._FEWEST_ERRORS", 0), patch(f"{formulas}._FARTHEST", inf):
+        yield
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -135,6 +135,21 @@ def forced(route, *, tiles=2, blocks=3, batches=1, rounds=1, kept=False):
         yield
 
 
+@contextmanager
+def neurons_alone():
+    """Leave the stimuli and their noise out of the errors."""
+
+    def nothing(pairs, *_):
+        return np.zeros((*pairs.cross.fraction.shape, 1))
+
+    errors = "labeledsim.kernels.measures.errors"
+    with (
+        patch(f"{errors}.record.noise_effects", nothing),
+        patch(f"{errors}.stimuli.Shares.effects", lambda self, *_: 0 * self.cross.total[0]),
+    ):
+        yield
+
+
 schedules = st.fixed_dictionaries(
     {
         "tiles": st.integers(2, 3),

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from labeledsim.engine import measure, too_little_memory
+from labeledsim.engine import measure
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison
 from labeledsim.model.intervals import describe_intervals
@@ -37,14 +37,6 @@ def describe_whole(
     """Describe all cells as one comparison, even if each pair of groups is to be measured apart."""
     missing = "drop_stimuli" if options["missing"] == "per_group" else options["missing"]
     whole, _ = describe_intervals(x, other, {**options, "missing": missing}, block)
-    job = whole.job
-    assert whole.wanted is not None
-    effects = job.n_rows + sum(widest(job, side) for side in whole.wanted.neurons)
-    needed = (
-        _BYTES_PER_EFFECT * effects * job.n_batch * job.n_populations[0] * job.n_populations[-1]
-    )
-    if needed > job.resources.memory:
-        raise too_little_memory(needed, job.resources.memory, "compare fewer groups at a time")
     return replace(whole, attrs=whole.attrs | {"missing": options["missing"]})
 
 
@@ -110,7 +102,10 @@ def _run(
     if job.padded_rows or job.missing == "drop_stimuli":
         # Effects are matched by row between jobs, so the rows must not be read in another order.
         job = replace(job, bundles=job.row_bundles)
-    wanted = wanted._replace(delegates=wanted.delegates and delegates)
+    n_pairs = job.n_populations[0], job.n_populations[-1]
+    effects = job.n_rows + sum(widest(job, side) for side in wanted.neurons)
+    results = _BYTES_PER_EFFECT * effects * job.n_batch * prod(n_pairs)
+    wanted = wanted._replace(delegates=wanted.delegates and delegates, result_bytes=results)
     for side, array in enumerate([x, x if other is None else other][: len(job.sides)]):
         numbers = np.empty(0, int)
         if side in job.sources:
@@ -121,5 +116,4 @@ def _run(
     routes = replace(comparison, job=job, wanted=wanted).routes
     formulas = partial(find_cells, name, corrections, neurons, n_neurons)
     outputs = {"cells": Field(Labelling({"batch": job.n_batch}), object)}
-    n_pairs = job.n_populations[0], job.n_populations[-1]
     return measure(job, routes, formulas, outputs)["cells"], n_pairs

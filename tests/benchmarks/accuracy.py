@@ -1,13 +1,14 @@
 """Print the errors of ``cka_denoised``, ``cka_curve`` and ``resolvable`` as Markdown tables."""
 
 import argparse
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import xarray as xr
 
 from tests.benchmarks import populations
-from tests.benchmarks.populations import coverage, estimates, rmse
+from tests.benchmarks.populations import estimates, on_stimuli_shown, rmse
 
 
 def row(*cells):
@@ -20,7 +21,7 @@ def row(*cells):
 
 
 def moment(pairs, load, n_draws):
-    row("Population", "Neurons", "Truth", "Bias", "RMSE", "Plain", "Published", "Coverage")
+    row("Population", "Neurons", "Truth", "Bias", "RMSE", "Plain", "Published")
     for name, pair in pairs.items():
         truth, plain = pair.truth(), pair.truth(None)
         for n_neurons in (20, 50, 168) if name == "Gaussian" else (50, 168):
@@ -31,18 +32,17 @@ def moment(pairs, load, n_draws):
                 rmse(found["cka"], truth),
                 *(rmse(found[each], plain) for each in ("naive", "published")),
             )
-            row(
-                name, n_neurons, truth, found["cka"].mean() - truth, *errors, coverage(found, truth)
-            )
+            row(name, n_neurons, truth, found["cka"].mean() - truth, *errors)
 
 
-def noise(pairs, load, n_draws):
-    repeats = 2, 4, 10, "ragged"
-    row("Population", "Neurons", "Noise", *repeats)
-    for name, pair in pairs.items():
-        for n_neurons, kind in ((n, kind) for n in (50, 168) for kind in ("Poisson", "low-rank")):
-            found = (estimates(pair, n_neurons, n_draws, noise=(kind, each)) for each in repeats)
-            row(name, n_neurons, kind, *(coverage(each, pair.truth()) for each in found))
+def shown(pairs, load, n_draws):
+    """The coverage of the interval that is for the stimuli shown."""
+    noises = [None, *product(("Poisson", "low-rank"), (2, 10, "ragged"))]
+    row("Population", "Neurons", *noises)
+    for (name, pair), n_neurons in product(pairs.items(), (50, 168)):
+        if n_neurons < pair.size:
+            found = (on_stimuli_shown(pair, n_neurons, n_draws, each) for each in noises)
+            row(name, n_neurons, *found)
 
 
 def spectral(pairs, load, n_draws):
@@ -79,7 +79,7 @@ def shuffled(pairs, load, n_draws):
 
 if __name__ == "__main__":
     tables = {
-        each.__name__: each for each in (moment, noise, spectral, curve, resolvable, shuffled)
+        each.__name__: each for each in (moment, shown, spectral, curve, resolvable, shuffled)
     }
     parser = argparse.ArgumentParser()
     parser.add_argument("data", type=Path, help="the folder of real recordings")

@@ -1,5 +1,6 @@
 """Whole populations to record from, and the errors of estimates from such recordings."""
 
+import warnings
 from itertools import product
 from typing import NamedTuple
 
@@ -103,8 +104,10 @@ def estimates(pair, n_neurons, n_draws, *, noise=None, seed=0, **options):
         x = pair.record(n_neurons, rng)
         row = {} if noise else {"published": published(x, pair.model)}
         x = with_noise(x, *noise, rng) if noise else x
-        result = x.sim.cka_denoised(pair.model, population_size=pair.size, **options)
-        rows.append(row | {name: result[name].item() for name in ("cka", "naive", "low", "high")})
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            result = x.sim.cka_denoised(pair.model, population_size=pair.size, **options)
+        row["cka"] = result["unclipped"].clip(0, 1).item()  # Flagged draws count too.
+        rows.append(row | {name: result[name].item() for name in ("naive", "low", "high")})
     return pd.DataFrame(rows)
 
 
@@ -125,7 +128,15 @@ def rmse(values, truth):
 
 
 def coverage(results, truth):
+    results = results.dropna(subset="low")
     return float(((results["low"] <= truth) & (truth <= results["high"])).mean())
+
+
+def on_stimuli_shown(pair, n_neurons, n_draws, noise, seed=0):
+    """Return the coverage of the interval that leaves out the choice of stimuli."""
+    correct = ["neurons", "noise"] if noise else "neurons"
+    found = estimates(pair, n_neurons, n_draws, noise=noise, seed=seed, correct=correct)
+    return coverage(found, pair.truth(None))
 
 
 def shuffled(movie, n_draws):

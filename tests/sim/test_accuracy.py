@@ -62,7 +62,7 @@ def test_real_layers_and_areas(real, n_neurons, limit, bias):
 @pytest.mark.parametrize("kind", ["Poisson", "low-rank"])
 def test_intervals_cover_under_trial_noise(gaussian, kind):
     shares = [
-        coverage(estimates(gaussian, 50, 15, noise=(kind, repeats), seed=seed), gaussian.truth())
+        populations.on_stimuli_shown(gaussian, 50, 15, (kind, repeats), seed)
         for seed, repeats in enumerate([2, 4, 10, "ragged"])
     ]
     assert_covers(np.mean(shares), 60)

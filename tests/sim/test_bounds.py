@@ -22,7 +22,9 @@ def counts(shape, seed):
         tuple(range(1, len(shape) - 1)),
     )
     dims = ("stimulus", "neuron") if len(shape) == 2 else ("stimulus", "trial", "neuron")
-    return xr.DataArray(rng.poisson(rates, shape).astype("f4"), dims=dims)
+    clips, areas = np.arange(shape[0]) % 5, np.arange(shape[-1]) % 5
+    coords = {"clip": ("stimulus", clips), "area": ("neuron", areas)}
+    return xr.DataArray(rng.poisson(rates, shape).astype("f4"), coords, dims)
 
 
 def method(name, x, y):
@@ -87,6 +89,12 @@ LARGE_MATRICES = [
     ("cka_denoised", (60, 200), {}),
     ("cka_denoised", (60, 200), {"method": "spectral"}),
     ("resolvable", LONG, {}),
+    ("compare", WIDE, {"interval": True}),
+    ("compare", (100, 3, 6000), {"interval": True}),
+    ("compare", TALL, {"interval": True, "block": "clip"}),
+    ("compare", SQUARE, {"interval": True, "block": "clip"}),
+    ("contrast", (200, 800), {"by": "area", "by_other": "area"}),
+    ("contrast", TALL, {"subject": "area", "by_other": "area"}),
 ]
 MANY_DRAWS = [
     ("overlap", SMALL, {"n_components": 25, "null": "permute", "n_draws": 2000}),

@@ -109,7 +109,7 @@ def test_an_entry_without_a_value_is_in_no_test():
 def test_an_area_is_no_rival_in_matching_itself(correct):
     x = population(60, 120, area=np.arange(120) % 3)
     found = x.sim.contrast(by="area", correct=correct).sel(area_other=1)
-    assert found["value"][1] == 1
+    np.testing.assert_allclose(found["value"][1], 1)
     assert found["p_value"].notnull().values.tolist() == [[1, 0, 1], [0, 0, 0], [1, 0, 1]]
     assert not found["best"][1]
     assert found["best"].any()

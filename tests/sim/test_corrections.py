@@ -11,6 +11,7 @@ from tests import oracles
 from tests.harness import ROUTES, Reads, disguised, forced, schedules
 from tests.oracles import assert_measures, corrected, population
 
+pytestmark = pytest.mark.usefixtures("_any_signal")
 ALL = ("neurons", "stimuli", "noise")
 
 

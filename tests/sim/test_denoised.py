@@ -1,5 +1,6 @@
 """The error bar and the spectral method, on cases with exact answers."""
 
+from functools import partial
 from unittest.mock import patch
 
 import numpy as np
@@ -11,10 +12,11 @@ from scipy import stats
 
 import labeledsim as ls
 from tests import oracles
-from tests.harness import Reads, disguised, forced, schedules
+from tests.harness import Reads, disguised, forced, neurons_alone, schedules
 from tests.oracles import assert_measures, population
 from tests.sim.test_corrections import recorded
 
+pytestmark = pytest.mark.usefixtures("_any_signal")
 UNTILED = ["stimulus", "neuron"]
 
 
@@ -33,17 +35,24 @@ def test_the_interval_equals_a_brute_force_jackknife(route, data, schedule, size
     correct, reads = ["neurons"] + ["stimuli"] * stimuli, Reads()
     x, y = recorded(20, 0, data.draw(st.integers(0, 99))), recorded(9, 0, 100)
     held = [data.draw(disguised(each, reads)) for each in (x, y)]
-    with forced(route, **schedule):
-        found = held[0].sim.cka_denoised(
-            held[1], by="area", by_other="area", correct=correct, population_size=size
+    with forced(route, **schedule), neurons_alone():
+        found = (
+            held[0]
+            .sim.cka_denoised(
+                held[1], by="area", by_other="area", correct=correct, population_size=size
+            )
+            .compute()
         )
     x, y = x[:, 1::2], y[:, ::2]
 
     def cka(neurons):
         return oracles.corrected(neurons, y, correct, [size, None])["cka"]
 
-    variance, bias = jackknife([cka(x.drop_isel(neuron=at)) for at in range(10)], cka(x), size)
-    low, high = np.clip(stats.t.interval(0.95, 9, cka(x) - bias / 2, variance**0.5), 0, 1)
+    without = [cka(x.drop_isel(neuron=at)) for at in range(10)]
+    variance, bias = jackknife(without, cka(x), size)
+    freedom = min(9, 2 * 10 / (stats.kurtosis(without, fisher=False) - 1))
+    centre = np.clip(cka(x) - bias / 2, 0, 1)
+    low, high = np.clip(stats.t.interval(0.95, freedom, centre, variance**0.5), 0, 1)
     clipped = np.clip(cka(x), 0, 1)
     expected = {
         "unclipped": cka(x),
@@ -51,9 +60,8 @@ def test_the_interval_equals_a_brute_force_jackknife(route, data, schedule, size
         "stderr": variance**0.5,
         "naive": oracles.measures(x, y)["cka"],
     }
-    low, high = (0, 1) if low == high else (low, high)
     expected |= {"low": min(low, clipped), "high": max(high, clipped)}
-    assert_measures(found.compute().sel(area=1, area_other=0), expected, 1e-8)
+    assert_measures(found.sel(area=1, area_other=0), expected, 1e-8)
 
 
 @pytest.mark.parametrize("route", UNTILED)
@@ -61,12 +69,7 @@ def test_the_interval_equals_a_brute_force_jackknife(route, data, schedule, size
 def test_jackknife_of_two_sampled_sides_that_share_some_neurons(route, n_trials):
     x = recorded(16, n_trials, 0, 20).assign_coords(depth=("neuron", np.arange(16) // 8))
     options = {"by": "area", "by_other": "depth", "correct": True}
-    # The noise has a term of its own, which the coverage tests check.
-    silent = patch(
-        "labeledsim.kernels.measures.intervals._noise_effects",
-        lambda _, cka: (0 * cka[..., None], 0 * cka),
-    )
-    with forced(route), silent:
+    with forced(route), neurons_alone():
         found = x.sim.cka_denoised(**options).sel(area=0, depth=1)
 
     def without(neurons):
@@ -87,7 +90,7 @@ def test_noise_alone_gives_the_spread_over_repeated_experiments():
         )
         return signal + xr.DataArray(noise, dims=("run", "trial", *signal.dims))
 
-    found = noisy(x).sim.cka_denoised(noisy(y), correct=["noise", "stimuli"])
+    found = noisy(x).sim.cka_denoised(noisy(y), correct="noise")
     margin = 3 / np.sqrt(2 * 300)
     np.testing.assert_allclose(found["stderr"].mean(), found["unclipped"].std(), 0.1 + margin)
 
@@ -126,14 +129,14 @@ def test_two_neurons_rule_out_nothing():
     assert (found["stderr"], found["low"], found["high"]) == (np.inf, 0, 1)
 
 
-def test_a_wide_recording_streams_in_two_passes(client):
+def test_a_wide_recording_streams_in_two_passes_for_the_stimuli_shown(client):
     x, y = recorded(3000, 2, 0, 30), recorded(50, 0, 1, 30)
-    reads = Reads()
+    reads, denoised = Reads(), partial(ls.sim.cka_denoised, other=y, correct=["neurons", "noise"])
     with client.as_current(), patch.dict("dask.config.config", scheduler="threads"):
-        found = reads.of(x, {"neuron": 100}).sim.cka_denoised(y, memory="8MB").compute()
+        found = denoised(reads.of(x, {"neuron": 100}), memory="8MB").compute()
     assert reads.most == 2
-    xr.testing.assert_allclose(found, x.sim.cka_denoised(y))
-    xr.testing.assert_allclose(found, x.chunk(neuron=1000).sim.cka_denoised(y).compute())
+    xr.testing.assert_allclose(found, denoised(x))
+    xr.testing.assert_allclose(found, denoised(x.chunk(neuron=1000)).compute())
 
 
 def test_an_interval_that_needs_tiles_is_refused_with_the_size():

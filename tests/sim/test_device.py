@@ -47,6 +47,7 @@ _PAIR = {
     **{name: {} for name in ("ensd", "distance", "cka_denoised", "overlap", "procrustes", "rrr")},
     "cka": {"kernel": "rbf"},
     "compare": {"correct": True},
+    "contrast": {"by": "neuron", "correct": "stimuli"},
     "compare_matched": {"n_neurons": 5, "n_draws": 2},
     "cka_curve": {"n_neurons": [5], "n_draws": 2},
     "null_test": {"n_draws": 20},

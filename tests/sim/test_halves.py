@@ -15,6 +15,7 @@ import labeledsim as ls
 from tests import oracles
 from tests.harness import ROUTES, Reads, disguised, forced, schedules
 
+pytestmark = pytest.mark.usefixtures("_any_signal")
 DIMS = "stimulus", "trial", "neuron"
 AREAS = np.array(["a", "b", "a", "b"])
 BLOCK, N_BLOCKS, N_SIGNALS = 16, 2, 3

@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import labeledsim as ls
+from tests import oracles
 from tests.benchmarks import experiments
-from tests.harness import Reads, disguised, forced, schedules
+from tests.harness import Reads, disguised, forced, neurons_alone, schedules
 from tests.oracles import assert_measures, population
 from tests.sim.test_corrections import recorded
 
@@ -35,11 +36,7 @@ def test_the_error_over_neurons_is_the_exact_jackknife_of_every_measure(route, n
     x, y = recorded(16, n_trials, 0, 30), recorded(9, 0, 1, 30)
     options = {"correct": ["neurons"] + ["noise"] * bool(n_trials), "population_size": np.inf}
     brute = without_each(x, "neuron").sim.compare(y.drop_vars("stimulus"), **options)
-    noiseless = patch(
-        "labeledsim.kernels.measures.errors.record.noise_effects",
-        lambda pairs, *_: np.zeros((*pairs.cross.fraction.shape, 1)),
-    )
-    with forced(route), noiseless:
+    with forced(route), neurons_alone():
         found = x.sim.compare(y, interval=True, **options)
     expected = {f"{name}_stderr": jackknife_error(brute[name]) for name in MEASURES[:3]}
     assert_measures(found, expected | {"pr_other_stderr": 0}, 1e-8)

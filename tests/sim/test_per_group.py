@@ -142,6 +142,7 @@ def test_without_gaps_nothing_changes_but_the_dims(x, other, options):
     assert found.attrs == expected.attrs | PER_GROUP
 
 
+@pytest.mark.usefixtures("_any_signal")
 def test_groups_of_one_array_share_their_neurons():
     x = with_gaps(DEPTHS[:9], "subject", {"c": range(8), "a": range(1, 9), "b": range(9)})
     x = x.assign_coords(depth=("neuron", np.where(x["subject"] == "a", 0, x["depth"])))
@@ -154,6 +155,7 @@ def test_groups_of_one_array_share_their_neurons():
         assert_measures(result.sel(subject=subject, depth=depth), expected)
 
 
+@pytest.mark.usefixtures("_any_signal")
 def test_trials_are_split_within_each_pair():
     noise = np.random.default_rng(0).normal(scale=0.3, size=(4, *X.shape))
     x = X + xr.DataArray(noise, dims=("trial", *X.dims))

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import labeledsim as ls
 from tests import oracles
-from tests.harness import ROUTES, Reads, disguised, forced, schedules
+from tests.harness import ROUTES, Reads, disguised, forced, neurons_alone, schedules
 
 ROWS = "stimulus", "trial"
 
@@ -83,7 +83,7 @@ def test_every_route_agrees_with_the_oracle(route, data, schedule, dim, raw):
 def test_the_error_bar_is_a_jackknife_of_the_corrected_value(route):
     x, y = (responses(8, 4, n, 0, 2).noise.residuals() for n in (7, 5))
     x[0, 0] = np.nan
-    with forced(route):
+    with forced(route), neurons_alone():
         found = x.sim.cka_denoised(y, dim=ROWS, sampled="self")
     without = [
         x.drop_isel(neuron=at).sim.cka(y, dim=ROWS, correct=True, sampled="self") for at in range(7)

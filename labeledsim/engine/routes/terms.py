@@ -45,6 +45,8 @@ class Wanted(NamedTuple):
     """Whether some neurons may stand for all. That needs ``rows``, and a job of one batch."""
     keeps_delegates: bool = False
     """Whether a route keeps their responses from the first pass."""
+    result_bytes: int = 0
+    """What the measure keeps of all batches, beyond a few numbers for each pair."""
 
 
 def measure(
@@ -169,4 +171,4 @@ def result_bytes(schedule: Schedule, wanted: Wanted | None, matrices: Mapping[in
         values += 4 * (job.rank if schedule.access.by_rows else job.n_rows) ** 2
         leading = min(job.rank, 500)
         values += 10 * (120 + 4 * leading) * (50 + leading) // batch  # The solver's grid × bins.
-    return terms + 8 * batch * values
+    return terms + 8 * batch * values + wanted.result_bytes

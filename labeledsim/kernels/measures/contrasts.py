@@ -78,8 +78,8 @@ def find_cells(
 
     dense = [value, found["unclipped"], found["status"], found["alike"] & (name != "pr")]
     dense += [errors.bias, *errors.total, errors.by_stimulus]
-    flat = [each.reshape(value.size, *each.shape[3:]) for each in dense]
-    cells = Cells(*flat, by_neuron)  # type: ignore[call-arg]
+    flat: list[Any] = [each.reshape(value.size, *each.shape[3:]) for each in dense]
+    cells = Cells(*[*flat, by_neuron])
     return {"cells": np.fromiter((cells[batch.ravel()] for batch in numbers), object)}
 
 

@@ -165,7 +165,7 @@ class Pairs:
         x, y = self.x, self.y
         if not self.same_neurons:
             # A lone side's groups are paired with themselves even if its neurons are no sample.
-            lone = np.eye(*self.cross.fraction.shape[1:], dtype=bool) & (x.own is y.own)
+            lone = np.eye(x.own.total.shape[1], y.own.total.shape[1]) * (x.own is y.own) > 0
             return np.broadcast_to(lone, self.cross.fraction.shape)
         shared = over_shared_neurons(np.ones_like(x.breakdown.membership), x, y)
         return np.asarray(

@@ -44,6 +44,7 @@ def dimensionality(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> d
     return {"pr": x.pr, "status": x.status}
 
 
+@np.errstate(all="ignore")
 def similarity(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[str, Array]:
     """Return every measure of a pair, over whichever of (batch, x, other) it depends on."""
     return of_pairs(Pairs.of(terms, n_stimuli, corrections), corrections, terms, n_stimuli)

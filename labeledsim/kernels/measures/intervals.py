@@ -43,8 +43,8 @@ def compared(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[st
     found, errors = with_errors(MEASURES, corrections, terms, n_stimuli)
     found |= {"pr": found["pr"][:, :, None], "pr_other": found["pr_other"][:, None]}
     intervals = {}
-    for name, each in errors.items():
-        intervals[name], found["status"] = _interval(name, found, each)
+    for name in errors:
+        intervals[name], found["status"] = _interval(name, found, errors[name])
     cka, (stderr, low, high) = found["cka"].clip(0, 1), intervals["cka"]
     # The slope of the arccosine is infinite at 1, so take half of the span of two errors.
     spread = (distance(cka - stderr) - distance(cka + stderr)) / 2

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from labeledsim.kernels.blocks.block import Block
-from labeledsim.kernels.products.product import strips
+from labeledsim.kernels.products.product import product, strips
 from labeledsim.kernels.steps import steps
 from labeledsim.kernels.terms.record import Breakdown, Pieces
 from labeledsim.kernels.types import Floats, Ints
@@ -87,8 +87,7 @@ def _cut_out(matrix: Floats, members: Ints) -> Floats:
 
 
 def _multiplied(values: Floats, members: Ints) -> Floats:
-    tiles: Floats = values[0][:, members] @ values[-1][:, members].mT
-    return tiles
+    return product(values[0][:, members], values[-1][:, members])
 
 
 def _stacked(populations: Sequence[Floats]) -> Floats:
@@ -99,7 +98,9 @@ def _stacked(populations: Sequence[Floats]) -> Floats:
 def _products(across: Sequence[Floats], down: Sequence[Floats]) -> Keyed:
     """Take each side's rows and columns of G, as (..., row, population, entry)."""
     found = {(at, "own_rows"): np.vecdot(across[at], down[at]) for at in range(len(across))}
-    found[0, "cross_rows"] = (across[0] @ down[-1].mT + down[0] @ across[-1].mT) / 2
+    found[0, "cross_rows"] = product(across[0], down[-1])
+    if across[0] is not down[0] or across[-1] is not down[-1]:
+        found[0, "cross_rows"] = (found[0, "cross_rows"] + product(down[0], across[-1])) / 2
     return found
 
 

@@ -49,7 +49,7 @@ def counted_twice(pairs: Pairs, measure: Factors, cross_rows: Floats, n_stimuli:
         own = np.stack([4 * x.own_rows, x.diagonal, 2 * x.same_rows])
         sums = np.einsum("kbxy,kbxp->bxyp", slopes[1:], own) + 2 * slopes[0, ..., None] * cross_rows
         variance -= np.vecdot(sums, sums) / pairs.x.own.n_neurons[..., None]
-    return variance.clip(0) * (1 - pairs.x.sums.fraction)[:, :, None]
+    return np.asarray(variance.clip(0) * (1 - pairs.x.sums.fraction)[:, :, None])
 
 
 def _slopes(pairs: Pairs, measure: Factors) -> Floats:
