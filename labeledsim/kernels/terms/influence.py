@@ -64,9 +64,11 @@ def by_factor(factor: Floats, products: Floats, offset: int = 0) -> Operator:
 def _rescaled(matrix: Floats, like: Floats) -> tuple[Floats, Floats]:
     """Split off a power of two, so that a product in the dtype of ``like`` cannot overflow."""
     others = tuple(axis for axis in range(matrix.ndim) if axis != matrix.ndim - 3)
-    largest = np.abs(matrix).max(axis=others).astype(np.float64)
+    largest = np.maximum(matrix.max(axis=others), -matrix.min(axis=others)).astype(np.float64)
     scale = np.ldexp(1.0, np.frexp(largest)[1])[:, None, None]
-    return (matrix / scale).astype(like.dtype), scale
+    return np.divide(
+        matrix, scale, out=np.empty(matrix.shape, like.dtype), casting="same_kind"
+    ), scale
 
 
 class Context(NamedTuple):

@@ -5,29 +5,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labeledsim.kernels.measures.corrections import (
-    Corrections,
-    Pairs,
-    Sample,
-    by_group,
-)
+from labeledsim.kernels.measures.corrections import Corrections, Pairs
 from labeledsim.kernels.measures.errors import neurons
+from labeledsim.kernels.measures.errors.doubts import doubts
 from labeledsim.kernels.measures.errors.factors import MEASURES
 from labeledsim.kernels.measures.errors.freedom import freedom_of, satterthwaite
 from labeledsim.kernels.measures.errors.neurons import NeuronError
 from labeledsim.kernels.measures.errors.responses import counted_twice, noise_effects
 from labeledsim.kernels.measures.errors.stimuli import Shares
 from labeledsim.kernels.measures.formulas import of_pairs, pair_status
-from labeledsim.kernels.reasons import OK, first_reason
+from labeledsim.kernels.reasons import OK
 from labeledsim.kernels.terms.record import Terms
 from labeledsim.kernels.types import Array, Floats, Ints
 
 _TRUSTED = 0.75
 """The share of what both jackknives count that is removed. Removing all covers too seldom."""
-_FEW_NEURONS, _FEW_STIMULI = 2, 0.05
-"""A number, and a share. If these have most of the variance, a jackknife cannot gauge the error."""
-_ENOUGH = 20
-"""Among fewer neurons or stimuli than this, a few are expected to have most of the variance."""
 
 
 class Errors(NamedTuple):
@@ -108,8 +100,8 @@ def with_errors(
             errors[name] = _counted_once(errors[name], twice, corrections)
 
     found = of_pairs(measured, corrections, terms, n_stimuli)
-    doubts = pair_status(*(_doubts(*each) for each in [(pairs.x, "x"), (pairs.y, "other")]))
-    status = np.where(found["status"] == OK, doubts, found["status"])
+    doubted = pair_status(doubts(pairs.x, "x"), doubts(pairs.y, "other"))
+    status = np.where(found["status"] == OK, doubted, found["status"])
     return found | {"status": status, "alike": pairs.alike()}, errors
 
 
@@ -120,35 +112,3 @@ def _counted_once(errors: Errors, twice: Sequence[Floats], corrections: Correcti
         shared += np.minimum(variance.mT if side else variance, limit)
     shared *= _TRUSTED if corrections.stimuli else 1
     return errors._replace(overlap=np.nan_to_num(np.minimum(shared, of_stimuli)))
-
-
-def _doubts(side: Sample, name: str) -> Array:
-    """Say why the interval of each (batch, population) cannot be trusted, or "ok"."""
-    breakdown, reasons = side.breakdown, {OK: np.zeros(side.own.total.shape, bool)}
-    if breakdown.own_rows.size:
-        variances = -np.sort(-abs(breakdown.diagonal))
-        count = np.count_nonzero(variances, axis=-1, keepdims=True)
-        few = np.arange(variances.shape[-1]) < np.floor(_FEW_STIMULI * count)
-        dominated = 2 * np.vecdot(variances, few) > variances.sum(axis=-1)
-        reasons[f"unreliable interval: a few stimuli dominate {name}"] = dominated
-    if side.size is not None:
-        dominated = (2 * _of_largest(side) > 1) & (side.n_varying() >= _ENOUGH)
-        reasons[f"unreliable interval: a few neurons dominate {name}"] = dominated & (
-            side.sums.fraction < 1
-        )
-    return first_reason(reasons)
-
-
-def _of_largest(side: Sample) -> Floats:
-    """Return the share of each population's variance that its few largest neurons have."""
-    variances, groups = side.breakdown.norms[1:3].sum(axis=0), side.breakdown.populations()
-    order = np.lexsort([-variances, groups])
-    variances, groups = (np.take_along_axis(each, order, -1) for each in (variances, groups))
-    largest = (
-        groups != np.pad(groups, ((0, 0), (_FEW_NEURONS, 0)), constant_values=-1)[:, :-_FEW_NEURONS]
-    )
-    few, total = by_group(
-        np.stack([variances * largest, variances]), groups, side.own.total.shape[1]
-    )
-    share: Floats = few / total
-    return share
