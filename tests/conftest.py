@@ -71,8 +71,10 @@ def s3_endpoint():
 @pytest.fixture
 def _any_signal():
     """Give a value however little signal it rests on, so that tiny data can check the sums."""
-    formulas = "labeledsim.kernels.measures.formulas"
-    with patch(f"{formulas}._FEWEST_ERRORS", 0), patch(f"{formulas}._FARTHEST", inf):
+    with (
+        patch.multiple("labeledsim.kernels.measures.formulas", _FEWEST_ERRORS=0, _FARTHEST=inf),
+        patch("labeledsim.kernels.measures.errors.doubts._FEWEST_UNITS", 0),
+    ):
         yield
 
 

@@ -7,6 +7,8 @@ import numpy as np
 from labeledsim.kernels.types import Array, Mask
 
 OK = "ok"
+UNRELIABLE = "unreliable interval"
+"""How a status begins if the value stands."""
 STATUS = np.dtype(object, metadata={"element_type": str})
 """Shared strings, since a word may recur a million times. xarray reads the metadata as "text"."""
 LONGEST_STATUS = 64

@@ -30,7 +30,7 @@ def describe_intervals(
         x, other, options, paired=True, wanted=wanted, auto="self" if spectrum else "auto"
     )
     job = comparison.job
-    if comparison.attrs["correct"] == "none":
+    if options["correct"] == ():
         raise ValueError(
             "An interval covers the sampling that correct= undoes, and here that is none. "
             "Leave out correct=, or name a correction."

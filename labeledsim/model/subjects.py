@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from labeledsim.model.labelling import number_groups
-from labeledsim.model.roles import NEURON, as_names, check_responses, find_roles, of_other
+from labeledsim.model.roles import NEURON, TRIAL, as_names, check_responses, find_roles, of_other
 
 _BOTH = "subject_and_group"
 
@@ -46,7 +46,7 @@ def take(index: xr.DataArray, picks: Mapping[Hashable, xr.DataArray]) -> xr.Data
 
 def by_subject(x: xr.DataArray, subject: Hashable, options: Mapping[str, Any]) -> Subjects:
     check_responses(x, "x")
-    rows = set(as_names(options["dim"]))
+    rows = {*as_names(options["dim"]), TRIAL}
     known = [
         at for at in dict.fromkeys([*x.coords, *x.dims]) if x[at].dims and not rows & {*x[at].dims}
     ]

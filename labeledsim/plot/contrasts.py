@@ -27,6 +27,7 @@ _ROW, _TALLEST_STRIP = 0.12, 1.8
 
 _BEST: dict[str, Any] = {"marker": "o", "color": COLOURS[0], "linestyle": "none"}
 _BEATEN = _BEST | {"markerfacecolor": "white"}
+_UNTESTED = _BEST | {"marker": "x"}
 _DOUBTED: dict[str, Any] = {"marker": "D", "color": COLOURS[1]}
 _SUBJECT: dict[str, Any] = {"marker": ".", "color": _DARK, "alpha": 0.4, "mew": 0, "ls": "none"}
 _CEILING: dict[str, Any] = {"facecolor": "#E2E2E2", "edgecolor": "grey", "linewidth": 0.6}
@@ -96,13 +97,16 @@ def _other_dims(drawn: xr.Dataset, across: str, most: int) -> dict[Hashable, int
 
 
 def _with_marks(drawn: xr.Dataset, across: str) -> xr.Dataset:
-    """Add ``doubted`` for each entry, and ``beats`` for each entry and then each other entry."""
+    """Add ``doubted`` and ``untested`` for each entry, and ``beats`` for each with each other."""
     drawn, second = _paired(drawn, across)
     value = drawn["value"]
     higher = value.variable > value.rename({across: second}).variable
     beats = (drawn["p_value"] < drawn.attrs["alpha"]) & higher
     doubted = (drawn["status"] != OK) & value.notnull()
-    return drawn.assign(beats=beats, doubted=doubted).transpose(..., across, second)
+    untested = drawn["p_value"].isnull().all(second) & value.notnull()
+    return drawn.assign(beats=beats, doubted=doubted, untested=untested).transpose(
+        ..., across, second
+    )
 
 
 def _paired(drawn: xr.Dataset, across: str) -> tuple[xr.Dataset, Hashable]:
@@ -153,8 +157,8 @@ def _background(ax: "Axes", entries: Entries, one: xr.Dataset) -> None:
 
 
 def _values(ax: "Axes", entries: Entries, one: xr.Dataset) -> None:
-    names = "value", "low", "high", "best", "doubted"
-    value, low, high, best, doubted = (one[name].values for name in names)
+    names = "value", "low", "high", "best", "doubted", "untested"
+    value, low, high, best, doubted, untested = (one[name].values for name in names)
     x, top, best = entries.x, ax.get_ylim()[1], best.astype(bool)
     if entries.is_curve:
         ax.plot(x, value, color=COLOURS[0], linewidth=0.8, alpha=0.5)
@@ -162,8 +166,9 @@ def _values(ax: "Axes", entries: Entries, one: xr.Dataset) -> None:
         filled, hollow = _BEST | look, _BEATEN | look
         colour, ends = filled["color"], np.where(np.isinf(high), top, high)
         ax.vlines(x[kind], low[kind], ends[kind], colour, ls=dashes, linewidth=entries.mark / 4)
-        for name, at, style in ("best", kind & best, filled), ("beaten", kind & ~best, hollow):
-            ax.plot(x[at], value[at], ms=entries.mark, label=name, zorder=3, **style)
+        marks = ("best", best, filled), ("beaten", ~best & ~untested, hollow)
+        for name, at, style in (*marks, ("untested", untested, _UNTESTED)):
+            ax.plot(x[kind & at], value[kind & at], ms=entries.mark, label=name, zorder=3, **style)
         beyond = x[kind & (high > top)]
         edge: dict[str, Any] = {
             "transform": ax.get_xaxis_transform(),
@@ -201,10 +206,11 @@ def _legend(drawn: xr.Dataset, limits: tuple[float, float]) -> dict[Any, str]:
 
     alpha, doubted, undefined = drawn.attrs["alpha"], drawn["doubted"], drawn["value"].isnull()
     differ, level = drawn["beats"].any(), f"adjusted p < {alpha:g}"
-    best = drawn["best"].astype(bool)
+    best, untested = drawn["best"].astype(bool), drawn["untested"]
     rows = [
         (best.any(), line(_BEST), "best: none is significantly higher"),
-        ((~best & ~undefined).any(), line(_BEATEN), "significantly below another"),
+        ((~best & ~undefined & ~untested).any(), line(_BEATEN), "significantly below another"),
+        (untested.any(), line(_UNTESTED), "a group with itself"),
         (True, line(_BEST, marker="|", ms=12, mew=1.5), f"{100 * (1 - alpha):g}% interval"),
         ((drawn["high"] > limits[1]).any(), line(_BEST, marker="^"), "interval goes beyond"),
         (doubted.any(), line(_DOUBTED, ls=":"), reason(doubted, "unreliable interval")),

@@ -1,6 +1,7 @@
 """Which layer, area or time bin is best, and how sure that is."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Unpack, get_args
 
@@ -62,7 +63,8 @@ def contrast(
     -------
     xarray.Dataset
         For each entry: ``value``, which is not clipped; ``stderr``, ``low`` and ``high``; ``best``,
-        true if no other entry is significantly higher; and ``status``. For each pair of entries:
+        true if it is tested and no other entry is significantly higher; and ``status``. For each
+        pair of entries:
         ``difference``, the first less the second; ``difference_stderr``; the two-sided
         ``p_uncorrected``; and ``p_value``, adjusted for all pairs. With ``subject``, ``value`` is
         the mean of ``subject_value`` over the ``n_subjects`` that have one, and for CKA with an
@@ -84,6 +86,8 @@ def contrast(
     by, subjects = chosen["by"], None if subject is None else by_subject(x, subject, chosen)
     x, chosen = subjects[:2] if subjects else (x, chosen)
     whole = describe_whole(x, other, chosen, block)
+    if subjects and by is not None and other is not None:  # The groups will get their names back.
+        whole = replace(whole, other=whole.other.beside(subjects.table.dims))
 
     def lay_out(index: np.ndarray) -> xr.DataArray:
         cells = _labelled_index(whole, index)
@@ -178,11 +182,11 @@ def _ceilings(subjects: Subjects, whole: Comparison, block: Hashable | None) -> 
         {dim: used.coords[dim] for dim in used.sizes if used.sizes[dim] < subjects.x.sizes[dim]}
     )
     of_pairs = dict.fromkeys(("by_other", "feature_other", "population_size_other", "sampled"))
-    options = subjects.options | of_pairs | {"join": "exact"}
-    if isinstance(options["correct"], tuple) and not any(
-        x.sizes.get(at, 0) > 1 for at in whole.roles[0].trial
-    ):
-        options["correct"] = tuple(name for name in options["correct"] if name != "noise")
+    # Only what was corrected in x, so that the ceilings are on the scale of the values.
+    has_repeats = 0 in whole.job.sources and whole.job.sources[0].n_trials > 1
+    applies = {"neurons": whole.attrs.get("sampled") != "other", "noise": has_repeats}
+    correct = tuple(name for name in whole.attrs["correct"].split(", ") if applies.get(name, True))
+    options = subjects.options | of_pairs | {"join": "exact", "correct": correct or None}
     alone = describe_whole(x, None, options, block)
     parts, index = measure_cells("cka", alone, x, None, options, block)
     subject = subjects.table.dims[-1]

@@ -32,7 +32,7 @@ def subjects(world, draws):
 
 
 def runs(world, draws):
-    for cell in (10, 168, "none"), (20, 100, "shared"), (40, 50, "none"):
+    for cell in (15, 168, "none"), (20, 100, "shared"), (40, 50, "none"):
         yield cell, experiments.in_runs(world, *cell, draws)
 
 

@@ -3,6 +3,7 @@ import pytest
 import xarray as xr
 
 import labeledsim as ls
+from tests.oracles import population
 from tests.plot.reading import legend, texts, ticks
 
 UNRELIABLE = "unreliable interval: a few stimuli dominate x"
@@ -52,6 +53,14 @@ def test_values_intervals_and_differences(bare):
     assert wins(ax) == [(1, [0, 3]), (2, [0, 3]), (3, [0])]
     assert (ax.get_xlabel(), ax.get_ylabel(), ticks(ax.xaxis)) == ("layer", "CKA", list("abcd"))
     assert "95% interval" in said(ax)
+
+
+def test_a_group_with_itself_is_not_drawn_as_beaten(bare):
+    x = population(60, 120, area=np.arange(120) % 3)
+    ax = ls.plot.contrast(x.sim.contrast(by="area").sel(area_other=0), ax=bare())
+    np.testing.assert_allclose(points(ax, "untested"), [[0, 1]])
+    assert 0 not in [at for at, _ in points(ax, "beaten")]
+    assert "a group with itself" in said(ax)
 
 
 def test_the_level_is_that_of_the_result(bare):

@@ -151,6 +151,36 @@ def test_the_ceilings_compare_each_subject_with_the_mean_of_all_and_of_the_other
     assert_measures(found, expected)
 
 
+def test_the_ceilings_have_only_the_corrections_that_the_values_have():
+    x, options = study(n_trials=0), {"by_other": "layer", "subject": "monkey"}
+    recording = ls.from_layers({at: recorded(40, 3, at, 60) for at in (1, 2)})
+    found, expected = (
+        x.sim.contrast(recording, correct=each, **options) for each in (True, "stimuli")
+    )
+    assert found.attrs["sampled"] == "other"
+    assert_measures(found, dict(expected[["ceiling_low", "ceiling_high"]].data_vars))
+
+
+@pytest.mark.filterwarnings("ignore:.*NaN or unreliable")
+def test_a_stimulus_that_no_subject_can_do_without_makes_the_error_infinite():
+    rng, dims = np.random.default_rng(0), ("draw", "stimulus", "neuron")
+    latents = rng.normal(size=(50, 5, 4))
+    x = ls.from_array(latents @ rng.normal(size=(4, 600)), dims, monkey=np.arange(600) // 200)
+    model = ls.from_array(latents[..., :2], dims, layer=["a", "b"])
+    each = x.sim.cka_denoised(model, by="monkey", by_other="layer")["stderr"]
+    found = x.sim.contrast(model, by_other="layer", subject="monkey")["stderr"]
+    hanging = np.isinf(each).all("monkey")
+    assert hanging.any()
+    assert np.isinf(found.values[hanging]).all()
+
+
+def test_both_sides_may_have_layers():
+    x, options = study(), {"by_other": "layer", "subject": "monkey"}
+    found = x.rename(area="layer").sim.contrast(MODEL, by="layer", **options)
+    assert found["value"].dims == ("layer", "layer_other")
+    np.testing.assert_allclose(found["value"], x.sim.contrast(MODEL, by="area", **options)["value"])
+
+
 def test_areas_within_subjects_equal_one_area_at_a_time():
     x = study()
     x = x.sel(neuron=(x["monkey"] != 2) | (x["area"] != 1))
@@ -253,6 +283,7 @@ def test_pairing_halves_the_error_between_two_stages_on_v4(recording):
         ({"by_other": "layer", "alpha": 5}, "between 0 and 1"),
         ({"by_other": "layer", "subject": "rat"}, "must be a coordinate on the neurons"),
         ({"by_other": "layer", "subject": "stimulus"}, "subject='stimulus' must"),
+        ({"by_other": "layer", "subject": "trial"}, "subject='trial' must"),
         ({"by": "monkey", "subject": "monkey"}, "Leave out by="),
         ({"by_other": "layer", "subject": "lab"}, "only one value"),
     ],

@@ -56,7 +56,7 @@ def test_the_error_over_stimuli_is_the_jackknife_to_first_order(route, n_trials)
         np.testing.assert_allclose(found[f"{name}_stderr"], expected, 4 / n_stimuli)
 
 
-@pytest.mark.filterwarnings("ignore:.*too little signal")
+@pytest.mark.filterwarnings("ignore:.*NaN or unreliable")
 @pytest.mark.parametrize("route", UNTILED)
 @settings(max_examples=settings().max_examples // 5)
 @given(data=st.data(), schedule=schedules, block=st.sampled_from([None, "clip"]))
@@ -75,7 +75,7 @@ def test_routes_chunks_and_the_order_of_labels_change_nothing(route, data, sched
 
 @pytest.mark.parametrize("block", [None, "clip"])
 def test_a_gram_matrix_and_batches_change_nothing(block):
-    x = recorded(24, 3, 0, 40).assign_coords(clip=("stimulus", np.arange(40) % 8))
+    x = recorded(24, 3, 0, 40).assign_coords(clip=("stimulus", np.arange(40) % 20))
     y = recorded(20, 0, 1, 40)
     both = [xr.concat([each, np.tanh(each)], "time") for each in (x, y)]
     found = both[0].sim.cka_denoised(both[1][:, ::-1].sim.gram(), block=block).isel(time=0)
@@ -119,10 +119,10 @@ def test_copies_of_a_stimulus_in_one_block_add_nothing():
 
 
 def test_unrelated_data_in_unequal_blocks_has_a_cka_of_zero():
-    rng, blocks = np.random.default_rng(0), np.repeat(np.arange(12), [2, 4, 12] * 4)
+    rng, blocks = np.random.default_rng(0), np.repeat(np.arange(24), [2, 4, 12] * 8)
     x, y = (
         xr.DataArray(
-            rng.normal(size=(200, 12, 30))[:, blocks] + rng.normal(size=(200, len(blocks), 30)),
+            rng.normal(size=(200, 24, 30))[:, blocks] + rng.normal(size=(200, len(blocks), 30)),
             {"clip": ("stimulus", blocks)},
             ("draw", "stimulus", "neuron"),
         )
@@ -225,6 +225,32 @@ def test_a_population_that_a_few_dominate_keeps_its_value_but_is_not_ok(dim, few
     assert found["status"].item().startswith("unreliable interval")
     np.testing.assert_allclose(found["unclipped"], x.sim.cka(y, correct=True))
     assert found["low"] < found["high"]
+
+
+@pytest.mark.filterwarnings("ignore:.*NaN or unreliable")
+def test_sparse_noise_never_gives_an_impossible_participation_ratio():
+    spikes = np.random.default_rng(0).poisson(0.01, (1500, 2, 60, 50)).astype("i1")
+    x = xr.DataArray(spikes, dims=("draw", "trial", "stimulus", "neuron"))
+    assert not (x.sim.participation_ratio(correct=True) < 0.5).any()
+
+
+@pytest.mark.filterwarnings("ignore:.*NaN or unreliable")
+def test_noise_that_a_block_shares_seldom_passes_for_signal():
+    rng, clips = np.random.default_rng(0), np.arange(160) // 8
+    x = xr.DataArray(
+        rng.normal(size=(300, 2, 20, 30))[:, :, clips],
+        {"clip": ("stimulus", clips)},
+        ("draw", "trial", "stimulus", "neuron"),
+    )
+    found = x.sim.cka_denoised(population(160).drop_vars("stimulus"), block="clip")
+    assert found["cka"].notnull().mean() < 0.02
+
+
+def test_an_interval_over_few_stimuli_is_not_ok_unless_it_is_for_those_shown():
+    x, y = population(12, 200), population(12, 20, seed=1)
+    with pytest.warns(RuntimeWarning, match="fewer than 15 independent stimuli"):
+        assert x.sim.cka_denoised(y)["cka"].notnull()
+    assert x.sim.cka_denoised(y, correct="neurons")["status"] == "ok"
 
 
 def test_an_estimate_far_from_any_possible_value_rules_out_nothing():

@@ -15,9 +15,10 @@ from scipy.special import stdtr
 from labeledsim.kernels.measures.corrections import Corrections
 from labeledsim.kernels.measures.errors.freedom import freedom_of, satterthwaite
 from labeledsim.kernels.measures.errors.record import with_errors
+from labeledsim.kernels.measures.formulas import ROUNDING
 from labeledsim.kernels.measures.intervals import interval
 from labeledsim.kernels.p_values import holm
-from labeledsim.kernels.reasons import OK
+from labeledsim.kernels.reasons import OK, UNRELIABLE
 from labeledsim.kernels.steps import steps
 from labeledsim.kernels.terms.record import Terms
 from labeledsim.kernels.types import Array, Floats, Ints, Mask, SizedRecord
@@ -143,22 +144,34 @@ def _of_subjects(all_cells: Cells, entries: Ints) -> _Summary:
         list(map(_of_differences, covariances)), [np.minimum.outer(x, x) for x in freedoms]
     )
 
-    statuses = np.where(used, cells.status.reshape(entries.shape), np.array(OK, object))
-    status = statuses[np.arange(len(count)), (statuses != OK).argmax(axis=1)]
-    # Such a subject has no value, but is no accident of the design: the others are a selection.
-    faint = np.array(["signal" in each for each in cells.status]).reshape(entries.shape)
-    status[(faint & (entries >= 0)).any(axis=1)] = "subjects with too little signal are left out"
+    status = np.array(list(map(_of_mean, cells.status.reshape(entries.shape), entries)), object)
     status[count < 2] = "fewer than 2 subjects have a value"
     more = {"subject_value": values, "n_subjects": count}
     return _Summary(mean, 0 * mean, error, of_differences, status, more)
 
 
+def _of_mean(statuses: Array, subjects: Ints) -> str:
+    """Return the status of a mean over subjects. Their spread gauges the neurons' error anew."""
+    reasons = statuses[subjects >= 0]
+    if any("signal" in each for each in reasons):
+        return "subjects with too little signal are left out"
+    return next((each for each in reasons if each.startswith(UNRELIABLE) and "stimuli" in each), OK)
+
+
 def _across_subjects(effects: Any, weights: Floats) -> Floats:
     """Return the weighted covariance of the entries, from pairs of different subjects only."""
-    effects, n_subjects = sparse.csr_array(effects), weights.shape[1]
-    effects.data[np.isnan(effects.data)] = 0  # The spread of subjects has such an error too.
-    each = [sparse.diags_array(w) @ effects[at::n_subjects] for at, w in enumerate(weights.T)]
-    return _covariance(sum(each[1:], each[0])) - sum(map(_covariance, each))
+
+    def between(values: Any) -> Floats:
+        step = weights.shape[1]
+        each = [sparse.diags_array(w) @ values[at::step] for at, w in enumerate(weights.T)]
+        return _covariance(sum(each[1:], each[0])) - sum(map(_covariance, each))
+
+    effects = sparse.csr_array(effects)
+    lost = effects.copy()
+    lost.data, effects.data = np.isnan(effects.data).astype(float), np.nan_to_num(effects.data)
+    # If only one subject cannot do without some unit, the spread of subjects shows that error.
+    unknown = np.diagonal(between(lost)) > ROUNDING * np.diagonal(_covariance(weights))
+    return np.where(unknown[:, None] | unknown, np.nan, between(effects))
 
 
 def _covariance(effects: Any, others: Any = None) -> Floats:

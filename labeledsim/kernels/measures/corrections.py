@@ -97,6 +97,8 @@ class Sample:
     size: Floats | None
     weights: Floats | None
     """Given only if the sampling of stimuli is to be undone."""
+    least_error: Floats | float = 0.0
+    """How far noise that stimuli share could make tr K² stray from zero."""
 
     @classmethod
     def of(cls, terms: Terms, n_stimuli: Ints, corrections: Corrections, side: int = 0) -> Self:

@@ -20,7 +20,7 @@ ROUNDING = 2.0**-26
 _FEWEST_ERRORS = 4
 """A corrected tr K² must be this many times what it would stray from zero with no signal."""
 _FARTHEST = 0.25
-"""A corrected CKA that lies farther than this outside [0, 1] says nothing."""
+"""A corrected CKA farther than this outside [0, 1] says nothing, nor a PR twice as far below 1."""
 
 
 class _Judged(NamedTuple):
@@ -138,5 +138,8 @@ def _judged(sample: Sample, terms: Terms, n_stimuli: Ints, name: str) -> _Judged
         # What the corrections removed is the mean square of the chance part of G's entries.
         removed = s2 - s1 + sample.sums.of_stimuli(sample.weights)[0].product - product
         error = np.sqrt(2) * removed / (1 + terms.freedom(n_stimuli)[:, None])
-        status[faint := product < _FEWEST_ERRORS * error] = f"{name} has too little signal"
+        faint = product < _FEWEST_ERRORS * np.maximum(error, sample.least_error)
+        # A participation ratio is at least 1. Sparse noise can pass the first test, but not this.
+        faint |= estimate.traces < product * (1 - 2 * _FARTHEST)
+        status[faint] = f"{name} has too little signal"
     return _Judged(Estimate(product, estimate.traces), status, faint)

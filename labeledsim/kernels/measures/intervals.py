@@ -10,12 +10,12 @@ from labeledsim.kernels.measures.errors.factors import MEASURES
 from labeledsim.kernels.measures.errors.freedom import standard_error
 from labeledsim.kernels.measures.errors.record import Errors, with_errors
 from labeledsim.kernels.measures.formulas import ROUNDING, distance
-from labeledsim.kernels.reasons import OK
+from labeledsim.kernels.reasons import OK, UNRELIABLE
 from labeledsim.kernels.terms.record import Terms
 from labeledsim.kernels.types import Array, Floats, Ints
 
 _RANGES = {"cka": (0, 1), "ensd": (0, np.inf), "pr": (1, np.inf), "pr_other": (1, np.inf)}
-_IMPOSSIBLE = np.array("unreliable interval: the estimate is far from any possible value", object)
+_IMPOSSIBLE = np.array(f"{UNRELIABLE}: far from any possible value", object)
 
 
 class Interval(NamedTuple):

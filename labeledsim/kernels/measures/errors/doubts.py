@@ -1,25 +1,27 @@
-"""Find the populations whose error a jackknife cannot gauge, because a few units dominate them."""
+"""Find the populations whose error a jackknife cannot gauge, because it rests on a few units."""
 
 import numpy as np
 
 from labeledsim.kernels.measures.corrections import Sample, by_group
-from labeledsim.kernels.reasons import first_reason
-from labeledsim.kernels.types import Array, Mask
+from labeledsim.kernels.reasons import UNRELIABLE, first_reason
+from labeledsim.kernels.types import Array, Floats, Mask
 
+_FEWEST_UNITS = 15
 _FEW_STIMULI = 0.05
 """As a share of all."""
 _FEW_NEURONS, _ENOUGH_NEURONS = 2, 20
 """In a smaller sample, two neurons often have most of the variance by chance."""
 
 
-def doubts(side: Sample, name: str) -> Array:
+def doubts(side: Sample, name: str, n_units: Floats) -> Array:
     """Say why the interval of each (batch, population) cannot be trusted, or "ok"."""
-    return first_reason(
-        {
-            f"unreliable interval: a few stimuli dominate {name}": _few_stimuli_dominate(side),
-            f"unreliable interval: a few neurons dominate {name}": _few_neurons_dominate(side),
-        }
-    )
+    too_few = (n_units[:, None] < _FEWEST_UNITS) & (side.weights is not None)
+    reasons = {
+        f"fewer than {_FEWEST_UNITS} independent stimuli": too_few,
+        f"a few stimuli dominate {name}": _few_stimuli_dominate(side),
+        f"a few neurons dominate {name}": _few_neurons_dominate(side),
+    }
+    return first_reason({f"{UNRELIABLE}: {reason}": holds for reason, holds in reasons.items()})
 
 
 def _few_stimuli_dominate(side: Sample) -> Mask:

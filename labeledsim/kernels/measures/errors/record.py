@@ -100,7 +100,7 @@ def with_errors(
             errors[name] = _counted_once(errors[name], twice, corrections)
 
     found = of_pairs(measured, corrections, terms, n_stimuli)
-    doubted = pair_status(doubts(pairs.x, "x"), doubts(pairs.y, "other"))
+    doubted = pair_status(doubts(pairs.x, "x", n_units), doubts(pairs.y, "other", n_units))
     status = np.where(found["status"] == OK, doubted, found["status"])
     return found | {"status": status, "alike": pairs.alike()}, errors
 

@@ -99,8 +99,15 @@ class Shares:
             total[1] += old.total[1] - old.total[0]
             return Sums(total, same, old.fraction)
 
-        x = replace(pairs.x, sums=whole(self.x, pairs.x.sums), weights=None)
-        y = replace(pairs.y, sums=whole(self.y, pairs.y.sums), weights=None)
+        def side(shares: Sums, old: Sample) -> Sample:
+            # At worst all of a bundle has the same noise; the shares' spread may rule that out.
+            worst = np.sqrt(2) * (old.sums.total[1] - old.sums.total[0]) / self.n_units[:, None]
+            own, sizes = shares.total[0].reshape(*worst.shape, -1), self.sizes[:, None]
+            even = own.sum(axis=-1, keepdims=True) * sizes / sizes.sum(axis=-1, keepdims=True)
+            least = np.minimum(worst, np.linalg.norm(own - even, axis=-1))
+            return replace(old, sums=whole(shares, old.sums), weights=None, least_error=least)
+
+        x, y = side(self.x, pairs.x), side(self.y, pairs.y)
         return replace(pairs, x=x, y=y, cross=whole(self.cross, pairs.cross))
 
 
