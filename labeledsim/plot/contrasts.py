@@ -103,7 +103,7 @@ def _with_marks(drawn: xr.Dataset, across: str) -> xr.Dataset:
     higher = value.variable > value.rename({across: second}).variable
     beats = (drawn["p_value"] < drawn.attrs["alpha"]) & higher
     doubted = (drawn["status"] != OK) & value.notnull()
-    untested = drawn["p_value"].isnull().all(second) & value.notnull()
+    untested = drawn["p_value"].isnull().all([second]) & value.notnull()
     return drawn.assign(beats=beats, doubted=doubted, untested=untested).transpose(
         ..., across, second
     )
