@@ -52,7 +52,10 @@ def test_the_interval_equals_a_brute_force_jackknife(route, data, schedule, size
     variance, bias = jackknife(without, cka(x), size)
     freedom = min(9, 2 * 10 / (stats.kurtosis(without, fisher=False) - 1))
     centre = np.clip(cka(x) - bias / 2, 0, 1)
-    low, high = np.clip(stats.t.interval(0.95, freedom, centre, variance**0.5), 0, 1)
+    ends = np.subtract(
+        stats.t.interval(0.95, freedom, centre, variance**0.5), [max(bias, 0) / 2, 0]
+    )
+    low, high = np.clip(ends, 0, 1)
     clipped = np.clip(cka(x), 0, 1)
     expected = {
         "unclipped": cka(x),

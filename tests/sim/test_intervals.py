@@ -195,6 +195,12 @@ def test_intervals_cover_the_whole_population_s_measures(world, n_stimuli, noise
     assert found["flagged"] < 0.02 + margin(300, 0.98)
 
 
+def test_the_few_faint_values_that_pass_are_mostly_covered_too(world):
+    found = experiments.coverages(world, 30, 50, "ragged", 1000)
+    assert found["flagged"] > 0.5
+    assert min(found[name] for name in MEASURES[:3]) > 0.9 - margin(1000 * (1 - found["flagged"]))
+
+
 def test_stimuli_in_runs_are_covered_only_with_block(world):
     found = experiments.in_runs(world, 20, 100, "none", 200)
     assert found["cka"] > 0.9 - margin(200) > found["cka without block"]

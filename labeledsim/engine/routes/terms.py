@@ -91,11 +91,14 @@ def with_influence(
     bundles = job.row_bundles if wanted.rows else None
     terms = graph.call(_with_weights, terms, wanted.delegates, bundles)
     if wanted.keeps_delegates:
-        return graph.call(_with_delegates, find, job.pooled_trials, terms, matrices, stream.keep)
-    if not (sides := stream.schedule.access.reread):
+        of_side = partial(_of_delegates, find, job.pooled_trials)
+        call = partial(graph.call, of_side, terms, matrices, stream.keep)
+        found = graph.total([call(at, concurrent=len(wanted.neurons)) for at in wanted.neurons])
+    elif sides := stream.schedule.access.reread:
+        stream.wait_for(terms)
+        found = stream.fold_all(partial(Sweep, find), sides, terms, matrices)
+    else:
         return terms
-    stream.wait_for(terms)
-    found = stream.fold_all(partial(Sweep, find), sides, terms, matrices)
     return graph.call(Terms.with_breakdown, terms, found)
 
 
@@ -109,13 +112,13 @@ def _with_weights(terms: Terms, delegates: bool, bundles: Ints | None) -> Terms:
     return terms.with_breakdown(found)
 
 
-def _with_delegates(
-    find: Callable[..., Any], pooled: int, terms: Terms, matrices: Any, keep: Mask
-) -> Terms:
-    counts = count_trials(keep, pooled) if pooled else None
-    kept = {side: each.delegates for side, each in enumerate(terms.breakdown)}
-    blocks = [x.as_block(side, counts) for side, x in kept.items() if isinstance(x, Delegates)]
-    return terms.with_breakdown(find(blocks, terms, matrices))
+def _of_delegates(
+    find: Callable[..., Any], pooled: int, terms: Terms, matrices: Any, keep: Mask, side: int
+) -> Any:
+    kept = terms.breakdown[side].delegates
+    assert isinstance(kept, Delegates)
+    block = kept.as_block(side, count_trials(keep, pooled) if pooled else None)
+    return find([block], terms, matrices)
 
 
 def n_delegates(source: Source) -> int:

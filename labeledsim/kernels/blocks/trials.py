@@ -77,7 +77,10 @@ class HalfSums(SizedRecord):
 def sum_halves(values: Array, second: Mask) -> HalfSums:
     """Sum each half, given which trials are in the ``second``: for all stimuli, or for each."""
     if second.size == len(values):
-        return HalfSums(*(sum_trials(values[half.ravel()]) for half in (~second, second)))
+        halves: list[Any] = [~second.ravel(), second.ravel()]
+        if (halves[0][1:] == halves[1][:-1]).all():  # Alternating trials need no copy.
+            halves = [slice(0 if half[0] else 1, None, 2) for half in halves]
+        return HalfSums(*(sum_trials(values[half]) for half in halves))
     absent = np.float32(np.nan)
     return HalfSums(*(sum_trials(np.where(half, values, absent)) for half in (~second, second)))
 

@@ -14,7 +14,7 @@ from scipy.special import stdtr
 
 from labeledsim.kernels.measures.corrections import Corrections
 from labeledsim.kernels.measures.errors.freedom import freedom_of, satterthwaite
-from labeledsim.kernels.measures.errors.record import with_errors
+from labeledsim.kernels.measures.errors.record import Spread, with_errors
 from labeledsim.kernels.measures.formulas import ROUNDING
 from labeledsim.kernels.measures.intervals import interval
 from labeledsim.kernels.p_values import holm
@@ -36,9 +36,10 @@ class Cells(SizedRecord):
     status: Array
     alike: Mask
     """Whether it compares a population with itself, and so is no rival to the others."""
-    bias: Floats
     stderr: Floats
     freedom: Floats
+    bias: Floats
+    stretch: Floats
     by_stimulus: Floats
     by_neuron: Any
     """A sparse matrix, with a column for each neuron of either side."""
@@ -78,7 +79,7 @@ def find_cells(
         by_neuron += sparse.csr_array(entries, shape=by_neuron.shape)
 
     dense = [value, found["unclipped"], found["status"], found["alike"] & (name != "pr")]
-    dense += [errors.bias, *errors.total, errors.by_stimulus]
+    dense += [*errors.spread, errors.by_stimulus]
     flat: list[Any] = [each.reshape(value.size, *each.shape[3:]) for each in dense]
     cells = Cells(*[*flat, by_neuron])
     return {"cells": np.fromiter((cells[batch.ravel()] for batch in numbers), object)}
@@ -88,10 +89,9 @@ class _Summary(NamedTuple):
     """The entries of one contrast, and the errors of their differences."""
 
     value: Floats
-    bias: Floats
-    error: tuple[Floats, Floats]
-    """The standard error and its degrees of freedom."""
+    spread: Spread
     difference_error: tuple[Floats, Floats]
+    """The standard error and its degrees of freedom."""
     status: Array
     more: dict[str, Array]
 
@@ -105,8 +105,8 @@ def contrast(name: str, alpha: float, index: Ints, parts: Sequence[Array]) -> di
     cells, found = Cells.joined(parts), []
     for entries in steps(index, len(index)):
         summary = (_of_recording if entries.ndim == 1 else _of_subjects)(cells, entries)
-        value, bias, error, difference_error, status, more = summary
-        bounds, status = interval(name, value, bias, error, status, alpha)
+        value, spread, difference_error, status, more = summary
+        bounds, status = interval(name, value, spread, status, alpha)
         alike = (cells.alike[entries] & (entries >= 0)).reshape(len(entries), -1).any(axis=1)
         tests = _tests(np.where(alike, np.nan, value), *difference_error, alpha)
         found.append({"value": value, "status": status} | bounds._asdict() | tests | more)
@@ -118,8 +118,8 @@ def _of_recording(all_cells: Cells, entries: Ints) -> _Summary:
     # What both jackknives count is known only for each value, so a difference has it twice.
     sources = map(_difference_error, (cells.by_stimulus, cells.by_neuron))
     of_differences = satterthwaite(*zip(*sources, strict=True))
-    error = cells.stderr, cells.freedom
-    return _Summary(cells.value, cells.bias, error, of_differences, cells.status, {})
+    spread = Spread(cells.stderr, cells.freedom, cells.bias, cells.stretch)
+    return _Summary(cells.value, spread, of_differences, cells.status, {})
 
 
 def _of_subjects(all_cells: Cells, entries: Ints) -> _Summary:
@@ -147,7 +147,7 @@ def _of_subjects(all_cells: Cells, entries: Ints) -> _Summary:
     status = np.array(list(map(_of_mean, cells.status.reshape(entries.shape), entries)), object)
     status[count < 2] = "fewer than 2 subjects have a value"
     more = {"subject_value": values, "n_subjects": count}
-    return _Summary(mean, 0 * mean, error, of_differences, status, more)
+    return _Summary(mean, Spread(*error, 0 * mean, 1 + 0 * mean), of_differences, status, more)
 
 
 def _of_mean(statuses: Array, subjects: Ints) -> str:

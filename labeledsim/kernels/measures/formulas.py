@@ -30,6 +30,8 @@ class _Judged(NamedTuple):
     status: Array
     faint: Mask | None
     """Where it cannot be told from zero. None if no correction could make it so."""
+    nearness: Floats
+    """How near it comes to that: 0 with ample signal, and 1 at the threshold."""
 
     @property
     def pr(self) -> Floats:
@@ -84,6 +86,8 @@ def of_pairs(
         cka = np.where(status == OK, cka, np.nan)
     return {
         "unclipped": unclipped,
+        "nearness": ours.nearness,
+        "nearness_other": theirs.nearness,
         "ensd": cka * (cross.traces / scale),
         "cka": cka,
         "distance": distance(cka),
@@ -132,14 +136,15 @@ def _judged(sample: Sample, terms: Terms, n_stimuli: Ints, name: str) -> _Judged
             np.minimum(*estimate) > ROUNDING * own.squares[PLAIN]
         ),
     }
-    status, faint, (s1, s2, *_) = first_reason(reasons), None, sample.sums.total
-    product = np.where(status == OK, estimate.product, np.nan)
-    if sample.size is not None or (s1 != s2).any():
-        # What the corrections removed is the mean square of the chance part of G's entries.
-        removed = s2 - s1 + sample.sums.of_stimuli(sample.weights)[0].product - product
-        error = np.sqrt(2) * removed / (1 + terms.freedom(n_stimuli)[:, None])
-        faint = product < _FEWEST_ERRORS * np.maximum(error, sample.least_error)
-        # A participation ratio is at least 1. Sparse noise can pass the first test, but not this.
-        faint |= estimate.traces < product * (1 - 2 * _FARTHEST)
-        status[faint] = f"{name} has too little signal"
-    return _Judged(Estimate(product, estimate.traces), status, faint)
+    status, (s1, s2, *_) = first_reason(reasons), sample.sums.total
+    estimate = Estimate(np.where(status == OK, estimate.product, np.nan), estimate.traces)
+    if sample.size is None and not (s1 != s2).any():
+        return _Judged(estimate, status, None, np.zeros(s1.shape))
+    # What the corrections removed is the mean square of the chance part of G's entries.
+    removed = s2 - s1 + sample.sums.of_stimuli(sample.weights)[0].product - estimate.product
+    error = np.sqrt(2) * removed / (1 + terms.freedom(n_stimuli)[:, None])
+    nearness = _FEWEST_ERRORS * np.maximum(error, sample.least_error) / estimate.product
+    # A participation ratio is at least 1. Sparse noise can pass the first test, but not this.
+    faint = (nearness > 1) | (estimate.traces < estimate.product * (1 - 2 * _FARTHEST))
+    status[faint] = f"{name} has too little signal"
+    return _Judged(estimate, status, faint, nearness)

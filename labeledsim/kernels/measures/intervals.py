@@ -8,7 +8,7 @@ from scipy.special import stdtrit
 from labeledsim.kernels.measures.corrections import Corrections
 from labeledsim.kernels.measures.errors.factors import MEASURES
 from labeledsim.kernels.measures.errors.freedom import standard_error
-from labeledsim.kernels.measures.errors.record import Errors, with_errors
+from labeledsim.kernels.measures.errors.record import Errors, Spread, with_errors
 from labeledsim.kernels.measures.formulas import ROUNDING, distance
 from labeledsim.kernels.reasons import OK, UNRELIABLE
 from labeledsim.kernels.terms.record import Terms
@@ -57,26 +57,20 @@ def compared(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[st
 
 
 def interval(
-    name: str,
-    value: Floats,
-    bias: Floats,
-    error: tuple[Floats, Floats],
-    status: Array,
-    alpha: float = 0.05,
+    name: str, value: Floats, spread: Spread, status: Array, alpha: float = 0.05
 ) -> tuple[Interval, Array]:
-    """Return a t interval for a measure, within the values that it can have, and its status.
-
-    The ``error`` is the standard error and its degrees of freedom.
-    """
-    stderr, freedom = error
-    margin = np.where(stderr == 0, 0, stdtrit(freedom, 1 - alpha / 2) * stderr)
+    """Return a t interval for a measure, within the values that it can have, and its status."""
+    stderr, bias = spread.stderr, np.nan_to_num(spread.bias)
+    margin = np.where(stderr == 0, 0, stdtrit(spread.freedom, 1 - alpha / 2) * stderr)
     # Removing all of the jackknife's bias overshoots, and removing none covers too seldom.
-    estimate = value - np.nan_to_num(bias) / 2
+    estimate = value - bias / 2
     centre, possible = np.clip([estimate, value], *_RANGES[name])
     # Then an assumption has failed, and nothing is ruled out.
     impossible = (abs(estimate - centre) > 2 * margin + ROUNDING) & (margin > 0)
     margin = np.where(impossible, np.inf, margin)
-    low, high = np.clip([centre - margin, centre + margin], *_RANGES[name])
+    # A sample that missed its largest neurons is too high, so the low end allows for all the bias.
+    ends = [centre - margin - bias.clip(0) / 2, centre + margin * spread.stretch]
+    low, high = np.clip(ends, *_RANGES[name])
     bounds = Interval(stderr + 0 * value, np.minimum(low, possible), np.maximum(high, possible))
     return bounds, np.where(impossible & (status == OK), _IMPOSSIBLE, status)
 
@@ -89,5 +83,5 @@ def clipped(cka: Floats, stderr: Floats, low: Floats, high: Floats) -> dict[str,
 
 
 def _interval(name: str, found: dict[str, Array], errors: Errors) -> tuple[Interval, Array]:
-    value = np.broadcast_to(found[name], errors.bias.shape)
-    return interval(name, value, errors.bias, errors.total, found["status"])
+    spread = errors.spread
+    return interval(name, np.broadcast_to(found[name], spread.bias.shape), spread, found["status"])

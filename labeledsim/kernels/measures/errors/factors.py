@@ -44,6 +44,11 @@ class Factors(NamedTuple):
         return pairs.alike() & (self == MEASURES["cka"])
 
     @property
+    def power(self) -> float:
+        """The power of tr K² by which it divides."""
+        return (self.cka + self.bound) / 2 + self.pr
+
+    @property
     def depends_on_x(self) -> bool:
         return self.cka or self.pr
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from labeledsim.kernels.measures.corrections import Corrections, Pairs
+from labeledsim.kernels.measures.corrections import Corrections, Pairs, outer
 from labeledsim.kernels.measures.errors import neurons
 from labeledsim.kernels.measures.errors.doubts import doubts
 from labeledsim.kernels.measures.errors.factors import MEASURES
@@ -22,6 +22,16 @@ _TRUSTED = 0.75
 """The share of what both jackknives count that is removed. Removing all covers too seldom."""
 
 
+class Spread(NamedTuple):
+    """What an interval is made of."""
+
+    stderr: Floats
+    freedom: Floats
+    bias: Floats
+    stretch: Floats
+    """Of the upper margin."""
+
+
 class Errors(NamedTuple):
     """The errors of one measure, for each (batch, x, y)."""
 
@@ -32,6 +42,7 @@ class Errors(NamedTuple):
     """For each sampled side. Those of side 1 have y before x."""
     overlap: Floats | float = 0.0
     """The variance that both the stimuli's effects and the neurons' have."""
+    stretch: Floats | float = 1.0
 
     def of_neurons(self, name: str) -> list[Floats]:
         found = {side: getattr(each, name) for side, each in self.by_neuron.items()}
@@ -45,13 +56,11 @@ class Errors(NamedTuple):
         ]
 
     @property
-    def total(self) -> tuple[Floats, Floats]:
-        """The standard error, and its degrees of freedom."""
-        return satterthwaite(self.variances, [self.stimulus_freedom, *self.of_neurons("freedom")])
-
-    @property
-    def bias(self) -> Floats:
-        return sum(self.of_neurons("bias"), np.zeros(self.by_stimulus.shape[:-1]))
+    def spread(self) -> Spread:
+        freedoms = [self.stimulus_freedom, *self.of_neurons("freedom")]
+        stderr, freedom = satterthwaite(self.variances, freedoms)
+        zeros = np.zeros(stderr.shape)
+        return Spread(stderr, freedom, sum(self.of_neurons("bias"), zeros), zeros + self.stretch)
 
 
 @np.errstate(all="ignore")
@@ -67,6 +76,9 @@ def with_errors(
         without_stimuli, n_units = shares.leave_one_out(), shares.n_units
         if shares.sizes.shape != terms.keep.shape:
             measured = shares.between_bundles(pairs)
+    found = of_pairs(measured, corrections, terms, n_stimuli)
+    # A faint tr K² passes the threshold mostly when chance has raised it, which lowers a measure.
+    ours, theirs = (1 + found[name] ** 4 for name in ("nearness", "nearness_other"))
     sampled = {0: pairs, 1: pairs.swapped()}
     sampled = {side: each for side, each in sampled.items() if each.x.size is not None}
     without = {side: neurons.leave_one_out(each) for side, each in sampled.items()}
@@ -91,7 +103,8 @@ def with_errors(
         }
         squares = effects**2
         freedom = freedom_of(squares.sum(-1), np.vecdot(squares, squares), n_units[:, None, None])
-        errors[name] = Errors(effects, freedom, by_neuron)
+        stretch = outer(ours**measure.power, theirs ** measure.swapped().power)
+        errors[name] = Errors(effects, freedom, by_neuron, stretch=stretch)
         if terms.bundles is None or terms.bundles[-1] + 1 == len(terms.bundles):
             twice = [
                 counted_twice(sampled[at], seen_from[at], cross_rows[at], n_stimuli)
@@ -99,7 +112,6 @@ def with_errors(
             ]
             errors[name] = _counted_once(errors[name], twice, corrections)
 
-    found = of_pairs(measured, corrections, terms, n_stimuli)
     doubted = pair_status(doubts(pairs.x, "x", n_units), doubts(pairs.y, "other", n_units))
     status = np.where(found["status"] == OK, doubted, found["status"])
     return found | {"status": status, "alike": pairs.alike()}, errors

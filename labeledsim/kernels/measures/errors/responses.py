@@ -62,8 +62,7 @@ def _slopes(pairs: Pairs, measure: Factors) -> Floats:
     gain = np.where(fraction == 1, 1, (total.traces - fraction * same.traces) / others)
     of_estimate = gain, 2 * trace * distinct * (1 - gain), (1 - distinct) * (fraction - gain)
 
-    power = (measure.cka + measure.bound) / 2 + measure.pr
-    by_own = -power * value * np.stack(of_estimate)[..., None] / estimates.x.product
+    by_own = -measure.power * value * np.stack(of_estimate)[..., None] / estimates.x.product
     by_own[1] += (measure.bound + 2 * measure.pr) * value / trace[..., None]
     by_cross = value / estimates.cross.product if measure.cka else 0 * value
     return np.concatenate([by_cross[None], by_own])
