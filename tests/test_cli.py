@@ -139,6 +139,7 @@ def test_flags_reach_the_library(run, line, expected):
     assert found == pytest.approx(float(expected()), rel=5e-4)
 
 
+@pytest.mark.usefixtures("_any_signal")
 def test_compare_gives_each_measure_a_row_with_its_interval(run):
     printed = run("compare @x.zarr @model.zarr --by-other layer --interval --block clip")
     expected = X.sim.compare(MODEL, by_other="layer", interval=True, block="clip").sel(layer="a")
@@ -149,6 +150,7 @@ def test_compare_gives_each_measure_a_row_with_its_interval(run):
         np.testing.assert_allclose(row[["value", "stderr", "low", "high"]], wanted, rtol=5e-4)
 
 
+@pytest.mark.usefixtures("_any_signal")
 def test_block_reaches_the_denoised_cka(run):
     found = table(run("compare @x.zarr @model.zarr --denoised --block clip").out)["low"].item()
     assert found == pytest.approx(X.sim.cka_denoised(MODEL, block="clip")["low"].item(), rel=5e-4)

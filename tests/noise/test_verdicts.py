@@ -105,7 +105,7 @@ def test_a_neuron_that_cannot_be_fitted_says_why_and_harms_no_other():
     good = np.random.default_rng(0).poisson(4, 30)
     few = np.where(np.arange(30) < 5, good, np.nan)
     x = as_neurons([np.full(30, 0.1), np.arange(30) == 7, np.full(30, np.nan), few, good])
-    with pytest.warns(RuntimeWarning, match="4 of 5 results are NaN. The first: constant"):
+    with pytest.warns(RuntimeWarning, match="4 of 5 results are NaN.* The first: constant"):
         fit = x.noise.fit()
     reasons = ["constant", "only one trial differs", "no trials", "fewer than 6 trials", "ok"]
     assert fit["status"].values.tolist() == reasons

@@ -22,7 +22,7 @@ def counts(shape, seed):
         tuple(range(1, len(shape) - 1)),
     )
     dims = ("stimulus", "neuron") if len(shape) == 2 else ("stimulus", "trial", "neuron")
-    clips, areas = np.arange(shape[0]) % 5, np.arange(shape[-1]) % 5
+    clips, areas = np.arange(shape[0]) % 20, np.arange(shape[-1]) % 5
     coords = {"clip": ("stimulus", clips), "area": ("neuron", areas)}
     return xr.DataArray(rng.poisson(rates, shape).astype("f4"), coords, dims)
 

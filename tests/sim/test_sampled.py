@@ -58,6 +58,7 @@ def test_only_other_is_corrected_as_the_oracle_says(route):
     assert found.attrs["population_size_other"] == "30"
 
 
+@pytest.mark.usefixtures("_any_signal")
 def test_the_order_of_the_arguments_changes_neither_value_nor_interval():
     model, recording = side("plain", 0), side("trials", 1)
     names = ["unclipped", "stderr", "low", "high"]
