@@ -49,8 +49,8 @@ def describe_corrected(
     _check(job, names, options)
     if options["correct"] is True or "noise" in names:
         _check_no_averaged_gram(job, (x, other), "name the other corrections in correct")
-    whose = _whose_sample(job, x, other, options["sampled"], auto)
-    sampled = SAMPLED_SIDES[whose][: len(job.sides)] if "neurons" in names else ()
+    whose = _whose_sample(job, x, other, options["sampled"], auto) if "neurons" in names else None
+    sampled = SAMPLED_SIDES[whose][: len(job.sides)] if whose else ()
     sizes = _sizes(comparison, sampled, options)
     if job.pooled_trials:
         wanted = wanted or Wanted()  # Even ``chance`` needs the diagonals.
@@ -72,7 +72,7 @@ def describe_corrected(
         wanted = wanted._replace(neurons=tuple(sorted(looked_at)))
 
     attrs = {"correct": ", ".join(names) or "none"}
-    if sampled:
+    if whose:
         attrs["sampled"] = whose
     for name, size in zip(_SIZES, sizes, strict=True):
         if options[name] is not None and size is not None:

@@ -97,13 +97,14 @@ def raw_blocks(
     grid: Grid, windows: Sequence[Window], feed: Feed, given: Sequence[Array], halves: Mask
 ) -> Iterator[Floats]:
     """Yield the values of each window, from pieces that are ``given`` or else read when needed."""
-    last_use = {at: window for window in windows for at in cells_under(grid, window)}
+    under = {window: list(cells_under(grid, window)) for window in windows}
+    last_use = {at: window for window in windows for at in under[window]}
     read = Reader(Graph.on_the_spot(), grid, halves, feed.crop).piece
     fetched = _fetch_ahead(read, last_use, feed.ahead) if feed.ahead else map(read, last_use)
     arriving, held = iter(given) if given else fetched, {}
 
     def pieces(window: Window) -> Iterator[Array]:
-        for cells in cells_under(grid, window):
+        for cells in under[window]:
             if cells not in held:
                 held[cells] = next(arriving)
             yield held.pop(cells) if last_use[cells] == window else held[cells]

@@ -52,7 +52,6 @@ def similarity(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[
     return of_pairs(Pairs.of(terms, n_stimuli, corrections), corrections, terms, n_stimuli)
 
 
-@np.errstate(all="ignore")
 def of_pairs(
     pairs: Pairs, corrections: Corrections, terms: Terms, n_stimuli: Ints
 ) -> dict[str, Array]:
