@@ -137,7 +137,8 @@ print(plan.route, plan.peak_memory, resident("VmHWM:") - before)
     ("route", "shape", "other_width", "trials", "options"),
     [
         ("stimulus", (1500, 30_000), 30_000, None, {}),
-        ("stimulus", (1000, 30_000), 30_000, None, {"by": "area", "by_other": "area"}),
+        # Enough blocks that both threads are sure to sort one at the same moment.
+        ("stimulus", (1000, 90_000), 90_000, None, {"by": "area", "by_other": "area"}),
         ("stimulus", (100, 40_000), 40_000, 10, {}),
         ("neuron", (60_000, 800), 800, None, {}),
         ("mixed", (2500, 20), 20_000, None, {}),
