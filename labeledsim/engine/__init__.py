@@ -11,6 +11,7 @@ from labeledsim.engine.job import Job, Missing, Sides
 from labeledsim.engine.keys import lazy_snapshot
 from labeledsim.engine.placement import find_device
 from labeledsim.engine.planning.route import Route
+from labeledsim.engine.planning.search import check_memory
 from labeledsim.engine.resources import find_resources, require_task_graphs, too_little_memory
 from labeledsim.engine.routes.many_groups import many_groups_routes
 from labeledsim.engine.routes.matrices import Form, analyse
@@ -47,6 +48,7 @@ __all__ = [
     "Visit",
     "Wanted",
     "analyse",
+    "check_memory",
     "chunk_slices",
     "combine",
     "describe_plan",

@@ -46,7 +46,8 @@ class Visit(NamedTuple):
 class Graph:
     """Collects tasks under keys that depend only on ``token`` and the order of calls.
 
-    An ``immediate`` graph runs each call on the spot, for work too small to be worth scheduling.
+    ``small`` work is not worth sharing out the cores for. Unless it is lazy, the graph is then
+    *immediate*, and runs each call on the spot.
     """
 
     def __init__(
@@ -55,12 +56,13 @@ class Graph:
         threads: int,
         *,
         lazy: bool,
-        immediate: bool = False,
+        small: bool = False,
         device: str | None = None,
     ) -> None:
         if lazy:
             require_task_graphs()
-        self.token, self.threads, self.lazy, self.immediate = token, threads, lazy, immediate
+        self.token, self.threads, self.lazy = token, threads, lazy
+        self._small, self.immediate = small, small and not lazy
         self._device, self._numbers = device, count()
         self._tasks: dict[Key, Any] = {}
         self._annotations: dict[str, dict[Key, Any]] = defaultdict(dict)
@@ -72,7 +74,7 @@ class Graph:
     @classmethod
     def on_the_spot(cls) -> Self:
         """Return a graph with which a task does for itself what other tasks would."""
-        return cls("", 1, lazy=False, immediate=True)
+        return cls("", 1, lazy=False, small=True)
 
     def call(
         self, function: Callable[..., Any], *args: Any, key: Key | None = None, concurrent: int = 1
@@ -81,7 +83,7 @@ class Graph:
         if self.immediate:
             return run_task(self._device, None, function, *args) if self.token else function(*args)
         key = key or self._key(getattr(function, "func", function).__name__.lstrip("_"))
-        threads = max(1, self.threads // concurrent) if concurrent > 1 else None
+        threads = max(1, self.threads // concurrent) if concurrent > 1 and not self._small else None
         self._tasks[key] = Task(
             key, run_task, self._device, threads, function, *map(_argument, args)
         )

@@ -62,11 +62,17 @@ def find_resources(memory: int | str | None, *, lazy: bool) -> Resources:
     return Resources(room if memory is None else _bytes(memory), threads, slots)
 
 
+class TooLittleMemoryError(MemoryError):
+    needed: int
+
+
 def too_little_memory(needed: int, memory: int, remedy: str) -> MemoryError:
-    return MemoryError(
+    error = TooLittleMemoryError(
         f"This needs at least {format_bytes(needed)} of working memory, and memory is "
         f"{format_bytes(memory)}. Pass memory={needed} or more, or {remedy}."
     )
+    error.needed = needed
+    return error
 
 
 def require_task_graphs() -> None:

@@ -51,10 +51,7 @@ def begin(job: Job, routes: Sequence[Route], *details: object) -> tuple[Route, S
         # A persisted copy of a store has the store's name, but tasks cannot read it themselves.
         layout = repr((schedule.batches, spans, schedule.rounds, schedule.readable))
         token = fingerprint(token, route.build, route.access, layout)
-    immediate = route.small and not job.lazy
-    graph = Graph(
-        token, job.resources.threads, lazy=job.lazy, immediate=immediate, device=job.device
-    )
+    graph = Graph(token, job.resources.threads, lazy=job.lazy, small=route.small, device=job.device)
     return route, Shared(graph, schedule)
 
 
@@ -65,9 +62,7 @@ def combine(
 ) -> dict[str, Any]:
     """Return the ``outputs`` of a function of some jobs' small results: lazily, if any is lazy."""
     lazy = any(map(is_dask_collection, arrays))
-    graph = Graph(
-        fingerprint(function, arrays) if lazy else "eager", 1, lazy=lazy, immediate=not lazy
-    )
+    graph = Graph(fingerprint(function, arrays) if lazy else "eager", 1, lazy=lazy, small=True)
     return graph.deliver([graph.call(function, list(map(graph.in_one_chunk, arrays)))], outputs)
 
 

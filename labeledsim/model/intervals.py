@@ -23,7 +23,9 @@ def describe_intervals(
     *,
     spectrum: bool = False,
 ) -> tuple[Comparison, Corrections]:
-    """Describe a comparison whose job gathers what the errors need."""
+    """Describe a comparison whose job gathers what the errors need. By default all is corrected."""
+    if options["correct"] is None:
+        options = {**options, "correct": ("neurons",) if spectrum else True}
     wanted = Wanted(influence=True, spectrum=spectrum)
     # The spectral method can correct only the neurons of x.
     comparison, corrections = describe_corrected(

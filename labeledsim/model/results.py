@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
@@ -44,10 +44,7 @@ def labelled(
     ``all_dims`` has all their dims. A coordinate gives way to a variable of the same name.
     """
     names = list(fields)[: 1 if kind is xr.DataArray else None]
-    if clashes := [name for name in names if name in all_dims.sizes]:
-        raise ValueError(
-            f"{clashes[0]!r} is the name of a result variable. Rename that dim or group."
-        )
+    refuse_clashes(names, all_dims)
     arrays, coords = run(fields), all_dims.beside(names).coords
     if "status" in fields:
         warn_if_undefined(arrays["status"], fields["status"].labelling)
@@ -62,6 +59,13 @@ def labelled(
         for at in names
     }
     return kind(variables, labels, dict(attrs))
+
+
+def refuse_clashes(variables: Iterable[str], dims: Labelling) -> None:
+    if clashes := [name for name in variables if name in dims.sizes]:
+        raise ValueError(
+            f"{clashes[0]!r} is the name of a result variable. Rename that dim or group."
+        )
 
 
 def warn_if_undefined(status: Any, labelling: Labelling) -> None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from labeledsim.engine import measure
+from labeledsim.engine import Job, Measure, Route, check_memory, measure
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison
 from labeledsim.model.intervals import describe_intervals
@@ -24,11 +24,41 @@ _BYTES_PER_EFFECT = 48
 """As found, in its batch's record, joined to the others, and taken out for one contrast."""
 
 
-class Measured(NamedTuple):
-    parts: list[Any]
-    """Arrays of ``Cells`` records, perhaps lazy."""
+class _CellJob(NamedTuple):
+    job: Job
+    routes: list[Route]
+    formulas: Measure
+
+
+class PlannedCells(NamedTuple):
+    jobs: list[_CellJob]
     places: Ints
-    """Where each (batch, x, other) lies among all their cells."""
+    """Where each of ``numbered_cells`` lies among the cells of all the jobs."""
+
+    def locate(self, numbers: xr.DataArray) -> Ints:
+        """Return the places of some cells, and -1 for -1."""
+        return np.where(numbers.values < 0, -1, self.places.ravel()[numbers.values])
+
+    def run(self) -> list[Any]:
+        """Return an array of ``Cells`` records for each job, perhaps lazy."""
+        return [
+            measure(*each, {"cells": Field(Labelling({"batch": each.job.n_batch}), object)})[
+                "cells"
+            ]
+            for each in self.jobs
+        ]
+
+
+def check_all_fit(*planned: PlannedCells) -> None:
+    if len(jobs := [(each.job, each.routes) for cells in planned for each in cells.jobs]) > 1:
+        check_memory(jobs)
+
+
+def numbered_cells(whole: Comparison) -> xr.DataArray:
+    """Return a number for each (batch, x, other), with the labels of those."""
+    labelling = whole.batch + whole.x + whole.other
+    shape, dims = list(labelling.sizes.values()), list(labelling.sizes)
+    return xr.DataArray(np.arange(prod(shape)).reshape(shape), labelling.coords.coords, dims)
 
 
 def describe_whole(
@@ -40,7 +70,7 @@ def describe_whole(
     return replace(whole, attrs=whole.attrs | {"missing": options["missing"]})
 
 
-def measure_cells(
+def plan_cells(
     name: str,
     whole: Comparison,
     x: xr.DataArray,
@@ -49,24 +79,24 @@ def measure_cells(
     block: Hashable | None,
     *,
     delegates: bool = True,
-) -> Measured:
-    """Measure the cells of ``whole``. Without ``delegates``, every neuron is jackknifed."""
+) -> PlannedCells:
+    """Plan the cells of ``whole``. Without ``delegates``, every neuron is jackknifed."""
     x, n_neurons = _numbered(x, whole, 0, 0)
     if other is not None:
         other, n_neurons = _numbered(other, whole, 1, n_neurons)
-    run = partial(_run, name, block, n_neurons, delegates)
+    plan = partial(_plan, name, block, n_neurons, delegates)
     shape = whole.job.n_batch, whole.job.n_populations[0], whole.job.n_populations[-1]
     if options["missing"] != "per_group":
-        return Measured([run(x, other, options)[0]], np.arange(prod(shape)).reshape(shape))
-    parts, index, count = [], np.full(shape, -1), 0
+        return PlannedCells([plan(x, other, options)], np.arange(prod(shape)))
+    jobs, places, count = [], np.full(shape, -1), 0
     for part in split_pairs(x, other, options):
         if name != "pr" or part.group == part.group_other:
-            cells, n_pairs = run(part.x, part.other, part.options)
-            parts.append(cells)
+            jobs.append(plan(part.x, part.other, part.options))
+            n_pairs = jobs[-1].job.n_populations[0], jobs[-1].job.n_populations[-1]
             # The pair is the part's first group of x and its last of other.
             numbers = count + np.arange(shape[0] * prod(n_pairs)).reshape(-1, *n_pairs)
-            index[:, part.group, part.group_other], count = numbers[:, 0, -1], numbers.max() + 1
-    return Measured(parts, index)
+            places[:, part.group, part.group_other], count = numbers[:, 0, -1], numbers.max() + 1
+    return PlannedCells(jobs, places)
 
 
 def _numbered(
@@ -85,7 +115,7 @@ def _parts_neurons(dim: Hashable, roles: Roles) -> bool:
     return dim in roles.feature or dim == roles.by
 
 
-def _run(
+def _plan(
     name: str,
     block: Hashable | None,
     n_neurons: int,
@@ -93,18 +123,15 @@ def _run(
     x: xr.DataArray,
     other: xr.DataArray | None,
     options: Mapping[str, Any],
-) -> tuple[Any, tuple[int, int]]:
+) -> _CellJob:
     from labeledsim.kernels.measures.contrasts import find_cells  # SciPy is slow to load.
 
     comparison, corrections = describe_intervals(x, other, options, block)
     job, wanted, neurons = comparison.job, comparison.wanted, []
     assert wanted is not None
-    if job.padded_rows or job.missing == "drop_stimuli":
-        # Effects are matched by row between jobs, so the rows must not be read in another order.
-        job = replace(job, bundles=job.row_bundles)
-    n_pairs = job.n_populations[0], job.n_populations[-1]
+    n_pairs = job.n_populations[0] * job.n_populations[-1]
     effects = job.n_rows + sum(widest(job, side) for side in wanted.neurons)
-    results = _BYTES_PER_EFFECT * effects * job.n_batch * prod(n_pairs)
+    results = _BYTES_PER_EFFECT * effects * job.n_batch * n_pairs
     wanted = wanted._replace(delegates=wanted.delegates and delegates, result_bytes=results)
     for side, array in enumerate([x, x if other is None else other][: len(job.sides)]):
         numbers = np.empty(0, int)
@@ -113,7 +140,7 @@ def _run(
             spread = array[_NUMBER].variable.set_dims({dim: array.sizes[dim] for dim in dims})
             numbers = spread.transpose(*dims).values.ravel()
         neurons.append(numbers)
-    routes = replace(comparison, job=job, wanted=wanted).routes
-    formulas = partial(find_cells, name, corrections, neurons, n_neurons)
-    outputs = {"cells": Field(Labelling({"batch": job.n_batch}), object)}
-    return measure(job, routes, formulas, outputs)["cells"], n_pairs
+    routes = replace(comparison, wanted=wanted).routes
+    if job.padded_rows or job.missing == "drop_stimuli":  # Effects are matched by row between jobs.
+        routes = [replace(at, access=at.access._replace(rows_in_order=True)) for at in routes]
+    return _CellJob(job, routes, partial(find_cells, name, corrections, neurons, n_neurons))

@@ -247,8 +247,8 @@ def _shuffles(
     n_draws = whole_number("n_draws", options.get("n_draws", 1000), 1, MOST_DRAWS)
     seed = whole_number("seed", options.get("seed", 0), 0)
     numbers = next((comparison.row_groups(kind, name) for kind, name in blocks.items()), None)
-    if (n_trials := comparison.job.pooled_trials) and "between" not in blocks:
-        stimuli = np.arange(comparison.job.n_rows) // n_trials
+    if comparison.job.pooled_trials and "between" not in blocks:
+        stimuli = comparison.job.row_bundles
         within = stimuli if numbers is None else numbers * len(stimuli) + stimuli
         numbers = np.unique(within, return_inverse=True)[1]
     if numbers is not None and numbers.max() == (len(numbers) - 1) * ("between" not in blocks):

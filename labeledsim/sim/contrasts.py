@@ -19,12 +19,19 @@ from labeledsim.model.options import (
     documents,
     with_defaults,
 )
-from labeledsim.model.results import Field, labelled
+from labeledsim.model.results import Field, Fields, labelled, refuse_clashes
 from labeledsim.model.roles import of_other
 from labeledsim.model.subjects import Subjects, by_subject, take
-from labeledsim.sim.cells import describe_whole, measure_cells
+from labeledsim.sim.cells import (
+    PlannedCells,
+    check_all_fit,
+    describe_whole,
+    numbered_cells,
+    plan_cells,
+)
 
 Contrasted = Literal["cka", "ensd", "pr"]
+_CEILINGS = "ceiling_low", "ceiling_high"
 
 
 @documents(*ALL_OF_A_PAIR)
@@ -64,11 +71,11 @@ def contrast(
     xarray.Dataset
         For each entry: ``value``, which is not clipped; ``stderr``, ``low`` and ``high``; ``best``,
         true if it is tested and no other entry is significantly higher; and ``status``. For each
-        pair of entries:
-        ``difference``, the first less the second; ``difference_stderr``; the two-sided
-        ``p_uncorrected``; and ``p_value``, adjusted for all pairs. With ``subject``, ``value`` is
-        the mean of ``subject_value`` over the ``n_subjects`` that have one, and for CKA with an
-        ``other`` the true model's value lies between ``ceiling_low`` and ``ceiling_high``.
+        pair of entries: ``difference``, the first less the second; ``difference_stderr``; the
+        two-sided ``p_uncorrected``; and ``p_value``, adjusted for all pairs. With ``subject``,
+        ``value`` is the mean of ``subject_value`` over the ``n_subjects`` that have one, and for
+        CKA with an ``other`` the true model's value lies between ``ceiling_low`` and
+        ``ceiling_high``.
 
     Examples
     --------
@@ -81,7 +88,6 @@ def contrast(
     from labeledsim.kernels.measures import contrasts  # SciPy is slow to load.
 
     chosen = with_defaults(options, CorrectedPairOptions)
-    chosen["correct"] = True if chosen["correct"] is None else chosen["correct"]
     _check(measure, other, subject, alpha, chosen)
     by, subjects = chosen["by"], None if subject is None else by_subject(x, subject, chosen)
     x, chosen = subjects[:2] if subjects else (x, chosen)
@@ -89,45 +95,31 @@ def contrast(
     if subjects and by is not None and other is not None:  # The groups will get their names back.
         whole = replace(whole, other=whole.other.beside(subjects.table.dims))
 
-    def lay_out(index: np.ndarray) -> xr.DataArray:
-        cells = _labelled_index(whole, index)
-        if measure == "pr":  # Each group was compared with all, and is wanted with itself.
-            own = zip(whole.x.sizes.items(), whole.other.sizes, strict=True)
-            cells = take(cells, {at: xr.DataArray(range(n), dims=[dim]) for (dim, n), at in own})
-        if subjects:
-            return subjects.lay_out(cells, both_sides=other is None and measure != "pr")
-        return cells
+    cells = _lay_out(whole, subjects, measure, other)
+    across = _across(across, [dim for dim in cells.dims if dim != subject], whole, by)
+    cells = cells.transpose(..., across, *[subject] * bool(subjects))
 
-    job = whole.job
-    layout = lay_out(np.zeros(job.n_batch * job.n_populations[0] * job.n_populations[-1], int))
-    across = _across(across, [dim for dim in layout.dims if dim != subject], whole, by)
     # Entries along a dim of the responses have the same neurons, which must all be followed.
     delegates = not any(across in roles.extra for roles in whole.roles)
-    parts, index = measure_cells(measure, whole, x, other, chosen, block, delegates=delegates)
-    cells = lay_out(index).transpose(..., across, *[subject] * bool(subjects))
+    planned = plan_cells(measure, whole, x, other, chosen, block, delegates=delegates)
+    has_ceilings = other is not None and measure == "cka"
+    ceilings = _plan_ceilings(subjects, whole, block) if subjects and has_ceilings else None
+    check_all_fit(planned, *(ceilings[:1] if ceilings else ()))
 
-    entries = Labelling.of(cells, tuple(dim for dim in cells.dims if dim != subject), scalars=True)
-    second = Labelling.of(cells, (across,)).beside({*entries.names, subject})
-    fields = dict.fromkeys(("value", "stderr", "low", "high"), Field(entries))
-    fields["best"] = Field(entries, bool)
-    for name in ("difference", "difference_stderr", "p_uncorrected", "p_value"):
-        fields[name] = Field(entries + second)
-    each = Labelling.of(cells, (subject,) if subjects else ())
-    if subjects:
-        fields |= {"subject_value": Field(entries + each), "n_subjects": Field(entries, np.int64)}
-    fields["status"] = Field(entries, STATUS)
-
-    table = cells.values.reshape(-1, *cells.shape[len(entries.sizes) - 1 :])
-    run = partial(combine, partial(contrasts.contrast, measure, alpha, table), parts)
     attrs = whole.attrs | {"estimator": "contrast", "measure": measure, "across": str(across)}
     attrs["alpha"] = float(alpha)
     if subjects:
         del attrs["by"]
         attrs |= {"subject": str(subject)} | ({} if by is None else {"by": str(by)})
-    result = labelled(xr.Dataset, run, fields, entries + second + each, attrs)
-    if subjects and other is not None and measure == "cka":
-        result = result.assign(_ceilings(subjects, whole, block).data_vars)
-    return result
+    table = planned.locate(cells).reshape(-1, *cells.shape[cells.get_axis_num(across) :])
+    tests = partial(contrasts.contrast, measure, alpha, table)
+    fields, dims = _fields(cells, across, subject)
+    if ceilings:
+        refuse_clashes(_CEILINGS, dims)
+    result = labelled(
+        xr.Dataset, lambda out: combine(tests, planned.run(), out), fields, dims, attrs
+    )
+    return result.assign(_ceilings(*ceilings).data_vars) if ceilings else result
 
 
 def _check(
@@ -150,10 +142,33 @@ def _check(
         )
 
 
-def _labelled_index(whole: Comparison, index: np.ndarray) -> xr.DataArray:
-    labelling = whole.batch + whole.x + whole.other
-    shape, dims = list(labelling.sizes.values()), list(labelling.sizes)
-    return xr.DataArray(index.reshape(shape), labelling.coords.coords, dims)
+def _lay_out(
+    whole: Comparison, subjects: Subjects | None, measure: str, other: xr.DataArray | None
+) -> xr.DataArray:
+    """Return the number of each cell that is wanted, over the dims of the result's values."""
+    cells = numbered_cells(whole)
+    if measure == "pr":  # Each group is compared with all, and is wanted with itself.
+        own = zip(whole.x.sizes.items(), whole.other.sizes, strict=True)
+        cells = take(cells, {at: xr.DataArray(range(n), dims=[dim]) for (dim, n), at in own})
+    if subjects:
+        return subjects.lay_out(cells, both_sides=other is None and measure != "pr")
+    return cells
+
+
+def _fields(
+    cells: xr.DataArray, across: Hashable, subject: Hashable | None
+) -> tuple[Fields, Labelling]:
+    """Return the variables of the result, and all of their dims."""
+    entries = Labelling.of(cells, tuple(dim for dim in cells.dims if dim != subject), scalars=True)
+    second = Labelling.of(cells, (across,)).beside({*entries.names, subject})
+    fields = dict.fromkeys(("value", "stderr", "low", "high"), Field(entries))
+    fields["best"] = Field(entries, bool)
+    for name in ("difference", "difference_stderr", "p_uncorrected", "p_value"):
+        fields[name] = Field(entries + second)
+    each = Labelling.of(cells, () if subject is None else (subject,))
+    if subject is not None:
+        fields |= {"subject_value": Field(entries + each), "n_subjects": Field(entries, np.int64)}
+    return fields | {"status": Field(entries, STATUS)}, entries + second + each
 
 
 def _across(
@@ -173,10 +188,10 @@ def _across(
     return across
 
 
-def _ceilings(subjects: Subjects, whole: Comparison, block: Hashable | None) -> xr.Dataset:
-    """Compare the subjects with each other, on the labels that the contrast itself used."""
-    from labeledsim.kernels.measures.contrasts import ceilings
-
+def _plan_ceilings(
+    subjects: Subjects, whole: Comparison, block: Hashable | None
+) -> tuple[PlannedCells, xr.DataArray]:
+    """Plan to compare the subjects with each other, on the labels that the contrast itself uses."""
     used = whole.batch + whole.rows
     x = subjects.x.sel(
         {dim: used.coords[dim] for dim in used.sizes if used.sizes[dim] < subjects.x.sizes[dim]}
@@ -186,13 +201,18 @@ def _ceilings(subjects: Subjects, whole: Comparison, block: Hashable | None) -> 
     has_repeats = 0 in whole.job.sources and whole.job.sources[0].n_trials > 1
     applies = {"neurons": whole.attrs.get("sampled") != "other", "noise": has_repeats}
     correct = tuple(name for name in whole.attrs["correct"].split(", ") if applies.get(name, True))
-    options = subjects.options | of_pairs | {"join": "exact", "correct": correct or None}
+    options = subjects.options | of_pairs | {"join": "exact", "correct": correct or False}
     alone = describe_whole(x, None, options, block)
-    parts, index = measure_cells("cka", alone, x, None, options, block)
     subject = subjects.table.dims[-1]
-    cells = subjects.with_each_other(_labelled_index(alone, index))
-    cells = cells.transpose(..., subject, of_other(subject))
+    cells = subjects.with_each_other(numbered_cells(alone))
+    planned = plan_cells("cka", alone, x, None, options, block)
+    return planned, cells.transpose(..., subject, of_other(subject))
+
+
+def _ceilings(planned: PlannedCells, cells: xr.DataArray) -> xr.Dataset:
+    from labeledsim.kernels.measures.contrasts import ceilings
+
     dims = Labelling.of(cells, cells.dims[:-2])
-    run = partial(combine, partial(ceilings, cells.values.reshape(-1, *cells.shape[-2:])), parts)
-    fields = dict.fromkeys(("ceiling_low", "ceiling_high"), Field(dims))
-    return labelled(xr.Dataset, run, fields, dims, {})
+    table = planned.locate(cells).reshape(-1, *cells.shape[-2:])
+    run = partial(combine, partial(ceilings, table), planned.run())
+    return labelled(xr.Dataset, run, dict.fromkeys(_CEILINGS, Field(dims)), dims, {})

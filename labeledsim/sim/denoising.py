@@ -89,8 +89,6 @@ def cka_denoised(
 
     check_choice("method", method, ("moment", "spectral"))
     chosen = with_defaults(options, CorrectedPairOptions)
-    if chosen["correct"] is None:
-        chosen["correct"] = True if method == "moment" else ("neurons",)
     spectrum = method == "spectral"
     comparison, corrections = describe_intervals(x, other, chosen, block, spectrum=spectrum)
     attrs = {"estimator": "cka_denoised", "method": method}

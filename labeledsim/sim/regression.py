@@ -158,7 +158,7 @@ def _if_alone(job: Job, options: Mapping[str, object], remedy: str) -> str | Non
 def _folds(comparison: Comparison, n_folds: int, block: Hashable | None, seed: int) -> Ints:
     """Return the fold of each row of x, including those that a join leaves out."""
     job, source = comparison.job, comparison.job.sources[0]
-    stimuli = np.arange(job.n_rows) // max(1, job.pooled_trials)
+    stimuli = job.row_bundles
     blocks = stimuli if block is None else comparison.row_groups("block", block)
     if np.any((np.diff(stimuli) == 0) & (np.diff(blocks) != 0)):
         raise ValueError(

@@ -307,8 +307,6 @@ def _describe(
     chosen = with_defaults(options, CorrectedPairOptions)
     if not interval:
         refuse_unused({"block": block}, ["block"], "interval=True")
-    elif chosen["correct"] is None:
-        chosen["correct"] = True
     if probes is not None:
         if interval:
             raise ValueError("interval= needs the exact sums. Leave out probes=.")

@@ -1,5 +1,7 @@
 """Paired tests between layers, areas and time bins, and over subjects."""
 
+import re
+from functools import partial
 from itertools import combinations
 
 import dask
@@ -292,3 +294,21 @@ def test_bad_arguments_are_refused(options, message):
     x = study(2).assign_coords(lab=("neuron", ["ours"] * 80))
     with pytest.raises(ValueError, match=message):
         x.sim.contrast(MODEL, **options)
+
+
+@pytest.mark.parametrize("missing", ["raise", "per_group"])
+def test_a_refusal_names_memory_that_does_for_the_ceilings_too(missing):
+    call = partial(
+        study(8).sim.contrast, MODEL, by_other="layer", subject="monkey", missing=missing
+    )
+    with pytest.raises(MemoryError) as refusal:
+        call(memory=1000)
+    needed = int(re.search(r"memory=(\d+)", str(refusal.value))[1])
+    assert_measures(call(memory=needed), call()[["value", "ceiling_low"]])
+
+
+def test_a_dim_may_not_have_the_name_of_a_ceiling():
+    with pytest.raises(ValueError, match="'ceiling_low' is the name of a result variable"):
+        study().sim.contrast(
+            MODEL.rename(layer="ceiling_low"), by_other="ceiling_low", subject="monkey"
+        )

@@ -1,6 +1,6 @@
 """Choose the quickest route and schedule that fit in memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from math import ceil, inf, prod
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from labeledsim.engine.chunking import CHUNK_BYTES, stretches
 from labeledsim.engine.job import Job
 from labeledsim.engine.planning.costs import Cost, estimate
 from labeledsim.engine.planning.route import BLOCK_VALUES, Route
-from labeledsim.engine.resources import too_little_memory
+from labeledsim.engine.resources import TooLittleMemoryError, too_little_memory
 
 _SLIVER = 2**16
 """Fewer values than this from each chunk make assembling a block slow."""
@@ -44,7 +44,7 @@ class _Choice(NamedTuple):
 def choose(job: Job, routes: Sequence[Route]) -> tuple[Route, Schedule]:
     """Return the quickest way that fits, or raise ``MemoryError`` with the amount needed."""
     routes, memory = sorted(routes, key=lambda route: route.multiply_adds), job.resources.memory
-    if routes[0].small and not job.lazy and memory >= _AMPLE_MEMORY and sum(job.n_populations) <= 2:
+    if routes[0].small and memory >= _AMPLE_MEMORY and sum(job.n_populations) <= 2:
         schedule = _in_one_block(job, routes[0].access)
         if routes[0].workspace(schedule).lasting < memory - _AMPLE_MEMORY // 2:
             return routes[0], schedule
@@ -58,6 +58,18 @@ def choose(job: Job, routes: Sequence[Route]) -> tuple[Route, Schedule]:
     raise too_little_memory(needed, memory, best.route.remedy)
 
 
+def check_memory(jobs: Iterable[tuple[Job, Sequence[Route]]]) -> None:
+    """Refuse some jobs before any of them has run, with an amount that would do for all."""
+    refusals = []
+    for job, routes in jobs:
+        try:
+            choose(job, routes)
+        except TooLittleMemoryError as refusal:
+            refusals.append(refusal)
+    if refusals:
+        raise max(refusals, key=lambda refusal: refusal.needed)
+
+
 def _search(job: Job, routes: Sequence[Route], memory: int) -> tuple[_Choice | None, float]:
     """Try ever smaller tiles for as long as that helps. Return the best, and the least memory."""
     if memory != job.resources.memory:
@@ -69,7 +81,7 @@ def _search(job: Job, routes: Sequence[Route], memory: int) -> tuple[_Choice | N
         grids, quickest, leanest = lay_out(job, route.access), inf, inf
         for tiles in _tilings(route, grids):
             if tiles == 2:
-                grids = _in_stored_order(job, grids)
+                grids = _in_stored_order(job, route.access, grids)
             choices = [each for each in _candidates(job, route, grids, tiles) if each.practical]
             peak = min((each.cost.peak_memory for each in choices), default=inf)
             found = min((x for x in choices if x.fits), key=lambda x: x.cost.time, default=None)
@@ -106,7 +118,11 @@ def _in_one_block(job: Job, access: Access) -> Schedule:
         spans = [range(len(grid.rows))], [range(len(grid.columns))]
         outer, inner = spans[::-1] if access.by_rows else spans
         blockings[side] = Blocking(grid, access.by_rows, outer, inner, kept=True)
-    return Schedule(job, access, [range(job.n_batch)], blockings)
+    schedule = Schedule(job, access, [range(job.n_batch)], blockings)
+    if not job.lazy or any(schedule.extra_passes.values()):
+        return schedule
+    read_once = {at: replace(x, kept=x.grid.source.viewable) for at, x in blockings.items()}
+    return replace(schedule, blockings=read_once)
 
 
 def lay_out(job: Job, access: Access) -> Grids:
@@ -121,14 +137,14 @@ def lay_out(job: Job, access: Access) -> Grids:
         if side in access.by_population and source.populations is not None:
             order = np.argsort(source.populations, kind="stable") if source.interleaved else None
             grids[side] = replace(grid, columns=ChunkedAxis.visiting(grid.columns.chunks, order))
-    return _in_stored_order(job, grids) if access.by_rows else grids
+    return _in_stored_order(job, access, grids) if access.by_rows else grids
 
 
-def _in_stored_order(job: Job, grids: Grids) -> Grids:
+def _in_stored_order(job: Job, access: Access, grids: Grids) -> Grids:
     rows = max(
         grids.values(), key=lambda x: (not x.source.viewable) * prod(x.source.array.shape)
     ).rows
-    if rows.positions is None or job.bundles is not None:
+    if rows.positions is None or access.rows_in_order or job.bundles is not None:
         return grids
     unit = max(1, job.pooled_trials)
     order = np.add.outer(unit * np.argsort(rows.positions[::unit]), np.arange(unit)).ravel()

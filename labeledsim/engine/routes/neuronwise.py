@@ -17,7 +17,7 @@ from labeledsim.engine.graph import Output, Ref
 from labeledsim.engine.job import Job
 from labeledsim.engine.planning.costs import longest
 from labeledsim.engine.planning.route import Route, Sums, Workspace
-from labeledsim.engine.planning.search import choose
+from labeledsim.engine.planning.search import check_memory
 from labeledsim.engine.routes.terms import FEWER_THREADS
 from labeledsim.engine.run import begin, run
 from labeledsim.kernels.types import Array, Floats, Ints, Mask, listed
@@ -43,7 +43,7 @@ class Neuronwise(NamedTuple):
 
     def check_memory(self) -> None:
         """Raise ``MemoryError`` now, for a caller that is about to load what it holds."""
-        choose(self.job, [_route(self, id)])
+        check_memory([(self.job, [_route(self, id)])])
 
 
 def _route(needs: Neuronwise, build: Callable[[Stream], Ref]) -> Route:

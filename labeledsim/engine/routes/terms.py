@@ -57,8 +57,12 @@ def measure(
 
 
 def _evaluate(formulas: Measure, pooled: int, terms: Terms, keep: Mask) -> Mapping[str, Array]:
-    counts = count_trials(keep, pooled) if pooled else None
-    return formulas(replace(terms.joined(), counts=counts, keep=keep), keep.sum(axis=1))
+    return formulas(_completed(terms, keep, pooled), keep.sum(axis=1))
+
+
+def _completed(terms: Terms, keep: Mask, pooled: int) -> Terms:
+    """Join what the blocks found, and say which rows are in use."""
+    return replace(terms.joined(), counts=count_trials(keep, pooled) if pooled else None, keep=keep)
 
 
 def breakdown_of(
@@ -89,10 +93,10 @@ def with_influence(
         return terms
     job, graph = stream.job, stream.graph
     bundles = job.row_bundles if wanted.rows else None
+    terms = graph.nested(_completed, terms, stream.keep, job.pooled_trials)
     terms = graph.call(_with_weights, terms, wanted.delegates, bundles)
     if wanted.keeps_delegates:
-        of_side = partial(_of_delegates, find, job.pooled_trials)
-        call = partial(graph.call, of_side, terms, matrices, stream.keep)
+        call = partial(graph.call, partial(_of_delegates, find), terms, matrices)
         found = graph.total([call(at, concurrent=len(wanted.neurons)) for at in wanted.neurons])
     elif sides := stream.schedule.access.reread:
         stream.wait_for(terms)
@@ -103,7 +107,7 @@ def with_influence(
 
 
 def _with_weights(terms: Terms, delegates: bool, bundles: Ints | None) -> Terms:
-    terms, found = replace(terms.joined(), bundles=bundles), {}
+    terms, found = replace(terms, bundles=bundles), {}
     for side, each in enumerate(terms.breakdown):
         weights = np.ones_like(each.membership)
         if delegates and weights.size:
@@ -112,13 +116,10 @@ def _with_weights(terms: Terms, delegates: bool, bundles: Ints | None) -> Terms:
     return terms.with_breakdown(found)
 
 
-def _of_delegates(
-    find: Callable[..., Any], pooled: int, terms: Terms, matrices: Any, keep: Mask, side: int
-) -> Any:
+def _of_delegates(find: Callable[..., Any], terms: Terms, matrices: Any, side: int) -> Any:
     kept = terms.breakdown[side].delegates
     assert isinstance(kept, Delegates)
-    block = kept.as_block(side, count_trials(keep, pooled) if pooled else None)
-    return find([block], terms, matrices)
+    return find([kept.as_block(side, terms.counts)], terms, matrices)
 
 
 def n_delegates(source: Source) -> int:

@@ -5,6 +5,8 @@ gauged by (A − B)/2, which has the covariance of the noise in the mean and non
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,6 +128,51 @@ def influence(
     return Breakdown(**found | {at: Pieces.of(found[at], where) for at, where in places.items()})
 
 
+@dataclass(frozen=True)
+class _Slice:
+    """Some columns of a block, as float64 (batch, row, neuron)."""
+
+    a: Floats
+    b: Floats
+    ab: Floats
+    segments: Segments
+    norms: Floats
+    weights: Floats
+
+    def by_row(self, values: Floats) -> Floats:
+        return sum_by_population(values, self.segments).mT
+
+    def shares(self, applied: Applied, fourth: Floats) -> Floats:
+        dots = _column_dots(self.b, applied.ga), _column_dots(self.a, applied.gb)
+        return np.stack([*dots, fourth])
+
+
+class _ThroughNoise(_Slice):
+    """How single responses move the sums, if the stimuli shown are all that matter."""
+
+    @cached_property
+    def noise(self) -> Floats:
+        return (self.a - self.b) / 2
+
+    def on_product(self, applied: Applied, diagonal: Floats) -> Floats:
+        return self.noise * (applied.ga + applied.transposed_gb)
+
+    def on_trace_and_same(self) -> tuple[Floats, Floats]:
+        on_trace = self.noise * (self.a + self.b)
+        return on_trace, 2 * self.norms * on_trace
+
+
+class _ByLeavingOut(_Slice):
+    """How single responses move the sums, if the stimuli are a sample."""
+
+    def on_product(self, applied: Applied, diagonal: Floats) -> Floats:
+        whole: Floats = self.b * applied.ga + self.a * applied.transposed_gb
+        return whole - 2 * self.ab * diagonal
+
+    def on_trace_and_same(self) -> tuple[Floats, Floats]:
+        return self.ab, 2 * (self.norms - self.ab) * self.ab
+
+
 def _add_slice(found: Mapping[str, Floats], block: Block, context: Context, columns: slice) -> None:
     pieces = {
         population: slice(max(whole.start, columns.start), min(whole.stop, columns.stop))
@@ -136,59 +183,67 @@ def _add_slice(found: Mapping[str, Floats], block: Block, context: Context, colu
         at: slice(p.start - columns.start, p.stop - columns.start) for at, p in pieces.items()
     }
     a, b = (block.values[half, ..., columns].astype(np.float64) for half in (0, -1))
-    ab, populations = a * b, list(segments)
-
-    def shares(applied: Applied, fourth: Floats) -> Floats:
-        return np.stack([_column_dots(b, applied.ga), _column_dots(a, applied.gb), fourth])
-
-    def by_row(values: Floats) -> Floats:
-        return sum_by_population(values, segments).mT
-
-    parts = [context.own[population](piece) for population, piece in pieces.items()]
-    own = Applied(*(np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)))
-    fourth = [
-        np.vecmat(context.own_diagonal[:, at], ab[..., part]) for at, part in segments.items()
-    ]
-    found["own_shares"][..., columns] = shares(own, np.concatenate(fourth, axis=-1))
-
-    # How single responses move the sums: through their noise, or by being left out.
     norms, weights = (each[:, None, columns] for each in (context.norms, context.weights))
-    effects, noise = np.empty((4, *a.shape)), (a - b) / 2
+    kind = _ThroughNoise if context.bundles is None else _ByLeavingOut
+    part = kind(a, b, a * b, segments, norms, weights)
+    applied = [context.own[population](piece) for population, piece in pieces.items()]
+    own = Applied(*(np.concatenate(each, axis=-1) for each in zip(*applied, strict=True)))
+    # Of each response: on the cross S₁, and on its own side's S₁, tr G and same-neuron sum.
+    effects = np.empty((4, *a.shape))
+    found["own_shares"][..., columns] = _add_own(found, part, context, own, effects)
+    for other, operator in enumerate(context.others):
+        shares = _add_cross(found, part, context, other, operator(columns), effects)
+        found["cross_shares"][:, :, other, columns] = shares
 
-    def moved(applied: Applied, diagonal: Floats) -> Floats:
-        if context.bundles is None:
-            return noise * (applied.ga + applied.transposed_gb)
-        whole: Floats = b * applied.ga + a * applied.transposed_gb
-        return whole - 2 * ab * diagonal
 
+def _add_own(
+    found: Mapping[str, Floats],
+    part: _ThroughNoise | _ByLeavingOut,
+    context: Context,
+    own: Applied,
+    effects: Floats,
+) -> Floats:
+    """Add to the sums by row of the slice's own side, fill in ``effects``; return its shares."""
+    segments, populations = part.segments, list(part.segments)
     if "moments" in found:
-        widths = [part.stop - part.start for part in segments.values()]
-        effects[1] = 2 * moved(own, np.repeat(context.own_diagonal[:, populations].mT, widths, -1))
-        effects[2] = noise * (a + b) if context.bundles is None else ab
-        effects[3] = 2 * (norms if context.bundles is None else norms - ab) * effects[2]
-        moments = _moments(effects[1:] * weights, effects[1:], segments)
+        widths = [each.stop - each.start for each in segments.values()]
+        diagonal = np.repeat(context.own_diagonal[:, populations].mT, widths, -1)
+        effects[1] = 2 * part.on_product(own, diagonal)
+        effects[2], effects[3] = part.on_trace_and_same()
+        moments = _moments(effects[1:] * part.weights, effects[1:], segments)
         found["moments"][1:, 1:, :, populations] += moments[..., None]
     if context.bundles is not None:
-        elsewhere = weights * (norms - bundle_totals(ab, context.bundles, axis=1))
-        found["same_rows"][:, populations] += by_row(ab * elsewhere)
+        elsewhere = part.weights * (part.norms - bundle_totals(part.ab, context.bundles, axis=1))
+        found["same_rows"][:, populations] += part.by_row(part.ab * elsewhere)
     if "own_rows" in found:
-        found["own_rows"][:, populations] += by_row(b * own.ga)
+        found["own_rows"][:, populations] += part.by_row(part.b * own.ga)
     if "own_noise" in found:
-        found["own_noise"][:, :, populations] += by_row(effects[1:])
+        found["own_noise"][:, :, populations] += part.by_row(effects[1:])
+    fourth = [np.vecmat(context.own_diagonal[:, at], part.ab[..., x]) for at, x in segments.items()]
+    return part.shares(own, np.concatenate(fourth, axis=-1))
 
-    for other, operator in enumerate(context.others):
-        applied, diagonal = operator(columns), context.other_diagonal[:, other]
-        found["cross_shares"][:, :, other, columns] = shares(applied, np.vecmat(diagonal, ab))
-        if "moments" in found:
-            effects[0] = moved(applied, diagonal[..., None])
-            moments = _moments(effects[:1] * weights, effects, segments)[0]
-            found["moments"][0, ..., other][..., populations] += moments
-            found["moments"][1:, 0, ..., other][..., populations] += moments[1:]
-        if "cross_rows" in found:
-            both = b * applied.ga + a * applied.transposed_gb
-            found["cross_rows"][:, populations, other] += by_row(both) / 2
-        if "cross_noise" in found:
-            found["cross_noise"][:, populations, other] += by_row(effects[0])
+
+def _add_cross(
+    found: Mapping[str, Floats],
+    part: _ThroughNoise | _ByLeavingOut,
+    context: Context,
+    other: int,
+    applied: Applied,
+    effects: Floats,
+) -> Floats:
+    """Do the same with one population of the other side."""
+    populations, diagonal = list(part.segments), context.other_diagonal[:, other]
+    if "moments" in found:
+        effects[0] = part.on_product(applied, diagonal[..., None])
+        moments = _moments(effects[:1] * part.weights, effects, part.segments)[0]
+        found["moments"][0, ..., other][..., populations] += moments
+        found["moments"][1:, 0, ..., other][..., populations] += moments[1:]
+    if "cross_rows" in found:
+        both = part.b * applied.ga + part.a * applied.transposed_gb
+        found["cross_rows"][:, populations, other] += part.by_row(both) / 2
+    if "cross_noise" in found:
+        found["cross_noise"][:, populations, other] += part.by_row(effects[0])
+    return part.shares(applied, np.vecmat(diagonal, part.ab))
 
 
 def _column_dots(a: Floats, b: Floats) -> Floats:
