@@ -135,6 +135,16 @@ def test_without_shared_stimuli_the_error_over_subjects_is_a_t_test():
         np.testing.assert_allclose(found["p_uncorrected"][a, b], expected)
 
 
+def test_subjects_that_agree_by_chance_keep_the_margin_of_their_neurons():
+    one = study(1, n_trials=0)
+    twins = xr.concat([one.drop_vars("monkey")] * 4, "monkey")
+    options = {"by_other": "layer", "correct": "neurons"}
+    found = twins.sim.contrast(MODEL, subject="monkey", **options)
+    alone = one.sim.contrast(MODEL, **options)
+    ratio = stats.norm.ppf(0.975) / stats.t.ppf(0.975, 3) / np.sqrt(4)
+    assert_measures(found, ratio * alone[["stderr", "difference_stderr"]], 1e-6)
+
+
 def test_the_ceilings_compare_each_subject_with_the_mean_of_all_and_of_the_others():
     x = study(n_trials=0)
     found = x.sim.contrast(

@@ -206,6 +206,10 @@ def test_stimuli_in_runs_are_covered_only_with_block(world):
     assert found["cka"] > 0.9 - margin(200) > found["cka without block"]
 
 
+def test_the_participation_ratio_is_covered_in_few_runs(world):
+    assert experiments.in_runs(world, 15, 168, "none", 1000)["pr"] > 0.92 - margin(1000, 0.92)
+
+
 def test_too_little_signal_is_nan_and_only_unclipped_keeps_it():
     rng = np.random.default_rng(0)
     noise = xr.DataArray(

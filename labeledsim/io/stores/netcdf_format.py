@@ -168,7 +168,10 @@ def _header(raw: xr.Variable, ours: bool) -> Header:
 
 @contextmanager
 def _opened_variable(watched: Watched, name: str) -> Iterator[Any]:
-    """Open without xarray, which would describe the whole file again for every chunk."""
+    """Open without xarray, which would describe the whole file again for every chunk.
+
+    No handle may outlast the lock: with two on one file, reading text can crash netCDF (4.10).
+    """
     import netCDF4
 
     path = Path(str(watched.file))

@@ -4,13 +4,13 @@ A *cell* is one pair of populations in one batch. Two cells that share stimuli o
 together, and the products of their effects say by how much.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
-from scipy.special import stdtr
+from scipy.special import ndtri, stdtr, stdtrit
 
 from labeledsim.kernels.measures.corrections import Corrections
 from labeledsim.kernels.measures.errors.freedom import freedom_of, satterthwaite
@@ -25,6 +25,8 @@ from labeledsim.kernels.types import Array, Floats, Ints, Mask, SizedRecord
 
 _TIE = 1e-5
 """Values that differ by less than this share may differ only by float32's rounding."""
+_Error = tuple[Floats, Floats]
+"""A standard error and its degrees of freedom."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ class Cells(SizedRecord):
     freedom: Floats
     bias: Floats
     stretch: Floats
+    slack: Floats
     by_stimulus: Floats
     by_neuron: Any
     """A sparse matrix, with a column for each neuron of either side."""
@@ -90,8 +93,7 @@ class _Summary(NamedTuple):
 
     value: Floats
     spread: Spread
-    difference_error: tuple[Floats, Floats]
-    """The standard error and its degrees of freedom."""
+    difference_error: _Error
     status: Array
     more: dict[str, Array]
 
@@ -118,7 +120,7 @@ def _of_recording(all_cells: Cells, entries: Ints) -> _Summary:
     # What both jackknives count is known only for each value, so a difference has it twice.
     sources = map(_difference_error, (cells.by_stimulus, cells.by_neuron))
     of_differences = satterthwaite(*zip(*sources, strict=True))
-    spread = Spread(cells.stderr, cells.freedom, cells.bias, cells.stretch)
+    spread = Spread(cells.stderr, cells.freedom, cells.bias, cells.stretch, cells.slack)
     return _Summary(cells.value, spread, of_differences, cells.status, {})
 
 
@@ -133,21 +135,27 @@ def _of_subjects(all_cells: Cells, entries: Ints) -> _Summary:
     mean = np.where(count > 1, np.nansum(values, axis=1) / count, np.nan)
     weights = used / np.sqrt(count * (count - 1)).clip(1)[:, None]
 
-    covariances = [_covariance(weights * np.nan_to_num(values - mean[:, None]))]
-    covariances += [
+    spread = _covariance(weights * np.nan_to_num(values - mean[:, None]))
+    (of_stimuli, _), (of_neurons, within) = (
         _across_subjects(each, weights) for each in (cells.by_stimulus, cells.by_neuron)
-    ]
+    )
     n_units = (np.count_nonzero(cells.by_stimulus.any(axis=0)), cells.by_neuron.shape[1])
     freedoms = [count - 1.0, *(np.full(len(count), max(1.0, each - 1)) for each in n_units)]
-    error = satterthwaite([np.diagonal(each).clip(0) for each in covariances], freedoms)
-    of_differences = satterthwaite(
-        list(map(_of_differences, covariances)), [np.minimum.outer(x, x) for x in freedoms]
-    )
+
+    def error(variance: Callable[[Floats], Floats], freedoms: Sequence[Floats]) -> _Error:
+        # A few subjects may agree by chance, but their neurons alone set a least margin.
+        gain = (ndtri(0.975) / stdtrit(freedoms[0], 0.975)) ** 2 * freedoms[0] / (freedoms[0] + 1)
+        own = np.fmax(variance(spread), gain * variance(within))
+        return satterthwaite([own, variance(of_stimuli), variance(of_neurons)], freedoms)
+
+    of_values = error(lambda covariance: np.diagonal(covariance).clip(0), freedoms)
+    of_differences = error(_of_differences, [np.minimum.outer(x, x) for x in freedoms])
 
     status = np.array(list(map(_of_mean, cells.status.reshape(entries.shape), entries)), object)
     status[count < 2] = "fewer than 2 subjects have a value"
     more = {"subject_value": values, "n_subjects": count}
-    return _Summary(mean, Spread(*error, 0 * mean, 1 + 0 * mean), of_differences, status, more)
+    plain = Spread(*of_values, bias=0 * mean, stretch=1 + 0 * mean, slack=0 * mean)
+    return _Summary(mean, plain, of_differences, status, more)
 
 
 def _of_mean(statuses: Array, subjects: Ints) -> str:
@@ -158,20 +166,22 @@ def _of_mean(statuses: Array, subjects: Ints) -> str:
     return next((each for each in reasons if each.startswith(UNRELIABLE) and "stimuli" in each), OK)
 
 
-def _across_subjects(effects: Any, weights: Floats) -> Floats:
-    """Return the weighted covariance of the entries, from pairs of different subjects only."""
+def _across_subjects(effects: Any, weights: Floats) -> tuple[Floats, Floats]:
+    """Return the entries' weighted covariance: between different subjects, and within each."""
 
-    def between(values: Any) -> Floats:
+    def parts(values: Any) -> tuple[Floats, Floats]:
         step = weights.shape[1]
         each = [sparse.diags_array(w) @ values[at::step] for at, w in enumerate(weights.T)]
-        return _covariance(sum(each[1:], each[0])) - sum(map(_covariance, each))
+        within = np.sum(list(map(_covariance, each)), axis=0)
+        return _covariance(sum(each[1:], each[0])) - within, within
 
     effects = sparse.csr_array(effects)
     lost = effects.copy()
     lost.data, effects.data = np.isnan(effects.data).astype(float), np.nan_to_num(effects.data)
     # If only one subject cannot do without some unit, the spread of subjects shows that error.
-    unknown = np.diagonal(between(lost)) > ROUNDING * np.diagonal(_covariance(weights))
-    return np.where(unknown[:, None] | unknown, np.nan, between(effects))
+    unknown = np.diagonal(parts(lost)[0]) > ROUNDING * np.diagonal(_covariance(weights))
+    between, within = parts(effects)
+    return np.where(unknown[:, None] | unknown, np.nan, between), within
 
 
 def _covariance(effects: Any, others: Any = None) -> Floats:

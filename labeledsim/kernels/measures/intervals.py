@@ -69,7 +69,8 @@ def interval(
     impossible = (abs(estimate - centre) > 2 * margin + ROUNDING) & (margin > 0)
     margin = np.where(impossible, np.inf, margin)
     # A sample that missed its largest neurons is too high, so the low end allows for all the bias.
-    ends = [centre - margin - bias.clip(0) / 2, centre + margin * spread.stretch]
+    below = margin + bias.clip(0) / 2 + np.fmax(spread.slack, 0)
+    ends = [centre - below, centre + margin * spread.stretch]
     low, high = np.clip(ends, *_RANGES[name])
     bounds = Interval(stderr + 0 * value, np.minimum(low, possible), np.maximum(high, possible))
     return bounds, np.where(impossible & (status == OK), _IMPOSSIBLE, status)

@@ -8,7 +8,7 @@ import numpy as np
 from labeledsim.kernels.measures.corrections import Corrections, Pairs, outer
 from labeledsim.kernels.measures.errors import neurons
 from labeledsim.kernels.measures.errors.doubts import doubts
-from labeledsim.kernels.measures.errors.factors import MEASURES
+from labeledsim.kernels.measures.errors.factors import MEASURES, Estimates
 from labeledsim.kernels.measures.errors.freedom import freedom_of, satterthwaite
 from labeledsim.kernels.measures.errors.neurons import NeuronError
 from labeledsim.kernels.measures.errors.responses import counted_twice, noise_effects
@@ -18,8 +18,10 @@ from labeledsim.kernels.reasons import OK
 from labeledsim.kernels.terms.record import Terms
 from labeledsim.kernels.types import Array, Floats, Ints
 
-_TRUSTED = 0.75
+_TRUSTED = 0.8
 """The share of what both jackknives count that is removed. Removing all covers too seldom."""
+_STRETCH, _SLACK = 8, 3
+"""The sizes of the two allowances below, chosen on simulations."""
 
 
 class Spread(NamedTuple):
@@ -30,6 +32,8 @@ class Spread(NamedTuple):
     bias: Floats
     stretch: Floats
     """Of the upper margin."""
+    slack: Floats
+    """Taken off the lower end."""
 
 
 class Errors(NamedTuple):
@@ -43,6 +47,7 @@ class Errors(NamedTuple):
     overlap: Floats | float = 0.0
     """The variance that both the stimuli's effects and the neurons' have."""
     stretch: Floats | float = 1.0
+    slack: Floats | float = 0.0
 
     def of_neurons(self, name: str) -> list[Floats]:
         found = {side: getattr(each, name) for side, each in self.by_neuron.items()}
@@ -60,7 +65,8 @@ class Errors(NamedTuple):
         freedoms = [self.stimulus_freedom, *self.of_neurons("freedom")]
         stderr, freedom = satterthwaite(self.variances, freedoms)
         zeros = np.zeros(stderr.shape)
-        return Spread(stderr, freedom, sum(self.of_neurons("bias"), zeros), zeros + self.stretch)
+        bias = sum(self.of_neurons("bias"), zeros)
+        return Spread(stderr, freedom, bias, zeros + self.stretch, zeros + self.slack)
 
 
 @np.errstate(all="ignore")
@@ -78,7 +84,7 @@ def with_errors(
             measured = shares.between_bundles(pairs)
     found = of_pairs(measured, corrections, terms, n_stimuli)
     # A faint tr K² passes the threshold mostly when chance has raised it, which lowers a measure.
-    ours, theirs = (1 + found[name] ** 4 for name in ("nearness", "nearness_other"))
+    ours, theirs = (1 + _STRETCH * found[name] ** 4 for name in ("nearness", "nearness_other"))
     sampled = {0: pairs, 1: pairs.swapped()}
     sampled = {side: each for side, each in sampled.items() if each.x.size is not None}
     without = {side: neurons.leave_one_out(each) for side, each in sampled.items()}
@@ -111,6 +117,10 @@ def with_errors(
                 for at in by_neuron
             ]
             errors[name] = _counted_once(errors[name], twice, corrections)
+        if not measure.cka:
+            # A few stimuli that missed the strongest give a PR that is both too high and too sure.
+            value = measure.of(Estimates(*measured.estimates()))
+            errors[name] = errors[name]._replace(slack=_SLACK * errors[name].variances[0] / value)
 
     doubted = pair_status(doubts(pairs.x, "x", n_units), doubts(pairs.y, "other", n_units))
     status = np.where(found["status"] == OK, doubted, found["status"])
