@@ -39,7 +39,11 @@ def figure_2(n_runs):
 
 def count_shared(x, y):
     return xr.Dataset(
-        {"ENSD": x.sim.ensd(y), "CCA": x.sim.cca(y)["n_dims"], "RRR": x.sim.rrr(y)["n_dims"]}
+        {
+            "ENSD": x.sim.ensd(y),
+            "CCA": x.sim.cca(y)["n_dims"],
+            "RRR": x.sim.rrr(y, penalties=0)["n_dims"],
+        }
     )
 
 
@@ -79,7 +83,7 @@ def communication(x, samples_per_trial, n_draws=10):
     for _ in range(n_draws):
         sample = source.isel(neuron=rng.choice(source.sizes["neuron"], size, replace=False))
         ensd = sample.sim.ensd(targets, by_other="area")
-        rrr = sample.sim.rrr(targets, by_other="area", block="repeat")["n_dims"]
+        rrr = sample.sim.rrr(targets, by_other="area", block="repeat", penalties=0)["n_dims"]
         draws.append(xr.Dataset({"ENSD": ensd, "RRR": rrr}))
     return xr.concat(draws, "draw").mean("draw").to_dataarray("method", "shared dimensions")
 

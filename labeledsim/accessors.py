@@ -46,6 +46,7 @@ class SimAccessor(_Accessor):
     null_test = _method(sim.null_test)
     cca = _method(sim.cca)
     rrr = _method(sim.rrr)
+    predictivity = _method(sim.predictivity)
     rdm = _method(sim.rdm)
     rsa = _method(sim.rsa)
     procrustes = _method(sim.procrustes)

@@ -125,3 +125,26 @@ def rrr_errors(x, y, folds):
     return np.array(
         [[rrr_error(x, y, folds == fold, rank) for rank in ranks] for fold in np.unique(folds)]
     )
+
+
+def ridge_predictions(features, y, train, test, penalty):
+    """Fit (sample, neuron) responses with an intercept, and predict some other samples."""
+    mean, offset = features[train].mean(axis=0), y[train].mean(axis=0)
+    z = features[train] - mean
+    weights = np.linalg.solve(z.T @ z + penalty * np.eye(len(mean)), z.T @ (y[train] - offset))
+    return (features[test] - mean) @ weights + offset
+
+
+def nested_ridge(features, y, folds, blocks, penalties):
+    """Return held-out predictions and the chosen penalties, by refitting for every block."""
+    predicted, chosen = np.empty_like(y), []
+    for test in (folds == fold for fold in np.unique(folds)):
+        errors = np.zeros((len(penalties), y.shape[1]))
+        for error, penalty in zip(errors, penalties, strict=True):
+            for out in (blocks == block for block in np.unique(blocks[~test])):
+                inner = ridge_predictions(features, y, ~test & ~out, out, penalty)
+                error += np.sum((y[out] - inner) ** 2, axis=0)
+        each = np.array([ridge_predictions(features, y, ~test, test, at) for at in penalties])
+        predicted[test] = each[errors.argmin(axis=0), :, range(y.shape[1])].T
+        chosen.append(np.asarray(penalties)[errors.argmin(axis=0)])
+    return predicted, np.array(chosen)

@@ -13,6 +13,7 @@ from labeledsim.engine.placement import find_device
 from labeledsim.engine.planning.route import Route
 from labeledsim.engine.planning.search import check_memory
 from labeledsim.engine.resources import find_resources, require_task_graphs, too_little_memory
+from labeledsim.engine.routes.encoding import Encoding, encode, encoding_route
 from labeledsim.engine.routes.many_groups import many_groups_routes
 from labeledsim.engine.routes.matrices import Form, analyse
 from labeledsim.engine.routes.neuron import neuron_routes
@@ -32,6 +33,7 @@ __all__ = [
     "CHUNK_BYTES",
     "FILE",
     "Axes",
+    "Encoding",
     "Form",
     "GivenGram",
     "Graph",
@@ -52,6 +54,8 @@ __all__ = [
     "chunk_slices",
     "combine",
     "describe_plan",
+    "encode",
+    "encoding_route",
     "file_behind",
     "find_device",
     "find_resources",

@@ -69,6 +69,8 @@ class Source:
     """Given if trials are to be split into halves. One that both sides recorded has one number."""
     crossvalidated: bool = False
     """Whether to take the noise out of its Gram matrices, by the scatter of the single trials."""
+    fewest_repeats: int = 2
+    """If it is crossvalidated, a response with fewer is a gap."""
     precise: bool = False
     """Whether to multiply in float64 whatever the dtype."""
 

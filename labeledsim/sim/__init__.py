@@ -4,6 +4,7 @@ from labeledsim.engine import Plan
 from labeledsim.sim.components import null_test, overlap, spectrum
 from labeledsim.sim.contrasts import contrast
 from labeledsim.sim.denoising import cka_curve, cka_denoised, resolvable
+from labeledsim.sim.encoding import predictivity
 from labeledsim.sim.geometry import procrustes, rdm, rsa
 from labeledsim.sim.matrices import gram
 from labeledsim.sim.regression import cca, rrr
@@ -33,6 +34,7 @@ __all__ = [
     "overlap",
     "participation_ratio",
     "plan",
+    "predictivity",
     "procrustes",
     "rdm",
     "resolvable",

@@ -1,6 +1,6 @@
 """Measure every cell of a comparison with its errors, and keep track of which cell is where."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from labeledsim.engine import Job, Measure, Route, check_memory, measure
+from labeledsim.engine import Job, Route, check_memory, encode, measure
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison
 from labeledsim.model.intervals import describe_intervals
 from labeledsim.model.labelling import Labelling
-from labeledsim.model.results import Field
+from labeledsim.model.results import Field, Fields
 from labeledsim.model.roles import Roles
+from labeledsim.sim.encoding import describe_encoding, plan_encoding
 from labeledsim.sim.forms import widest
 from labeledsim.sim.per_group import split_pairs
 
@@ -27,7 +28,7 @@ _BYTES_PER_EFFECT = 48
 class _CellJob(NamedTuple):
     job: Job
     routes: list[Route]
-    formulas: Measure
+    run: Callable[[Fields], Mapping[str, Any]]
 
 
 class PlannedCells(NamedTuple):
@@ -41,12 +42,9 @@ class PlannedCells(NamedTuple):
 
     def run(self) -> list[Any]:
         """Return an array of ``Cells`` records for each job, perhaps lazy."""
-        return [
-            measure(*each, {"cells": Field(Labelling({"batch": each.job.n_batch}), object)})[
-                "cells"
-            ]
-            for each in self.jobs
-        ]
+        batches = (Labelling({"batch": each.job.n_batch}) for each in self.jobs)
+        outputs = ({"cells": Field(each, object)} for each in batches)
+        return [each.run(out)["cells"] for each, out in zip(self.jobs, outputs, strict=True)]
 
 
 def check_all_fit(*planned: PlannedCells) -> None:
@@ -62,11 +60,17 @@ def numbered_cells(whole: Comparison) -> xr.DataArray:
 
 
 def describe_whole(
-    x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any], block: Hashable | None
+    name: str,
+    x: xr.DataArray,
+    other: xr.DataArray | None,
+    options: Mapping[str, Any],
+    block: Hashable | None,
 ) -> Comparison:
     """Describe all cells as one comparison, even if each pair of groups is to be measured apart."""
     missing = "drop_stimuli" if options["missing"] == "per_group" else options["missing"]
-    whole, _ = describe_intervals(x, other, {**options, "missing": missing}, block)
+    arguments = x, other, {**options, "missing": missing}, block
+    encoded = name == "predictivity"
+    whole = describe_encoding(*arguments) if encoded else describe_intervals(*arguments)[0]
     return replace(whole, attrs=whole.attrs | {"missing": options["missing"]})
 
 
@@ -85,6 +89,8 @@ def plan_cells(
     if other is not None:
         other, n_neurons = _numbered(other, whole, 1, n_neurons)
     plan = partial(_plan, name, block, n_neurons, delegates)
+    if name == "predictivity":
+        plan = partial(_plan_predictivity, block, n_neurons)
     shape = whole.job.n_batch, whole.job.n_populations[0], whole.job.n_populations[-1]
     if options["missing"] != "per_group":
         return PlannedCells([plan(x, other, options)], np.arange(prod(shape)))
@@ -127,20 +133,40 @@ def _plan(
     from labeledsim.kernels.measures.contrasts import find_cells  # SciPy is slow to load.
 
     comparison, corrections = describe_intervals(x, other, options, block)
-    job, wanted, neurons = comparison.job, comparison.wanted, []
+    job, wanted = comparison.job, comparison.wanted
     assert wanted is not None
     n_pairs = job.n_populations[0] * job.n_populations[-1]
     effects = job.n_rows + sum(widest(job, side) for side in wanted.neurons)
     results = _BYTES_PER_EFFECT * effects * job.n_batch * n_pairs
     wanted = wanted._replace(delegates=wanted.delegates and delegates, result_bytes=results)
-    for side, array in enumerate([x, x if other is None else other][: len(job.sides)]):
-        numbers = np.empty(0, int)
-        if side in job.sources:
-            dims = [array.dims[axis] for axis in job.sources[side].axes.columns]
-            spread = array[_NUMBER].variable.set_dims({dim: array.sizes[dim] for dim in dims})
-            numbers = spread.transpose(*dims).values.ravel()
-        neurons.append(numbers)
+    arrays = [x, x if other is None else other][: len(job.sides)]
+    neurons = [_numbers(array, job, side) for side, array in enumerate(arrays)]
     routes = replace(comparison, wanted=wanted).routes
     if job.padded_rows or job.missing == "drop_stimuli":  # Effects are matched by row between jobs.
         routes = [replace(at, access=at.access._replace(rows_in_order=True)) for at in routes]
-    return _CellJob(job, routes, partial(find_cells, name, corrections, neurons, n_neurons))
+    formulas = partial(find_cells, name, corrections, neurons, n_neurons)
+    return _CellJob(job, routes, partial(measure, job, routes, formulas))
+
+
+def _plan_predictivity(
+    block: Hashable | None,
+    n_neurons: int,
+    x: xr.DataArray,
+    other: xr.DataArray | None,
+    options: Mapping[str, Any],
+) -> _CellJob:
+    from labeledsim.kernels.matrices.predictivity import cells
+
+    comparison = describe_encoding(x, other, options, block)
+    job, (routes, design) = comparison.job, plan_encoding(comparison, block)
+    finish = partial(cells, design, _numbers(x, job, 0), n_neurons)
+    return _CellJob(job, routes, partial(encode, job, routes, finish))
+
+
+def _numbers(x: xr.DataArray, job: Job, side: int) -> Ints:
+    """Say which neuron each column of a side is."""
+    if side in job.grams:
+        return np.empty(0, int)
+    dims = [x.dims[axis] for axis in job.sources[side].axes.columns]
+    spread = x[_NUMBER].variable.set_dims({dim: x.sizes[dim] for dim in dims})
+    return np.ravel(spread.transpose(*dims).values)

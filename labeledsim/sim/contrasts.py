@@ -14,9 +14,11 @@ from labeledsim.model.comparison import Comparison
 from labeledsim.model.labelling import Labelling
 from labeledsim.model.options import (
     ALL_OF_A_PAIR,
+    OF_THE_NEURON_CORRECTION,
     CorrectedPairOptions,
     check_choice,
     documents,
+    refuse_unused,
     with_defaults,
 )
 from labeledsim.model.results import Field, Fields, labelled, refuse_clashes
@@ -30,7 +32,7 @@ from labeledsim.sim.cells import (
     plan_cells,
 )
 
-Contrasted = Literal["cka", "ensd", "pr"]
+Contrasted = Literal["cka", "ensd", "pr", "predictivity"]
 _CEILINGS = "ceiling_low", "ceiling_high"
 
 
@@ -53,8 +55,9 @@ def contrast(
 
     Parameters
     ----------
-    measure : {"cka", "ensd", "pr"}
+    measure : {"cka", "ensd", "pr", "predictivity"}
         What to compare. "pr" is the participation ratio of ``x``, and takes no ``other``.
+        "predictivity" is the ``score`` of that method with its defaults, and takes no corrections.
     across : name, optional
         The dim of the result whose entries are compared: by default ``by_other``, or else ``by``,
         or else the only one. Along any other dim, each entry has a contrast of its own.
@@ -91,7 +94,7 @@ def contrast(
     _check(measure, other, subject, alpha, chosen)
     by, subjects = chosen["by"], None if subject is None else by_subject(x, subject, chosen)
     x, chosen = subjects[:2] if subjects else (x, chosen)
-    whole = describe_whole(x, other, chosen, block)
+    whole = describe_whole(measure, x, other, chosen, block)
     if subjects and by is not None and other is not None:  # The groups will get their names back.
         whole = replace(whole, other=whole.other.beside(subjects.table.dims))
 
@@ -132,6 +135,8 @@ def _check(
     check_choice("measure", measure, get_args(Contrasted))
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie between 0 and 1; got {alpha}.")
+    if measure == "predictivity":
+        refuse_unused(options, ["correct", *OF_THE_NEURON_CORRECTION], "another measure")
     regrouped = options["by_other"] is not None or options["feature_other"] is not None
     if measure == "pr" and (other is not None or regrouped):
         raise ValueError("measure='pr' is of x alone. Leave out other, by_other and feature_other.")
@@ -202,7 +207,7 @@ def _plan_ceilings(
     applies = {"neurons": whole.attrs.get("sampled") != "other", "noise": has_repeats}
     correct = tuple(name for name in whole.attrs["correct"].split(", ") if applies.get(name, True))
     options = subjects.options | of_pairs | {"join": "exact", "correct": correct or False}
-    alone = describe_whole(x, None, options, block)
+    alone = describe_whole("cka", x, None, options, block)
     subject = subjects.table.dims[-1]
     cells = subjects.with_each_other(numbered_cells(alone))
     planned = plan_cells("cka", alone, x, None, options, block)

@@ -34,10 +34,13 @@ def product_forms(job: Job, folds: int = 1) -> Form:
     return Form(folds=folds, workspace=8 * joint**2 * (folds + 5))
 
 
-def either_forms(job: Job) -> Form:
-    """Choose the forms for an analysis that needs nothing by stimulus."""
-    tall = not job.grams and sum(side.shape[2] for side in job.sides) <= job.n_rows
-    return product_forms(job) if tall else smaller_forms(job)
+def either_forms(job: Job, folds: int = 0) -> Form:
+    """Choose the forms for an analysis that needs nothing by stimulus, but perhaps by fold."""
+    if not job.grams and sum(side.shape[2] for side in job.sides) <= job.n_rows:
+        return product_forms(job, max(1, folds))
+    form = smaller_forms(job)
+    joint = sum(min(job.n_rows, widest(job, side)) for side in (0, len(job.sides) - 1))
+    return form._replace(workspace=form.workspace + bool(folds) * 8 * joint**2 * (2 * folds + 5))
 
 
 def widest(job: Job, side: int) -> int:

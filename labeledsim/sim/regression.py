@@ -10,10 +10,11 @@ from typing import Unpack
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from labeledsim.engine import Job
-from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison, describe
+from labeledsim.model.folds import checked_penalties, deal
 from labeledsim.model.options import (
     ONE_OF_MANY,
     Options,
@@ -25,7 +26,7 @@ from labeledsim.model.options import (
 from labeledsim.model.results import Field
 from labeledsim.model.roles import COMPONENT
 from labeledsim.sim.evaluate import evaluate_matrices
-from labeledsim.sim.forms import either_forms, product_forms, smaller_forms, widest
+from labeledsim.sim.forms import either_forms, smaller_forms, widest
 from labeledsim.sim.limits import MOST_COMPONENTS, MOST_FOLDS
 from labeledsim.sim.per_group import per_group
 
@@ -66,7 +67,7 @@ def cca(
     """
     from labeledsim.kernels.matrices import regression
 
-    comparison = _describe("cca", x, other, with_defaults(options, PairOptions))
+    comparison = describe_regression("cca", x, other, with_defaults(options, PairOptions))
     if not 0 < alpha < 1:
         raise ValueError(f"alpha must lie between 0 and 1; got {alpha}.")
     job, attrs = comparison.job, {"estimator": "cca", "alpha": float(alpha)}
@@ -92,10 +93,11 @@ def rrr(
     *,
     n_folds: int = 10,
     block: Hashable | None = None,
+    penalties: ArrayLike | None = None,
     seed: int = 0,
     **options: Unpack[PairOptions],
 ) -> xr.Dataset:
-    """Predict ``other`` from ``x`` by cross-validated reduced-rank regression. Lazy if an input is.
+    """Predict ``other`` from ``x`` by reduced-rank ridge regression. Lazy if an input is.
 
     Parameters
     ----------
@@ -104,12 +106,16 @@ def rrr(
     block : name, optional
         A coordinate on the stimuli; samples that have the same value stay in one fold. Pooled
         residuals of one stimulus always do.
+    penalties : numbers, optional
+        The ridge penalties, of which the one with the best held-out fit is used. By default they
+        are those of ``predictivity``. With 0 there is no penalty, as in the ENSD paper.
 
     Returns
     -------
     xarray.Dataset
         ``score``, the held-out R² for each rank ``n_components`` from 0; its ``stderr`` over folds;
-        ``n_dims``, the lowest rank within one standard error of the best; and ``status``.
+        ``n_dims``, the lowest rank within one standard error of the best; the ``penalty``; and
+        ``status``.
 
     Examples
     --------
@@ -119,29 +125,34 @@ def rrr(
     """
     from labeledsim.kernels.matrices import regression
 
-    comparison = _describe("rrr", x, other, with_defaults(options, PairOptions))
+    comparison = describe_regression("rrr", x, other, with_defaults(options, PairOptions))
     job = comparison.job
     n_folds, seed = whole_number("n_folds", n_folds, 2, MOST_FOLDS), whole_number("seed", seed, 0)
     if job.grams:
         raise ValueError(
             "rrr needs the neurons of both sides, not a Gram matrix. Pass the responses."
         )
-    remedy = _if_alone(job, options, "Use fewer neurons of x, or the loadings of x.sim.spectrum().")
-    length = 1 + min(widest(job, 0), widest(job, len(job.sides) - 1))
+    remedy = _if_alone(job, options, "Leave out penalties=, or use fewer neurons of x.")
+    length = 1 + min(job.n_rows, widest(job, 0), widest(job, len(job.sides) - 1))
     each = Field(comparison.new_dim("n_components", range(length)))
     attrs = {"estimator": "rrr", "n_folds": n_folds, "seed": seed}
+    folds, source = deal(comparison, n_folds, block, seed).folds, job.sources[0]
+    as_stored = np.zeros(source.sizes[2], np.int32)  # Those that a join leaves out are there too.
+    as_stored[slice(None) if source.rows is None else source.rows] = folds
+    forms = either_forms(job, n_folds)
+    grid = checked_penalties(penalties, zero=True)
     return evaluate_matrices(
         xr.Dataset,
         comparison,
-        partial(regression.rrr, length, remedy),
-        product_forms(job, n_folds),
-        {"n_dims": Field(), "score": each, "stderr": each},
+        partial(regression.rrr, length, grid, None if forms.folds else folds, remedy),
+        forms,
+        {"n_dims": Field(), "score": each, "stderr": each, "penalty": Field()},
         attrs | ({} if block is None else {"block": str(block)}),
-        folds=_folds(comparison, n_folds, block, seed),
+        folds=as_stored,
     )
 
 
-def _describe(
+def describe_regression(
     name: str, x: xr.DataArray, other: xr.DataArray | None, options: dict[str, object]
 ) -> Comparison:
     if options["center"] != "stimulus":
@@ -153,25 +164,3 @@ def _if_alone(job: Job, options: Mapping[str, object], remedy: str) -> str | Non
     """Too many neurons are an error for a lone pair, and among several a NaN for that pair."""
     several = job.n_batch * max(job.n_populations) > 1 or options.get(ONE_OF_MANY)
     return None if several else remedy
-
-
-def _folds(comparison: Comparison, n_folds: int, block: Hashable | None, seed: int) -> Ints:
-    """Return the fold of each row of x, including those that a join leaves out."""
-    job, source = comparison.job, comparison.job.sources[0]
-    stimuli = job.row_bundles
-    blocks = stimuli if block is None else comparison.row_groups("block", block)
-    if np.any((np.diff(stimuli) == 0) & (np.diff(blocks) != 0)):
-        raise ValueError(
-            f"block={block!r} parts the trials of a stimulus. Its residuals sum to zero, so those "
-            "in training would give away those held out. Leave out block=."
-        )
-    single = block is None and not job.pooled_trials
-    if (count := blocks.max() + 1) < (least := n_folds * (2 if single else 1)):
-        kind = "samples" if single else "stimuli" if block is None else "blocks"
-        raise ValueError(
-            f"{n_folds} folds need at least {least} {kind}; there are {count}. Lower n_folds."
-        )
-    folds = np.zeros(source.sizes[2], np.int32)
-    in_use = slice(None) if source.rows is None else source.rows
-    folds[in_use] = (np.random.default_rng(seed).permutation(count) % n_folds)[blocks]
-    return folds

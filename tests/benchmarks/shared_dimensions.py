@@ -17,7 +17,7 @@ def counts(n_runs):
             found = {
                 "ENSD": x.sim.ensd(y),
                 "CCA": x.sim.cca(y)["n_dims"],
-                "RRR": x.sim.rrr(y)["n_dims"],
+                "RRR": x.sim.rrr(y, penalties=0)["n_dims"],
             }
             rows[sparsity, n_stimuli] = {name: each.mean().item() for name, each in found.items()}
     return pd.DataFrame(rows).T

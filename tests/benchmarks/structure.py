@@ -85,7 +85,7 @@ def our_rrr(folder):
     import labeledsim as ls
 
     x, y = v1_and_v2()
-    return lambda: ls.sim.rrr(x, y, dim="sample", block="fold")["score"].values
+    return lambda: ls.sim.rrr(x, y, dim="sample", block="fold", penalties=0)["score"].values
 
 
 def refits(folder):

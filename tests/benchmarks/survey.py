@@ -176,7 +176,7 @@ WORK = {
         WIDE, lambda x, y: x.sim.null_test(y), partial(plain.permutations, n_draws=1000), None
     ),
     "cca": Work(TALL, lambda x, y: x.sim.cca(y), plain.cca, lambda r: r["correlation"]),
-    "rrr": Work(TALL, lambda x, y: x.sim.rrr(y), plain.rrr, None),
+    "rrr": Work(TALL, lambda x, y: x.sim.rrr(y, penalties=0), plain.rrr, None),
     "rdm": Work(WIDE, lambda x: x.sim.rdm(), plain.rdm, None),
     "rsa": Work(WIDE, lambda x, y: x.sim.rsa(y), plain.rsa),
     "procrustes": Work(TALL, lambda x, y: x.sim.procrustes(y), plain.procrustes),

@@ -20,6 +20,7 @@ CALLS = {
     "sim.null_test": lambda x, y: x.sim.null_test(y, n_draws=20),
     "sim.cca": lambda x, y: x[..., :6].sim.cca(y[..., :5]),
     "sim.rrr": lambda x, y: x[..., :6].sim.rrr(y[..., :5]),
+    "sim.predictivity": lambda x, y: x.sim.predictivity(y, by="area"),
     "sim.rdm": lambda x, y: x.sim.rdm(),
     "sim.rsa": lambda x, y: x.sim.rsa(y),
     "sim.procrustes": lambda x, y: x.sim.procrustes(y),

@@ -52,6 +52,7 @@ _PAIR = {
     "cka_curve": {"n_neurons": [5], "n_draws": 2},
     "null_test": {"n_draws": 20},
     "cca": {},
+    "predictivity": {},
     "rsa": {"metric": "crossvalidated"},
 }
 

@@ -188,7 +188,7 @@ def test_what_is_an_error_for_a_lone_pair_is_nan_among_several():
     with pytest.warns(RuntimeWarning, match="1 of 2 results"):
         result = compare(x, COMPLETE, by="subject", correct="neurons", **PER_GROUP)
     assert result["cka"].isnull().values.tolist() == [True, False]
-    for name, options in {"cca": {}, "rrr": {"n_folds": 2}}.items():
+    for name, options in {"cca": {}, "rrr": {"n_folds": 2, "penalties": 0}}.items():
         with pytest.warns(RuntimeWarning, match="1 of 2 results"):
             result = getattr(x[:14].sim, name)(COMPLETE[:14], by="subject", **options, **PER_GROUP)
         assert result["n_dims"].isnull().values.tolist() == [False, True]

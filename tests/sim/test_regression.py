@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -26,7 +28,7 @@ def test_svcca_works_on_more_neurons_than_samples():
     x, y = population(40, 300), population(40, 9, seed=1)
     leading = (np.linalg.svd(oracles.centred(each))[0][:, :4] for each in (x, y))
     np.testing.assert_allclose(x.sim.cca(y, n_components=4)["correlation"], cosines(*leading), 1e-9)
-    for method in (x.sim.cca, x.sim.rrr):
+    for method in (x.sim.cca, partial(x.sim.rrr, penalties=0)):
         with pytest.raises(ValueError, match="outnumber"):
             method(y)
 
@@ -46,7 +48,7 @@ def test_table_1_cca_counts_shared_dimensions_however_weak(n_shared, exponent, t
 def test_rrr_equals_a_refit_for_each_rank_and_keeps_blocks_together():
     x, y = population(60, 6), population(60, 4, seed=1)
     x = x.assign_coords(block=("stimulus", np.arange(60) % 5))
-    found = x.chunk(stimulus=25).sim.rrr(y[::-1], n_folds=5, block="block").compute()
+    found = x.chunk(stimulus=25).sim.rrr(y[::-1], n_folds=5, block="block", penalties=0).compute()
     errors = oracles.rrr_errors(x.values, y.values, x["block"].values)
     score = 1 - errors.sum(axis=0) / errors[:, 0].sum()
     stderr = stats.sem(errors - np.outer(errors[:, 0], 1 - score)) / errors[:, 0].mean()
@@ -54,9 +56,31 @@ def test_rrr_equals_a_refit_for_each_rank_and_keeps_blocks_together():
     assert_measures(found, {"score": score, "stderr": stderr, "n_dims": n_dims})
 
 
+@pytest.mark.parametrize(("n_ours", "n_theirs"), [(6, 4), (100, 4), (30, 100)])
+def test_regularised_rrr_equals_a_refit_with_the_best_penalty(n_ours, n_theirs):
+    x, y = population(60, n_ours), population(60, n_theirs, seed=1)
+    x["block"], penalties = ("stimulus", np.arange(60) % 5), np.geomspace(0.01, 1e5, 8)
+    found = x.sim.rrr(y, n_folds=5, block="block", penalties=penalties)
+
+    def error(penalty, rank):
+        total = 0
+        for test in (x["block"].values == fold for fold in range(5)):
+            fitted = oracles.ridge_predictions(x.values, y.values, ~test, slice(None), penalty)
+            mean = y.values[~test].mean(axis=0)
+            # Mukherjee and Zhu (2011): the axes of the fit, with the penalty as further samples.
+            axes = np.linalg.eigh((fitted[~test] - mean).T @ (y.values[~test] - mean))[1][:, ::-1]
+            reduced = (fitted[test] - mean) @ axes[:, :rank] @ axes[:, :rank].T
+            total += np.sum((y.values[test] - mean - reduced) ** 2)
+        return total
+
+    best = min(penalties, key=lambda penalty: error(penalty, n_theirs))
+    score = [1 - error(best, rank) / error(best, 0) for rank in range(5)]
+    assert_measures(found.isel(n_components=slice(5)), {"penalty": best, "score": score}, 1e-8)
+
+
 def test_v1_and_v2(recording, expected):
     x = recording("v1_v2")
-    cca, rrr = x.sim.cca(dim="sample", by="area"), x.sim.rrr(dim="sample", by="area")
+    cca, rrr = x.sim.cca(dim="sample", by="area"), x.sim.rrr(dim="sample", by="area", penalties=0)
     for a, b in (("V1_source", "V1_target"), ("V1_source", "V2"), ("V1_target", "V2")):
         found, reference = (
             cca.sel(area=a, area_other=b, component=slice(10)),

@@ -20,6 +20,8 @@ class Sweep(NamedTuple):
     make_block: Callable[[Floats, Context], Any] = prepare
     combine: Callable[..., Any] | None = None
     """Adds two results, given the same arguments. By default they add with ``+``, key by key."""
+    alone: bool = False
+    """Whether nothing else runs beside it, so that its tasks may share all the cores."""
 
     def add(self, left: Any, right: Any, *args: Any) -> Any:
         return self.combine(left, right, *args) if self.combine else add(left, right)

@@ -9,7 +9,7 @@ import numpy as np
 from labeledsim.engine.blocks.grid import Grid, Window
 from labeledsim.engine.chunking import stretches
 from labeledsim.engine.job import Missing
-from labeledsim.engine.source import GivenGram
+from labeledsim.engine.source import GivenGram, Source
 from labeledsim.kernels.blocks.block import Block, Place
 from labeledsim.kernels.blocks.centring import (
     centre_columns,
@@ -106,7 +106,7 @@ def prepare(raw: Floats, context: Context) -> Block:
         raw = raw.take(order, -1) if raw.flags.c_contiguous else raw.mT.take(order, -2).mT
     rows = slice(window.rows.start, window.rows.stop)
     place = Place(side, rows, grid.rows.indices(window.rows), window.columns, columns)
-    values, keep = repeated_means(raw) if grid.source.crossvalidated else raw, keep[:, rows]
+    values, keep = _means(raw, grid.source), keep[:, rows]
 
     cover_rows(values, keep)
     peak = peaks(values)
@@ -144,6 +144,10 @@ def prepare(raw: Floats, context: Context) -> Block:
         trials[:, ~keep] = trials.mT[:, ~usable] = np.nan
     values = values.astype(dtype, copy=False)
     return Block(values, segments, census, neuron_means, stimulus_means, trials, counts, place)
+
+
+def _means(raw: Floats, source: Source) -> Floats:
+    return repeated_means(raw, source.fewest_repeats) if source.crossvalidated else raw
 
 
 def as_recorded(raw: Floats, context: Context) -> Neurons:
@@ -190,7 +194,7 @@ def check_gaps(census: Census, grid: Grid, batches: range, span: range, rules: R
 def count_gaps(raw: Floats, context: Context) -> dict[tuple[int, str, int], Any]:
     """Return what ``rows_to_keep`` needs of a block. Counts with the same key add up."""
     side, (_, rows, columns) = context.side, context.window
-    counts = count_values(repeated_means(raw) if context.grid.source.crossvalidated else raw)
+    counts = count_values(_means(raw, context.grid.source))
     keys = ("finite", rows.start), ("rows", rows.start), ("columns", columns.start)
     return {(side, *key): count for key, count in zip(keys, counts, strict=True)}
 

@@ -134,6 +134,9 @@ class Stream:
             after = [*shared.recent, self._gate]
         barrier, tag = self.graph.gate(*after) or self._gate, next(shared.visits)
         runs, feeds, readers = schedule.runs(sweep.panels, most), {}, {}
+        concurrent = schedule.concurrent
+        if sweep.alone:
+            concurrent = min(concurrent, len(schedule.batches) * len(runs or blocks))
         for panel in sweep.panels:
             blocking = schedule.blockings[panel.side]
             crop = None if blocking.kept else blocking.window(self.batch, panel.number, blocks)
@@ -155,7 +158,7 @@ class Stream:
                 pieces,
                 [shared.halves, self.keep, self._surveys, visit.gate],
                 *args,
-                concurrent=schedule.concurrent,
+                concurrent=concurrent,
             )
 
         for run in runs or [range(at, at + 1) for at in blocks]:
@@ -166,7 +169,7 @@ class Stream:
                 # A task holds all that Dask hands it until it ends, so make each block apart.
                 alone = (Sweep(itemgetter(0), [panel], sweep.make_block) for panel in sweep.panels)
                 made = [folding(each, run, visit) for each in alone]
-                task = self.graph.call(sweep.function, made, *args, concurrent=schedule.concurrent)
+                task = self.graph.call(sweep.function, made, *args, concurrent=concurrent)
             if not self.graph.immediate:
                 shared.recent.append(task)
             yield run, task

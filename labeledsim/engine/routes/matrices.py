@@ -62,7 +62,7 @@ def analyse(
         partial(_moments, form.folds, folds) if by_rows else partial(stimulus.gather, wanted=None),
         Access(by_rows, together=by_rows, held=form.held, needs_means=True),
         neuron.multiply_adds(job) if by_rows else stimulus.multiply_adds(job, form.held),
-        partial(_sums, form.folds),
+        partial(sums, form.folds),
         workspace,
         f"use fewer stimuli, neurons or groups: this needs whole matrices for {sizes}",
         is_small(job),
@@ -70,7 +70,7 @@ def analyse(
     return run(job, [route], partial(_each_batch, analysis, len(job.sides)), outputs)
 
 
-def _sums(n_folds: int, schedule: Schedule, side: int) -> Sums:
+def sums(n_folds: int, schedule: Schedule, side: int) -> Sums:
     sources, batch = schedule.job.sources, longest(schedule.batches)
     if n_folds:
         entries = n_folds * sum(each.shape[2] for each in sources.values()) ** 2 // len(sources)
@@ -102,21 +102,29 @@ def _add_moments(n_folds: int, blocks: Sequence[Block], folds: Ints | None, keep
 def _each_batch(
     analysis: Analysis, n_sides: int, gathered: Mapping[Any, Any], keep: Mask
 ) -> dict[str, Array]:
-    found: dict[str, Array] = {}
-    for batch in steps(range(len(keep)), len(keep)):
+    def one(batch: int) -> Mapping[str, Array]:
         rows = np.flatnonzero(keep[batch])
-        sides = [_populations(gathered, side, batch, rows) for side in range(n_sides)]
-        for name, values in analysis(sides[0], sides[-1]).items():
-            if len(keep) == 1:
+        sides = [populations_of(gathered, side, batch, rows) for side in range(n_sides)]
+        return analysis(sides[0], sides[-1])
+
+    return by_batch(one, len(keep))
+
+
+def by_batch(one: Callable[[int], Mapping[str, Array]], n_batch: int) -> dict[str, Array]:
+    """Stack the arrays that a function gives for each batch."""
+    found: dict[str, Array] = {}
+    for batch in steps(range(n_batch), n_batch):
+        for name, values in one(batch).items():
+            if n_batch == 1:
                 found[name] = values[None]
                 continue
             if batch == 0:
-                found[name] = np.empty((len(keep), *values.shape), values.dtype)
+                found[name] = np.empty((n_batch, *values.shape), values.dtype)
             found[name][batch] = values
     return found
 
 
-def _populations(
+def populations_of(
     gathered: Mapping[Any, Any], side: int, batch: int, rows: Ints
 ) -> list[Representation]:
     form = gathered[side]

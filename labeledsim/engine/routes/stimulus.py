@@ -107,7 +107,9 @@ def _workspace(wanted: Wanted | None, schedule: Schedule) -> Workspace:
     return Workspace(result_bytes(schedule, wanted, applied))
 
 
-def gather(stream: Stream, wanted: Wanted | None, tile: tuple[int, int] = (0, 0)) -> Ref:
+def gather(
+    stream: Stream, wanted: Wanted | None, tile: tuple[int, int] = (0, 0), only: Sides = (0, 1)
+) -> Ref:
     """Return, by side, a tile of each population's Gram matrix, or else the block that is held.
 
     The breakdown of the blocks are under "breakdown".
@@ -116,9 +118,9 @@ def gather(stream: Stream, wanted: Wanted | None, tile: tuple[int, int] = (0, 0)
     diagonals = {side: job.n_populations[side] for side in held}
     parts = [stream.graph.call(under, side, stream.given_grams(side)) for side in job.grams]
     for sides in stream.schedule.side_groups:
-        panels = [Panel(side, number) for side in sides for number in numbers]
-        multiply = partial(products, None if numbers[1:] else wanted, diagonals)
-        parts.append(stream.fold(Sweep(multiply, panels)))
+        if panels := [Panel(side, number) for side in sides if side in only for number in numbers]:
+            multiply = partial(products, None if numbers[1:] else wanted, diagonals)
+            parts.append(stream.fold(Sweep(multiply, panels)))
     return stream.graph.total(parts)
 
 

@@ -130,12 +130,15 @@ class Representation:
 
     @property
     @once
-    def factor(self) -> Floats:
-        """A matrix F with FFᵀ = K."""
-        if self.responses is not None:
-            return self.values
+    def scores(self) -> Floats:
+        """X on its principal axes."""
         scores: Floats = self.eigenvectors().T * np.sqrt(self.eigenvalues())
         return scores
+
+    @property
+    def factor(self) -> Floats:
+        """A matrix F with FFᵀ = K."""
+        return self.scores if self.responses is None else self.values
 
     def cross(self, other: "Representation") -> Floats:
         """Return XᵀY, up to a rotation of either's neurons."""

@@ -1,13 +1,15 @@
 """Shared dimensions by canonical correlation, and by reduced-rank regression."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.special import chdtrc
 
-from labeledsim.kernels.matrices.populations import Representation, UndefinedError
+from labeledsim.kernels.matrices.populations import Representation, UndefinedError, moments
+from labeledsim.kernels.matrices.ridge import penalties_for, principal_axes
 from labeledsim.kernels.steps import steps
-from labeledsim.kernels.types import Floats
+from labeledsim.kernels.types import Floats, Ints
 
 _NULL = 2.0**-40
 """The share of the largest eigenvalue below which a direction is rounding error."""
@@ -61,44 +63,90 @@ def cca(
     }
 
 
-def rrr(length: int, remedy: str | None, x: Representation, y: Representation) -> dict[str, Any]:
+def rrr(
+    length: int,
+    penalties: Floats | None,
+    row_folds: Ints | None,
+    remedy: str | None,
+    x: Representation,
+    y: Representation,
+) -> dict[str, Any]:
     """Predict y from x at every rank from 0, and take the lowest within one SEM of the best."""
-    assert x.moments is not None
-    columns = np.concatenate([x.columns, y.columns, [-1]])
-    folds = [each for each in x.moments[:, columns[:, None], columns] if each[-1, -1]]
-    if len(folds) < 2:
+    by_fold, split = _by_fold(x, y, row_folds)
+    if len(tests := [each for each in by_fold if each[-1, -1]]) < 2:
         raise UndefinedError("fewer than 2 folds have samples")
-    total = sum(folds)
-    errors = np.array(
-        [_fold_errors(total - test, test, x.n_neurons, remedy) for test in steps(folds, len(folds))]
-    )
+    total, penalties = sum(tests), penalties_for(x, penalties)
+    folds = [_Fold(total - test, test, split) for test in steps(tests, len(tests))]
+    penalty = penalties[0]
+    if len(penalties) > 1:
+        gains = sum(fold.gains(penalties) for fold in steps(folds, len(folds)))
+        penalty = penalties[np.argmax(gains)]
+    errors = np.array([fold.errors(penalty, remedy) for fold in steps(folds, len(folds))])
     # Errors are pooled before they are divided, because a small fold may hardly vary.
     baseline = errors[:, :1]
     unexplained = errors.sum(axis=0) / baseline.sum()
     spread = np.std(errors - unexplained * baseline, axis=0, ddof=1) / baseline.mean()
     score, stderr = 1 - unexplained, spread / np.sqrt(len(folds))
     best = score.argmax()
-    n_dims = np.argmax(score >= score[best] - stderr[best] - _NULL)
-    return {"n_dims": n_dims, "score": _padded(score, length), "stderr": _padded(stderr, length)}
+    return {
+        "n_dims": np.argmax(score >= score[best] - stderr[best] - _NULL),
+        "score": _padded(score, length),
+        "stderr": _padded(stderr, length),
+        "penalty": penalty,
+    }
 
 
-def _fold_errors(train: Floats, test: Floats, split: int, remedy: str | None) -> Floats:
-    """Return the held-out squared error of every rank, from the moments of [X Y 1]."""
-    x, y = slice(split), slice(split, None)
-    mean = train[-1, :-1] / train[-1, -1]
-    fitted, tested = _about(train, mean), _about(test, mean)
-    # A neuron that is constant on the training samples has only rounding error left.
-    varies = np.diag(fitted)[x] > _NULL * np.diag(train + test)[x]
-    whitener = _whitener(fitted[x, x] * np.outer(varies, varies), None)
-    if whitener.shape[1] >= train[-1, -1] - 1:
-        raise _too_few_samples(remedy)
-    left, strengths, right = np.linalg.svd(whitener.T @ fitted[x, y], full_matrices=False)
-    weights = whitener @ left * strengths
-    # The components predict orthogonal directions of y, so their gains add up.
-    gains = np.sum(weights * (2 * tested[x, y] @ right.T - tested[x, x] @ weights), axis=0)
-    gains = np.pad(gains, (1, min(split, len(fitted) - split) - len(gains)))
-    errors: Floats = np.trace(tested[y, y]) - np.cumsum(gains)
-    return errors
+def _by_fold(x: Representation, y: Representation, folds: Ints | None) -> tuple[Floats, int]:
+    """Return each fold's moments of [X Y 1], and how many of the columns are X's."""
+    if x.moments is not None:
+        columns = np.concatenate([x.columns, y.columns, [-1]])
+        return x.moments[:, columns[:, None], columns], x.n_neurons
+    assert folds is not None
+    sides = [each.factor if each.n_neurons < len(x.rows) else each.scores for each in (x, y)]
+    kept = np.ones((1, len(x.rows)), bool)
+    found = moments([each[None] for each in sides], kept, folds[x.rows], folds.max() + 1)
+    return found[:, 0], sides[0].shape[1]
+
+
+class _Fold:
+    """The sums of products of one fold and of the others, about the mean of the others."""
+
+    def __init__(self, train: Floats, test: Floats, split: int) -> None:
+        self.x, self.y = x, _ = slice(split), slice(split, None)
+        self.n_train = train[-1, -1]
+        mean = train[-1, :-1] / self.n_train
+        self.fitted, self.tested = _about(train, mean), _about(test, mean)
+        # A neuron that is constant on the training samples has only rounding error left.
+        varies = np.diag(self.fitted)[x] > _NULL * np.diag(train + test)[x]
+        self.fitted[x, x] *= np.outer(varies, varies)
+
+    @cached_property
+    def axes(self) -> tuple[Floats, Floats]:
+        return principal_axes(self.fitted[self.x, self.x])
+
+    def gains(self, penalties: Floats) -> Floats:
+        """Return by how much each penalty lowers the held-out squared error, at full rank."""
+        (variances, axes), x, y = self.axes, self.x, self.y
+        fitted, shrunk = axes.T @ self.fitted[x, y], 1 / np.add.outer(penalties, variances)
+        square = (axes.T @ self.tested[x, x] @ axes) * (fitted @ fitted.T)
+        linear = np.vecdot(fitted, axes.T @ self.tested[x, y])
+        gains: Floats = np.vecdot(shrunk, 2 * linear - shrunk @ square)
+        return gains
+
+    def errors(self, penalty: float, remedy: str | None) -> Floats:
+        """Return the held-out squared error of every rank."""
+        fitted, tested, x, y = self.fitted, self.tested, self.x, self.y
+        if penalty:
+            whitener = self.axes[1] / np.sqrt(self.axes[0] + penalty)
+        elif (whitener := _whitener(fitted[x, x], None)).shape[1] >= self.n_train - 1:
+            raise _too_few_samples(remedy)
+        left, strengths, right = np.linalg.svd(whitener.T @ fitted[x, y], full_matrices=False)
+        weights = whitener @ left * strengths
+        # The components predict orthogonal directions of y, so their gains add up.
+        gains = np.sum(weights * (2 * tested[x, y] @ right.T - tested[x, x] @ weights), axis=0)
+        gains = np.pad(gains, (1, min(fitted[x, y].shape) - len(gains)))
+        errors: Floats = np.trace(tested[y, y]) - np.cumsum(gains)
+        return errors
 
 
 def _about(moments: Floats, mean: Floats) -> Floats:

@@ -47,6 +47,10 @@ class Cells(SizedRecord):
     by_neuron: Any
     """A sparse matrix, with a column for each neuron of either side."""
 
+    @property
+    def spread(self) -> Spread:
+        return Spread(self.stderr, self.freedom, self.bias, self.stretch, self.slack)
+
     def __getitem__(self, index: Any) -> "Cells":
         return Cells(*(each[index] for each in vars(self).values()))
 
@@ -120,8 +124,7 @@ def _of_recording(all_cells: Cells, entries: Ints) -> _Summary:
     # What both jackknives count is known only for each value, so a difference has it twice.
     sources = map(_difference_error, (cells.by_stimulus, cells.by_neuron))
     of_differences = satterthwaite(*zip(*sources, strict=True))
-    spread = Spread(cells.stderr, cells.freedom, cells.bias, cells.stretch, cells.slack)
-    return _Summary(cells.value, spread, of_differences, cells.status, {})
+    return _Summary(cells.value, cells.spread, of_differences, cells.status, {})
 
 
 def _of_subjects(all_cells: Cells, entries: Ints) -> _Summary:

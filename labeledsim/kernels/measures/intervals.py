@@ -14,7 +14,9 @@ from labeledsim.kernels.reasons import OK, UNRELIABLE
 from labeledsim.kernels.terms.record import Terms
 from labeledsim.kernels.types import Array, Floats, Ints
 
+_RANGES: dict[str, tuple[float, float]]
 _RANGES = {"cka": (0, 1), "ensd": (0, np.inf), "pr": (1, np.inf), "pr_other": (1, np.inf)}
+_RANGES["predictivity"] = -np.inf, 1
 _IMPOSSIBLE = np.array(f"{UNRELIABLE}: far from any possible value", object)
 
 

@@ -61,7 +61,7 @@ def bundle_totals(values: Floats, bundles: Ints, axis: int = -1) -> Floats:
 
 def _within_bundles(sides: Sequence[Sequence[Tiles]], bundles: Ints) -> Keyed:
     found: Keyed = {}
-    for members in _of_equal_size(bundles):
+    for members in of_equal_size(bundles):
         tiles = [[population(members) for population in side] for side in sides]
         across = list(map(_stacked, tiles))
         down = [each.swapaxes(-1, -3) for each in across]
@@ -75,7 +75,7 @@ def _within_bundles(sides: Sequence[Sequence[Tiles]], bundles: Ints) -> Keyed:
     return found
 
 
-def _of_equal_size(bundles: Ints) -> Iterator[Ints]:
+def of_equal_size(bundles: Ints) -> Iterator[Ints]:
     """Yield the rows of all bundles of one size at a time, so that NumPy does them at once."""
     _, starts, sizes = np.unique(bundles, return_index=True, return_counts=True)
     for size in np.unique(sizes):

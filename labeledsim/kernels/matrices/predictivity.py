@@ -1,0 +1,221 @@
+"""How much of each neuron a model explains, and how sure the score of a population is.
+
+A neuron's R² and its ceiling are what is left of its summed squares, as a share, once the squared
+residuals or the noise are taken away. The score is the ratio of those remainders over all neurons.
+Both add up over stimuli and over neurons, which gives the effect of each.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy import sparse
+
+from labeledsim.kernels.blocks.block import Block
+from labeledsim.kernels.blocks.crossvalidation import noise_in_means
+from labeledsim.kernels.matrices import ridge
+from labeledsim.kernels.matrices.populations import Representation, UndefinedError
+from labeledsim.kernels.measures.contrasts import Cells
+from labeledsim.kernels.measures.errors.doubts import FEWEST_UNITS, TOO_FEW_UNITS
+from labeledsim.kernels.measures.errors.freedom import freedom_of, satterthwaite
+from labeledsim.kernels.measures.errors.record import Spread
+from labeledsim.kernels.measures.intervals import interval
+from labeledsim.kernels.reasons import OK, UNRELIABLE, first_reason
+from labeledsim.kernels.types import Array, Floats, Ints, Mask, SizedRecord, listed
+
+_FEWEST_ERRORS = 4
+"""The signal's variance must be this many standard errors above zero."""
+_OUT_OF_REACH = 10
+"""A penalty this many times beyond all eigenvalues fits as any that is farther out would."""
+_OF_PAIRS = "r2", "correlation", "penalty", "at_edge"
+
+
+class Design(NamedTuple):
+    """What does not depend on the responses."""
+
+    folds: Ints
+    bundles: Ints
+    """Both are for each row of the job."""
+    penalties: Floats | None
+    dtype: DTypeLike
+    populations: Ints
+    """Of each column of the recording."""
+    n_populations: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Layer(SizedRecord):
+    """One population of the model in one batch."""
+
+    rows: Ints
+    """The job's rows, in the order of the folds."""
+    folds: ridge.Folds
+    features: ridge.Features
+    penalties: Floats
+
+    def open_edges(self) -> Mask:
+        """Say which penalties end the grid, where the fit would still change beyond them."""
+        penalties, values = self.penalties, self.features.eigenvalues
+        values = values[values > ridge.SHARES_OF_TRACE[0] * values[-1]]
+        low = (penalties == penalties.min()) & (_OUT_OF_REACH * penalties > values[0])
+        high = (penalties == penalties.max()) & (penalties < _OUT_OF_REACH * values[-1])
+        return np.asarray((low | high) & (len(penalties) > 1))
+
+
+def prepare(design: Design, model: Representation) -> Layer | str:
+    """Return a population that is ready to predict from, or the reason why it cannot be."""
+    try:
+        model.check("other")
+        folds = ridge.Folds.of(design.folds[model.rows], design.bundles[model.rows])
+    except UndefinedError as error:
+        return str(error)
+    features = ridge.ready(model, folds, design.dtype)
+    penalties = ridge.penalties_for(model, design.penalties)
+    return Layer(model.rows[folds.order], folds, features, penalties)
+
+
+def predict(
+    design: Design, block: Block, batch: int, layers: Sequence[Layer | str]
+) -> dict[Any, Any]:
+    """Return the values of a block's neurons, and what they add to their populations' sums."""
+    values = block.values[0, batch]
+    squares = np.einsum("pn,pn->n", values, values, dtype=np.float64)
+    varies = squares > 0
+    scale = np.divide(1, np.sqrt(squares), out=np.zeros_like(squares), where=varies)
+    y = (values * scale.astype(values.dtype)).T.astype(design.dtype, order="C")
+    noise = np.zeros_like(y)
+    if block.trials is not None:
+        noise[...] = noise_in_means(block.trials[:, batch], scale).T
+    found = {name: np.full((len(layers), len(y)), np.nan) for name in _OF_PAIRS}
+    found["ceiling"] = 1 - noise.sum(axis=1, dtype=np.float64)[None]
+    weights = np.where(np.isnan(found["ceiling"][0]), 0, squares)
+
+    def pooled(shares: Floats) -> Floats:
+        """Sum (neuron, row) within each population, in the units of the responses."""
+        return np.stack([weights[part] @ shares[part] for part in block.segments.values()])
+
+    # The squared residuals of each layer, and then the noise and the squares themselves.
+    of_rows = np.zeros((len(block.segments), len(layers) + 2, len(values)))
+    of_rows[:, -2], of_rows[:, -1] = pooled(np.nan_to_num(noise)), pooled(y**2)
+    for at, layer in enumerate(layers):
+        if isinstance(layer, str):
+            continue
+        ordered = y.take(layer.rows, axis=1)
+        residuals, chosen = ridge.cross_validate(
+            layer.features, layer.folds, layer.penalties, ordered
+        )
+        found["correlation"][at] = _correlation(ordered, ordered - residuals)
+        lost = np.square(residuals, out=residuals)
+        found["r2"][at] = 1 - lost.sum(axis=1, dtype=np.float64)
+        of_rows[:, at, layer.rows] = pooled(lost)
+        found["penalty"][at] = np.exp(np.log(layer.penalties)[chosen].mean(axis=1))
+        found["at_edge"][at] = layer.open_edges()[chosen].mean(axis=1)
+    for each in found.values():
+        each[:, ~varies] = np.nan
+    found["weight"] = weights[None]
+    sums: dict[Any, Any] = {"rows": dict(zip(block.segments, of_rows, strict=True))}
+    return sums | {"neurons": {block.place.span: (listed(block.place.columns), found)}}
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _correlation(y: Floats, predicted: Floats) -> Floats:
+    predicted -= predicted.mean(axis=1, keepdims=True)
+    correlation: Floats = np.vecdot(y, predicted) / np.sqrt(np.vecdot(predicted, predicted))
+    return correlation
+
+
+def by_neuron(sums: Mapping[str, Any]) -> dict[str, Floats]:
+    """Join the blocks' values, as (layer, neuron)."""
+    columns, parts = zip(*sums["neurons"].values(), strict=True)
+    order = np.argsort(np.concatenate(columns))
+    return {name: np.hstack([part[name] for part in parts])[:, order] for name in parts[0]}
+
+
+@np.errstate(all="ignore")
+def scores(design: Design, sums: Mapping[str, Any], reasons: Sequence[str], keep: Mask) -> Cells:
+    """Return the cells (population, layer) of one batch, with a column for each of its neurons."""
+    found, (n_ours, n_layers) = by_neuron(sums), design.n_populations
+    (weight,), groups = found["weight"], design.populations
+    counts = weight > 0
+    ceiling, r2 = (np.where(counts, weight * found[name], 0) for name in ("ceiling", "r2"))
+    member = sparse.csr_array((counts * 1.0, (groups, range(len(groups)))), (n_ours, len(groups)))
+
+    def total(values: Floats) -> Floats:
+        summed: Floats = member @ np.atleast_2d(values).T
+        return summed
+
+    n_neurons, signal = total(counts), total(ceiling)
+    score = total(r2) / signal
+    of_neurons = (r2 - score[groups].T * ceiling) / signal[groups, 0]
+    of_neurons *= np.sqrt(n_neurons / (n_neurons - 1).clip(1))[groups, 0] * counts
+
+    sizes = np.bincount(design.bundles, keep)
+    n_units = sizes.sum() ** 2 / (sizes @ sizes)
+    in_bundle = sparse.csr_array((keep * 1.0, (range(len(keep)), design.bundles)))
+    rows = np.concatenate([sums["rows"][at] for at in range(n_ours)])
+    rows = (rows @ in_bundle).reshape(n_ours, n_layers + 2, -1) * np.sqrt(n_units / (n_units - 1))
+    lost, noise, squares = np.split(rows / signal[..., None], [-2, -1], axis=1)
+    of_stimuli = squares - lost - score[..., None] * (squares - noise)
+
+    variances = np.vecdot(of_stimuli, of_stimuli), total(of_neurons**2)
+    fourth_powers = np.sum(of_stimuli**4, axis=-1), total(of_neurons**4)
+    freedoms = list(map(freedom_of, variances, fourth_powers, (n_units, n_neurons)))
+    stderr, freedom = satterthwaite(variances, freedoms)
+
+    noise_share = 1 - signal / total(weight)
+    signal_error = np.linalg.norm(noise - noise_share[..., None] * squares, axis=-1)
+    n_varying = total(np.isfinite(found["r2"]).any(axis=0))
+    at_edge = total(ceiling.clip(0) * np.nan_to_num(found["at_edge"])) / total(ceiling.clip(0))
+    undefined = {reason: np.equal(reasons, reason) for reason in reasons if reason != OK} | {
+        "x has no neurons that vary": n_varying == 0,
+        "x has no stimuli with two repeats": n_neurons == 0,
+        "x has too little signal": ~((signal > 0) & (_FEWEST_ERRORS * signal_error < 1)),
+    }
+    value = np.where(first_reason(undefined) == OK, score, np.nan)
+    doubts = {
+        "most neurons with signal chose a penalty at an end of the grid": at_edge > 0.5,
+        f"{UNRELIABLE}: {TOO_FEW_UNITS}": n_units < FEWEST_UNITS,
+        f"{UNRELIABLE}: x has only one neuron that varies": n_neurons == 1,
+    }
+    status, zeros = first_reason(undefined | doubts), np.zeros(value.size)
+    cell = groups * n_layers + np.arange(n_layers)[:, None]
+    entries = of_neurons.ravel(), (cell.ravel(), np.tile(np.arange(len(groups)), n_layers))
+    return Cells(
+        value.ravel(),
+        score.ravel(),
+        status.ravel(),
+        zeros > 0,
+        *Spread(stderr.ravel(), freedom.ravel(), zeros, 1 + zeros, zeros),
+        of_stimuli.reshape(value.size, -1),
+        sparse.csr_array(entries, (value.size, len(groups))),
+    )
+
+
+@np.errstate(all="ignore")
+def results(
+    design: Design, sums: Mapping[str, Any], reasons: Sequence[str], keep: Mask
+) -> dict[str, Array]:
+    """Return the variables of one batch."""
+    cells = scores(design, sums, reasons, keep)
+    bounds, status = interval("predictivity", cells.value, cells.spread, cells.status)
+    found = {name: each.T for name, each in by_neuron(sums).items()}
+    return found | {"score": cells.value, "status": status} | bounds._asdict()
+
+
+def cells(
+    design: Design,
+    numbers: Ints,
+    n_neurons: int,
+    sums: Mapping[str, Any],
+    reasons: Sequence[str],
+    keep: Mask,
+) -> dict[str, Array]:
+    """Return a record for a contrast. ``numbers`` says which neuron each column is."""
+    found = scores(design, sums, reasons, keep)
+    columns = np.arange(len(numbers))
+    which = sparse.csr_array((np.ones(len(numbers)), (columns, numbers)), (len(numbers), n_neurons))
+    record = np.empty((), object)
+    record[()] = replace(found, by_neuron=found.by_neuron @ which)
+    return {"cells": record}

@@ -1,0 +1,262 @@
+"""Ridge regression with an intercept, cross-validated at two levels without any refit.
+
+The *outer* level holds out each fold in turn. The *inner* level chooses each neuron's penalty for
+that fold, by leaving out each *bundle* of the other folds. A bundle is some rows that are not
+independent, and is usually one row. Responses are (neuron, row) here.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, Protocol, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+from scipy.linalg import eigh
+
+from labeledsim.kernels.matrices.populations import Representation, UndefinedError
+from labeledsim.kernels.products.product import product, strips
+from labeledsim.kernels.steps import steps
+from labeledsim.kernels.terms.rows import of_equal_size
+from labeledsim.kernels.types import Floats, Ints, SizedRecord
+
+SHARES_OF_TRACE = np.geomspace(1e-6, 10, 12)
+"""The default penalties, as shares of the features' summed squares."""
+SLICE_VALUES = 2**19
+_WIDEST_FLOAT32_RANGE = 300
+
+
+def penalties_for(x: Representation, given: Floats | None) -> Floats:
+    return SHARES_OF_TRACE * x.trace if given is None else given
+
+
+def principal_axes(scatter: Floats) -> tuple[Floats, Floats]:
+    """Return a scatter matrix's rising eigenvalues, and its eigenvectors as columns."""
+    values, vectors = eigh(scatter.astype(np.float64), driver="evd", overwrite_a=True)
+    return values.clip(0), vectors
+
+
+class Folds(NamedTuple):
+    """Some rows, in an order that brings each fold together, and each bundle within it."""
+
+    order: Ints
+    spans: list[slice]
+    bundles: Ints
+
+    @classmethod
+    def of(cls, folds: Ints, bundles: Ints) -> Self:
+        order = np.lexsort([bundles, folds])
+        edges = [*np.unique(folds[order], return_index=True)[1].tolist(), len(order)]
+        in_turn = np.cumsum(np.diff(bundles[order], prepend=bundles[order[:1]]) != 0)
+        found = cls(order, list(map(slice, edges, edges[1:])), in_turn)
+        if min((len(set(np.delete(in_turn, span))) for span in found.spans), default=0) < 2:
+            raise UndefinedError("too few stimuli or blocks are left for these folds")
+        return found
+
+    def training(self, span: slice) -> list[Ints]:
+        """Return the rows of the other folds, as one (bundle, member) array for each size."""
+        outside = (
+            members[(members[:, 0] < span.start) | (members[:, 0] >= span.stop)]
+            for members in of_equal_size(self.bundles)
+        )
+        return [members for members in outside if len(members)]
+
+
+class Fit(NamedTuple):
+    """What one penalty gives on one fold, for some neurons."""
+
+    inner_error: Floats
+    held_out: Callable[[Ints], Floats]
+    """Gives the residuals on the fold, of those among the neurons that are asked for."""
+
+
+Solver = Callable[[Floats], Iterator[Fit]]
+"""Fits centred responses with one penalty, on each fold in turn."""
+
+
+class Features(Protocol):
+    """One population of a model, made ready for any penalty."""
+
+    @property
+    def eigenvalues(self) -> Floats: ...
+    def solver(self, folds: Folds, penalty: float) -> Solver: ...
+
+
+def ready(x: Representation, folds: Folds, dtype: DTypeLike) -> Features:
+    """Decompose a model's population on whichever side costs less."""
+    if x.responses is not None and 2 * x.n_neurons < len(x.rows):
+        return _ByFeature.of(x, folds, dtype)
+    return _ByStimulus.of(x, folds, dtype)
+
+
+class Choice(NamedTuple):
+    residuals: Floats
+    """Held out, as (neuron, row)."""
+    penalty: Ints
+    """The index of the chosen one, as (neuron, fold)."""
+
+
+def cross_validate(features: Features, folds: Folds, penalties: Floats, y: Floats) -> Choice:
+    """Predict each fold of ``y`` with the penalty that suits each neuron best on the others."""
+    least = np.full((len(y), len(folds.spans)), np.inf)
+    chosen = Choice(np.zeros_like(y), np.zeros(least.shape, int))
+    # From the strongest down, so that rounding never decides between penalties that fit alike.
+    better_by = 1 - 8 * np.finfo(y.dtype).eps
+    for at in steps(np.argsort(penalties)[::-1], len(penalties)):
+        solve, parts = features.solver(folds, penalties[at]), strips(y, values=SLICE_VALUES)
+        for part in steps(parts, len(parts)):
+            for fold, fit in enumerate(solve(y[part])):
+                better = np.flatnonzero(fit.inner_error < better_by * least[part, fold])
+                neurons = part.start + better
+                least[neurons, fold], chosen.penalty[neurons, fold] = fit.inner_error[better], at
+                chosen.residuals[neurons, folds.spans[fold]] = fit.held_out(better)
+    return chosen
+
+
+@dataclass(frozen=True)
+class _ByStimulus(SizedRecord):
+    """Works from M, the matrix that turns responses into the residuals of a fit to all rows.
+
+    If a fold F is left out, its residuals are M_FF⁻¹(My)_F, and the other rows have the matrix
+    M − M_·F M_FF⁻¹ M_F·. Leaving a bundle out of those works in the same way.
+    """
+
+    eigenvalues: Floats
+    vectors: Floats
+    """(row, component), without the constant one, which the intercept fits at no penalty."""
+
+    @classmethod
+    def of(cls, x: Representation, folds: Folds, dtype: DTypeLike) -> Self:
+        gram = x.gram[np.ix_(folds.order, folds.order)].astype(np.float64)
+        # This makes the constant vector the last, and so parts it from any other null direction.
+        gram += 2 * x.trace / len(gram)
+        values, vectors = principal_axes(gram)
+        return cls(values[:-1], vectors[:, :-1].astype(dtype, order="C"))
+
+    def solver(self, folds: Folds, penalty: float) -> Solver:
+        # Up to a factor, which cancels.
+        weights = (self.eigenvalues[0] + penalty) / (self.eigenvalues + penalty)
+        uneven = np.quantile(weights, 0.25) < 1 / _WIDEST_FLOAT32_RANGE
+        root = self.vectors * np.sqrt(weights).astype(float if uneven else self.vectors.dtype)
+        m = product(root, root)
+        inverses = [np.linalg.inv(m[span, span]) for span in folds.spans]
+        gains = list(map(product, (m[:, span] for span in folds.spans), inverses))
+
+        def within(members: Ints, span: slice, gain: Floats) -> Floats:
+            tiles: Floats = m[members[..., None], members[:, None]]
+            return tiles - gain[members] @ m[:, span][members].mT
+
+        errors = [
+            _left_out(folds.training(span), partial(within, span=span, gain=gain), len(m))
+            for span, gain in zip(folds.spans, gains, strict=True)
+        ]
+
+        def solve(y: Floats) -> Iterator[Fit]:
+            whole = product(y.astype(m.dtype, copy=False), m)
+            for span, gain, inverse, error in zip(
+                folds.spans, gains, inverses, errors, strict=True
+            ):
+                rest = product(whole[:, span], gain)
+                rest -= whole
+                yield Fit(error(rest), partial(_of_some, whole[:, span], inverse))
+
+        return solve
+
+
+def _of_some(values: Floats, matrix: Floats, neurons: Ints) -> Floats:
+    return product(values[neurons], matrix)
+
+
+@dataclass(frozen=True)
+class _ByFeature(SizedRecord):
+    """Works from each training set's principal components, with the intercept as one more."""
+
+    eigenvalues: Floats
+    scores: Sequence[Floats]
+    """For each fold, (row, component) at all rows."""
+    variances: Sequence[Floats]
+    """For each fold, the components' summed squares on the other folds."""
+    scale: float
+    """The square of the unit in which the scores are kept."""
+
+    @classmethod
+    def of(cls, x: Representation, folds: Folds, dtype: DTypeLike) -> Self:
+        # Rounding errors in a scatter matrix would swamp its small eigenvalues.
+        values, scores, variances = x.values[folds.order].astype(np.float64), [], []
+        total = product(values.T, values.T)
+        for span in steps(folds.spans, len(folds.spans)):
+            count = len(values) - len(values[span])
+            mean = (values.sum(axis=0) - values[span].sum(axis=0)) / count
+            scatter = total - product(values[span].T, values[span].T) - count * np.outer(mean, mean)
+            variance, axes = principal_axes(scatter / x.trace)
+            centred = product(values - mean, axes.T / np.sqrt(x.trace))
+            scores.append(np.column_stack([centred, np.full(len(values), count**-0.5)]))
+            scores[-1] = scores[-1].astype(dtype)
+            variances.append(variance * x.trace)
+        return cls(variances[0], scores, variances, x.trace)
+
+    def solver(self, folds: Folds, penalty: float) -> Solver:
+        roots, errors = [], []
+        for span, scores, variance in zip(folds.spans, self.scores, self.variances, strict=True):
+            shrinking = np.append(np.sqrt(self.scale / (variance + penalty)), 1)
+            roots.append(root := scores * shrinking.astype(scores.dtype))
+            errors.append(_left_out_of_few(folds.training(span), root))
+
+        def solve(y: Floats) -> Iterator[Fit]:
+            for span, root, error in zip(folds.spans, roots, errors, strict=True):
+                before, after = slice(span.start), slice(span.stop, None)
+                weights = product(y[:, before], root[before].T) + product(
+                    y[:, after], root[after].T
+                )
+                residuals = y - product(weights, root)
+                held_out = residuals[:, span].copy()
+                yield Fit(error(residuals), held_out.__getitem__)
+
+        return solve
+
+
+def _left_out(
+    training: Sequence[Ints], within: Callable[[Ints], Floats], n_rows: int
+) -> Callable[[Floats], Floats]:
+    """Return what turns residuals, which it overwrites, into the error of leaving out each bundle.
+
+    ``within`` gives the tiles of M that lie within some bundles.
+    """
+    weights, bundled = np.zeros(n_rows), []
+    for members in training:
+        tiles = within(members)
+        if members.shape[1] == 1:
+            weights[members[:, 0]] = tiles[:, 0, 0].astype(float) ** -2
+        else:
+            bundled.append((members, np.linalg.inv(tiles)))
+
+    def error(residuals: Floats) -> Floats:
+        moved = (inverse @ residuals.T[members] for members, inverse in bundled)
+        total = sum(np.einsum("bmn,bmn->n", each, each) for each in moved)
+        alone: Floats = np.square(residuals, out=residuals) @ weights.astype(residuals.dtype)
+        return alone + total
+
+    return error
+
+
+def _left_out_of_few(training: Sequence[Ints], root: Floats) -> Callable[[Floats], Floats]:
+    """Do the same if M is I − RRᵀ for a narrow ``root`` R, without a large bundle's tile."""
+    small = [members for members in training if members.shape[1] <= root.shape[1]]
+    large = [rows for members in training if members.shape[1] > root.shape[1] for rows in members]
+    of_small = _left_out(small, lambda members: _less_square(root[members]), len(root))
+    # Woodbury's identity.
+    gains = [np.linalg.solve(_less_square(root[rows].T), root[rows].T).T for rows in large]
+
+    def error(residuals: Floats) -> Floats:
+        total = np.zeros(len(residuals))
+        for rows, gain in zip(large, gains, strict=True):
+            moved = residuals[:, rows] + product(product(residuals[:, rows], root[rows].T), gain)
+            total += np.vecdot(moved, moved)
+        return total + of_small(residuals)
+
+    return error
+
+
+def _less_square(root: Floats) -> Floats:
+    root = root.astype(np.float64)
+    return np.eye(root.shape[-2]) - root @ root.mT

@@ -1,0 +1,163 @@
+"""Encoding models: how much of each neuron does a model explain?"""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from labeledsim.engine import Encoding, Form, Job, Route, encode, encoding_route
+from labeledsim.kernels.reasons import STATUS
+from labeledsim.model.comparison import Comparison
+from labeledsim.model.folds import checked_penalties, deal
+from labeledsim.model.labelling import Labelling
+from labeledsim.model.options import Options, PairOptions, documents, whole_number, with_defaults
+from labeledsim.model.results import Field, labelled
+from labeledsim.sim.forms import smaller_forms
+from labeledsim.sim.limits import MOST_FOLDS
+from labeledsim.sim.regression import describe_regression
+
+if TYPE_CHECKING:
+    from labeledsim.kernels.matrices.predictivity import Design
+
+N_FOLDS = 5
+
+
+@documents(Options, PairOptions)
+def predictivity(
+    x: xr.DataArray,
+    other: xr.DataArray,
+    *,
+    n_folds: int = N_FOLDS,
+    block: Hashable | None = None,
+    penalties: ArrayLike | None = None,
+    seed: int = 0,
+    **options: Unpack[PairOptions],
+) -> xr.Dataset:
+    """Predict each neuron of ``x`` from each group of ``other``, by cross-validated ridge.
+
+    Lazy if an input is. Both sides stream, and ``other`` may be a Gram matrix. For each of its
+    groups, a stimulus × stimulus matrix or else its features must fit in memory.
+
+    Parameters
+    ----------
+    n_folds, seed : int
+        The number of random folds, at most 100,000, and their seed.
+    block : name, optional
+        A coordinate of ``x`` whose stimuli are not independent, such as the frames of a clip. They
+        stay together, in the folds and in choosing the penalties.
+    penalties : numbers, optional
+        As scikit-learn's ``alphas``. Each neuron chooses one for each fold, on the other folds
+        alone. By default 12, from a millionth to ten times the summed squares of the features.
+
+    Returns
+    -------
+    xarray.Dataset
+        For each neuron and group of ``other``: the held-out ``r2`` and ``correlation``, and the
+        ``penalty``, as a geometric mean over folds. For each neuron: ``ceiling``, the share of its
+        trial mean's variance that is signal, which is 1 without trials. For each pair of groups:
+        ``score``, the share of all signal variance that is explained; its ``stderr``, ``low`` and
+        ``high``, which cover new stimuli and neurons; and ``status``.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> features = rng.normal(size=(300, 10))
+    >>> trials = features @ rng.normal(size=(10, 40)) + rng.normal(0, 6, size=(4, 300, 40))
+    >>> x = ls.from_array(trials, ("trial", "stimulus", "neuron"))
+    >>> result = x.sim.predictivity(ls.from_array(features))
+    >>> [round(result[name].mean().item(), 1) for name in ("r2", "ceiling", "score")]
+    [0.5, 0.5, 1.0]
+    """
+    from labeledsim.kernels.matrices.predictivity import results  # SciPy is slow to load.
+
+    n_folds, seed = whole_number("n_folds", n_folds, 2, MOST_FOLDS), whole_number("seed", seed, 0)
+    comparison = describe_encoding(x, other, with_defaults(options, PairOptions), block)
+    routes, design = plan_encoding(comparison, block, n_folds, penalties, seed)
+
+    pairs = comparison.batch + comparison.x + comparison.other
+    neurons = _neurons(x, comparison, pairs)
+    fields = dict.fromkeys(
+        ("r2", "correlation", "penalty"), Field(comparison.batch + neurons + comparison.other)
+    )
+    fields["ceiling"] = Field(comparison.batch + neurons)
+    fields |= dict.fromkeys(("score", "stderr", "low", "high"), Field(pairs))
+    fields["status"] = Field(pairs, STATUS)
+    run = partial(encode, comparison.job, routes, partial(results, design))
+    attrs = {"estimator": "predictivity", "n_folds": n_folds, "seed": seed} | comparison.attrs
+    return labelled(xr.Dataset, run, fields, neurons + pairs, attrs)
+
+
+def describe_encoding(
+    x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any], block: Hashable | None
+) -> Comparison:
+    """Describe a comparison that keeps the single trials of x, for the noise ceilings."""
+    if other is None:
+        raise ValueError("Predictivity needs a model to predict from. Pass it as other.")
+    comparison = describe_regression("predictivity", x, other, dict(options))
+    job = comparison.job
+    if 0 in job.grams:
+        raise ValueError(
+            "Predictivity needs the neurons of x, not a Gram matrix. Pass the responses."
+        )
+    ours = replace(job.sources[0], crossvalidated=job.sources[0].n_trials > 1, fewest_repeats=1)
+    attrs = comparison.attrs | ({} if block is None else {"block": str(block)})
+    return replace(comparison, job=replace(job, sides=(ours, job.sides[1])), attrs=attrs)
+
+
+def plan_encoding(
+    comparison: Comparison,
+    block: Hashable | None,
+    n_folds: int = N_FOLDS,
+    penalties: ArrayLike | None = None,
+    seed: int = 0,
+) -> tuple[list[Route], "Design"]:
+    from labeledsim.kernels.matrices.predictivity import Design, predict, prepare
+
+    job, ours = comparison.job, comparison.job.sources[0]
+    dtype = np.result_type(*(source.product_dtype for source in job.sources.values()))
+    populations = np.zeros(ours.shape[2], int) if ours.populations is None else ours.populations
+    design = Design(
+        *deal(comparison, n_folds, block, seed),
+        checked_penalties(penalties),
+        dtype,
+        populations.astype(int),
+        (job.n_populations[0], job.n_populations[1]),
+    )
+    analysis = Encoding(
+        partial(prepare, design), partial(predict, design), *_needs(job, n_folds, dtype.itemsize)
+    )
+    return [encoding_route(job, analysis)], design
+
+
+def _needs(job: Job, n_folds: int, itemsize: int) -> tuple[Form, int, int, int, int]:
+    """Return what the planner must know, as in ``Encoding``."""
+    held, n_rows = tuple(at for at in smaller_forms(job).held if at == 1), job.n_rows
+    widths = job.sources[1].population_sizes + 1 if held else np.full(job.n_populations[1], n_rows)
+    narrow = 2 * widths <= n_rows + 1
+    kept = n_rows * np.where(narrow, n_folds * widths, n_rows + bool(held) * n_rows).astype(float)
+    # One penalty's matrices, or a decomposition in float64.
+    working = np.where(narrow, 2 * itemsize * kept + 32 * n_rows * widths, 40.0 * n_rows**2)
+    cells = job.n_batch * (job.n_populations[1] + 1)
+    results = 8 * cells * (16 * job.sources[0].shape[2] + 6 * n_rows * job.n_populations[0])
+    return (
+        Form(held, workspace=int(itemsize * kept.sum())),
+        4 * int(np.where(narrow, widths, n_rows).max()),
+        int(working.max()),
+        6 * itemsize + (56 + 17 * job.sources[0].depth) * job.sources[0].crossvalidated,
+        results,
+    )
+
+
+def _neurons(x: xr.DataArray, comparison: Comparison, pairs: Labelling) -> Labelling:
+    """Label the columns of x. A coordinate whose name the result has too gets a prefix."""
+    dims = tuple(x.dims[axis] for axis in comparison.job.sources[0].axes.columns)
+    neurons = Labelling.of(x, dims)
+    own = Labelling.of(x, tuple(dim for dim in dims if dim in comparison.x.sizes)).names
+    if clashes := [dim for dim in dims if dim in pairs.names - own]:
+        raise ValueError(f"Both sides have a dim {clashes[0]!r}, in different roles. Rename one.")
+    names = {name: f"neuron_{name}" for name in neurons.names & pairs.names - own}
+    return Labelling(neurons.sizes, neurons.coords.rename(names))
