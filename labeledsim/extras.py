@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-EXTRAS = {"matplotlib": "plot", "pynwb": "nwb", "s3fs": "s3", "torch": "torch"}
+EXTRAS = {"hdmf_zarr": "nwb", "matplotlib": "plot", "pynwb": "nwb", "s3fs": "s3", "torch": "torch"}
 """The extra that brings each library."""
 
 

@@ -151,9 +151,10 @@ def _nwb(parser: ArgumentParser) -> None:
     add("--stimulus", metavar="COLUMN", help="its column that says what was shown")
     add("--window", type=float, nargs=2, metavar=("FROM", "TO"), help="seconds from each start")
     add("--bin-size", type=float, metavar="SECONDS", help="count in time bins")
+    add("--bin-edges", type=float, nargs="+", metavar="SECONDS", help="in place of --window")
     add("--series", metavar="NAME", help="units, or an ROI response series")
     add("--area", metavar="COLUMN", help="the column that holds the areas")
-    add("--sampling-rate", type=float, metavar="HZ", help="for a series that lacks one")
+    add("--sampling-rate", type=float, metavar="HZ", help="of the frames or the spike times")
 
 
 def _running(parser: ArgumentParser) -> None:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,7 @@ def read(paths: Sequence[str], storage_options: dict[str, Any] | None, **options
     if len(paths) > 1:
         raise ValueError("Convert NWB files one at a time, and then join the stores.")
     refuse(set(options) & _OPENING, "is not for NWB files")
-    return from_nwb(paths[0], **options)
+    return from_nwb(paths[0], **options, **for_url(paths[0], storage_options))
 
 
 def read_side(
@@ -48,7 +47,7 @@ def read_side(
 
 
 def is_nwb(path: str) -> bool:
-    return path.lower().endswith(".nwb")
+    return path.lower().rstrip("/").endswith((".nwb", ".nwb.zarr"))
 
 
 def is_url(path: str) -> bool:
@@ -65,10 +64,6 @@ def refuse(names: set[str], reason: str) -> None:
         raise ValueError(f"{flag(min(names))} {reason}. Leave it out.")
 
 
-class _Free(Exception):
-    """Leaves the staging of a store before anything is moved into place."""
-
-
 def check_out(out: str | None, overwrite: bool, *sources: str | None) -> None:
     """Raise now whatever would stop a result from being saved after a long computation."""
     if out is None:
@@ -77,8 +72,7 @@ def check_out(out: str | None, overwrite: bool, *sources: str | None) -> None:
     for source in map(locate, filter(None, sources)):
         if isinstance(source, Path) and isinstance(target, Path) and _nested(source, target):
             raise ValueError(f"--out would alter the input {source}. Choose another path.")
-    with suppress(_Free), stores.staged(out, overwrite):
-        raise _Free
+    stores.check_target(out, overwrite)
 
 
 def _nested(one: Path, other: Path) -> bool:

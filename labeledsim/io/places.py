@@ -161,6 +161,11 @@ class Remote:
                 return _wait_for(replies.s3_reply, filesystem, key, span)
             return Reply(bytes(filesystem.cat_file(key, start=span.start, end=span.stop)), {})
 
+    def stream(self, block_size: int) -> Any:
+        """Open the file for reading at any place. Each block is fetched once, when it is needed."""
+        with self._reached() as (filesystem, key):
+            return filesystem.open(key, block_size=block_size, cache_type="mmap")
+
     def write_bytes(self, content: bytes, *, only_if_new: bool = False) -> None:
         with self._reached() as (filesystem, key):
             filesystem.pipe_file(key, content, mode="create" if only_if_new else "overwrite")

@@ -1,6 +1,6 @@
 """From spike times to counts."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 import numpy as np
@@ -8,18 +8,18 @@ import pandas as pd
 import xarray as xr
 
 from labeledsim.io.arrays import from_array
-from labeledsim.io.windows import Windows, as_spans, as_times, positive
+from labeledsim.io.arrays.labels import as_labels
+from labeledsim.io.arrays.matlab import is_encoded, loaded
+from labeledsim.io.clock import Spikes, Survey, check_clock
+from labeledsim.io.times import as_spans, as_times, positive, read_times
+from labeledsim.io.windows import Windows
 from labeledsim.kernels.steps import steps
-from labeledsim.kernels.types import Floats, Ints
+from labeledsim.kernels.types import Floats
 from labeledsim.model.labels import sample
 from labeledsim.model.roles import NEURON
 from labeledsim.progress import Work
 
-Spikes = tuple[Floats, Ints | None, int]
-"""The spike times of some units, the unit of each unless there is just one, and how many units."""
 _EXACT_IN_FLOAT32 = 2**24
-_FAR = 100
-"""A ratio of times that suggests different units: a second is 1000 ms, and more samples."""
 
 
 def from_spikes(
@@ -31,6 +31,7 @@ def from_spikes(
     units: Any = None,
     stops: Any = None,
     bin_size: float | None = None,
+    bin_edges: Any = None,
     observed: Any = None,
     sampling_rate: float | None = None,
     **coords: Any,
@@ -39,7 +40,9 @@ def from_spikes(
 
     Returns stimulus × trial × neuron, or one row an onset if there are no ``stimulus`` labels.
     Counts are floats, because NaN marks a missing trial. A window holds its start but not its stop.
-    Windows may overlap, and nothing need be sorted.
+    Windows may overlap, and nothing need be sorted. Times from Neo, ``quantities``, pint or
+    pynapple are converted to seconds. Spikes and windows that seem to differ in unit or clock are
+    an error.
 
     Parameters
     ----------
@@ -57,11 +60,14 @@ def from_spikes(
         When each presentation ended, in place of ``window``.
     bin_size : float, optional
         Cut the windows into bins, along a last dim ``time`` that is labelled by their starts.
+    bin_edges : array, optional
+        The edges of bins of any lengths, measured from each onset, in place of ``window``.
     observed : intervals, or a list or mapping of them by unit, optional
         Rows of start and stop. A window or bin that is not wholly inside them is NaN. By default
         every unit was observed throughout.
     sampling_rate : float, optional
-        Given this, ``times`` are in samples and all else is in seconds.
+        Given this, ``times`` are in samples and all else is in seconds. With 1, all times are
+        taken as they are, without the check of their clock.
     **coords
         More labels for the onsets or the units, as for ``from_array``, or mappings from the units.
 
@@ -72,18 +78,13 @@ def from_spikes(
     >>> x.sel(neuron="a").values.tolist()
     [[2.0, 1.0], [0.0, nan]]
     """
-    if (window is None) == (stops is None):
-        raise ValueError("Pass either window=(start, stop), measured from each onset, or stops=.")
-    if stops is None:
-        windows = Windows.after(onsets, window, bin_size)
-    else:
-        windows = Windows.between(onsets, stops, bin_size)
+    windows = Windows.of(onsets, window, stops, bin_size, bin_edges)
     labels, trains = _by_unit(times) if units is None else _flat(times, units)
     if not len(labels):
         raise ValueError("times holds no units.")
-    if sampling_rate is None:
-        _check_not_samples(trains, windows)
-    rate = 1.0 if sampling_rate is None else positive("sampling_rate", sampling_rate)
+    rate = None if sampling_rate is None else positive("sampling_rate", sampling_rate)
+    if rate not in (None, 1) and any(each.times.had_unit for each in trains):
+        raise ValueError("The spike times carry their own unit. Leave out sampling_rate=.")
     named = units is not None or isinstance(times, Mapping | pd.Series)
     spans = [] if observed is None else _spans_by_unit(observed, labels, named)
     n_onsets = len(windows.onsets)
@@ -91,11 +92,8 @@ def from_spikes(
         of_onsets = name != "area" and isinstance(each, pd.Series) and len(each) == n_onsets
         if not of_onsets and _is_keyed(each, labels, named):
             coords[name] = NEURON, _look_up(name, each, labels)
-        elif isinstance(each, pd.Series):
-            coords[name] = each.to_numpy()
     if named:
         coords.setdefault(NEURON, labels.to_numpy())
-    _check_one_clock(trains, windows, rate)
     with Work("Counting spikes"):
         counts = count_spikes(steps(trains, len(trains)), len(labels), windows, spans, rate)
     return windows.label(counts, stimulus, from_array(counts[..., 0], **coords).coords.variables)
@@ -106,16 +104,23 @@ def count_spikes(
     n_units: int,
     windows: Windows,
     observed: Iterable[Floats] = (),
-    sampling_rate: float = 1.0,
+    sampling_rate: float | None = None,
 ) -> Floats:
     """Return window × unit × bin. ``observed`` has each unit's intervals, or nothing."""
     from labeledsim.kernels.spikes import count, sort_edges
 
-    cuts, exist = windows.cuts * sampling_rate, windows.exist
+    rate, survey = sampling_rate or 1.0, Survey()
+    cuts, exist = windows.cuts * rate, windows.exist
     edges = sort_edges(np.nan_to_num(cuts, nan=np.nanmin(cuts)))
     counts: Floats = np.zeros((n_units, exist.size), np.float32)
     done = 0
-    for spikes, units, size in trains:
+    for train in trains:
+        survey.add(train)
+        times, units, size = train
+        spikes = times.latest
+        if times.rounding is not None:
+            in_use = (edges.times[0] <= spikes) & (spikes < edges.times[-1] + 2 * times.rounding)
+            windows.check_precision("The spike times", times.rounding[in_use].max(initial=0) / rate)
         rows = slice(done, done := done + size)
         count(spikes, units, counts[rows], *edges)
         if len(spikes) > _EXACT_IN_FLOAT32 and counts[rows].max() >= _EXACT_IN_FLOAT32:
@@ -123,95 +128,81 @@ def count_spikes(
             count(spikes, units, counts[rows], *edges)
     counts = counts.reshape(n_units, *exist.shape)
     counts[:, ~exist] = np.nan
-    previous = None
+    previous, used = None, np.zeros(len(exist), bool)
     for unit, spans in enumerate(observed):
         if previous is None or not np.array_equal(spans, previous):
             previous, unobserved = spans, ~windows.within(spans)
+            used |= ~unobserved.all(axis=1)
         counts[unit, unobserved] = np.nan
+    used = np.asarray(exist.any(axis=1)) if previous is None else used
+    check_clock(survey, windows, used, sampling_rate)
     return counts.swapaxes(0, 1)
 
 
 def _by_unit(times: Any) -> tuple["pd.Index[Any]", list[Spikes]]:
+    times = loaded(times) if is_encoded(times) else times
     if isinstance(times, np.ndarray) and times.dtype == object:
-        times = times.squeeze() if times.ndim > 1 and times.size > 1 else times.ravel()
-    pairs = times.items() if isinstance(times, Mapping | pd.Series) else enumerate(times)
-    labels, trains = [], list[Spikes]()
-    for label, train in pairs:
-        if np.ndim(train) == 0 or (isinstance(times, np.ndarray) and times.shape[1:] == (1,)):
+        if times.size != max(times.shape, default=1):
             raise ValueError(
-                "times is one run of spikes. Say whose each is with units=, or pass a list with "
-                "an array for each unit."
+                f"times has cells in the shape {times.shape}, but needs one a unit. If each trial "
+                "has a cell, add the trial's onset to its times, and join each unit's cells."
             )
-        labels.append(label)
-        trains.append((as_times(f"The times of unit {label!r}", train), None, 1))
-    return pd.Index(labels, tupleize_cols=False), trains
+        times = times.ravel()
+    elif _is_one_run(times):
+        raise ValueError(
+            "times is one run of spikes. Say whose each is with units=, or pass a list with "
+            "an array for each unit."
+        )
+    pairs = list(times.items() if isinstance(times, Mapping | pd.Series) else enumerate(times))
+    trains = [Spikes(as_times(f"The times of unit {label!r}", train)) for label, train in pairs]
+    return pd.Index([label for label, _ in pairs], tupleize_cols=False), trains
+
+
+def _is_one_run(times: Any) -> bool:
+    if isinstance(times, Mapping):
+        return False
+    if hasattr(times, "time_support") or getattr(times, "shape", ())[1:] == (1,):
+        return True
+    # With squeeze_me, loadmat makes a number of a unit's only spike, so one number proves nothing.
+    single = (np.isscalar(each) or getattr(each, "shape", None) == () for each in times)
+    return isinstance(times, Sized) and len(times) > 0 and all(single)
 
 
 def _flat(times: Any, units: Any) -> tuple["pd.Index[Any]", list[Spikes]]:
     try:
-        spikes, units = as_times("times", times), np.ravel(units)
+        spikes = as_times("times", times)
     except (TypeError, ValueError) as error:
         raise type(error)(f"With units=, times is one array of all the spikes. {error}") from None
-    if len(units) != len(spikes):
+    units = as_labels(units).ravel()
+    if len(units) != len(spikes.values):
         raise ValueError(
             f"units gives the unit of each spike, but has {len(units)} entries for "
-            f"{len(spikes)} spikes."
+            f"{len(spikes.values)} spikes."
         )
     rows, labels = pd.factorize(units.astype(units.dtype.newbyteorder("="), copy=False), sort=True)
     if rows.min(initial=0) < 0:
         raise ValueError(f"{(rows < 0).sum()} spikes have no unit. Leave them out.")
-    return pd.Index(labels), [(spikes, rows, len(labels))]
-
-
-def _check_not_samples(trains: Sequence[Spikes], windows: Windows) -> None:
-    """Catch sample numbers, as Kilosort saves them, against onsets or a window in seconds."""
-    ends, last_edge, longest = _ends(trains), np.nanmax(np.abs(windows.edges)), windows.longest
-    latest = ends.max(initial=0)
-    few_ticks = longest < 10 and latest - ends.min(initial=latest) > _FAR**2 * longest
-    early = latest > _FAR * last_edge and (windows.edges % 1 > 0).any()
-    if (few_ticks or early) and not any((spikes % 1 > 0).any() for spikes, *_ in trains):
-        raise ValueError(
-            f"The spike times are whole numbers that reach {latest:.0f}, but the windows last "
-            f"{longest:.6g} and end at {last_edge:.6g}. If the times are samples, pass "
-            "sampling_rate= and the rest in seconds; if all share a unit, pass sampling_rate=1."
-        )
-
-
-def _check_one_clock(trains: Sequence[Spikes], windows: Windows, rate: float) -> None:
-    """Catch windows that are nowhere near the spikes, and so would all count as silent."""
-    middle = np.nanmedian(windows.edges[:, 0])
-
-    def is_far(times: Floats) -> bool:
-        first, last = times.min(initial=np.inf) / rate, times.max(initial=-np.inf) / rate
-        reach = _FAR * max(last - first, windows.longest)
-        return not first - reach <= middle <= last + reach
-
-    # A few spikes say little of how long the recording was.
-    if sum(len(spikes) for spikes, *_ in trains) < 100 or not is_far(_ends(trains)):
-        return
-    times = np.concatenate([spikes[np.isfinite(spikes)] for spikes, *_ in trains])
-    if len(times) >= 100 and is_far(times):
-        raise ValueError(
-            f"The spikes run from {times.min() / rate:.6g} to {times.max() / rate:.6g}, but the "
-            f"windows lie around {middle:.6g}. Put both on one clock and in one unit; with "
-            "sampling_rate=, only the spike times are in samples."
-        )
-
-
-def _ends(trains: Sequence[Spikes]) -> Floats:
-    """Return each train's first and last spike, which show its range without a pass over it."""
-    ends = np.concatenate([spikes[[0, -1]] if len(spikes) else [] for spikes, *_ in trains])
-    return np.extract(np.isfinite(ends), ends)
+    return pd.Index(labels), [Spikes(spikes, rows, len(labels))]
 
 
 def _spans_by_unit(observed: Any, labels: "pd.Index[Any]", named: bool) -> list[Floats]:
+    observed = loaded(observed)
     if _is_keyed(observed, labels, named):
         observed = _look_up("observed", observed, labels)
-    elif isinstance(observed, pd.DataFrame) or not any(np.ndim(each) > 1 for each in observed):
+    elif isinstance(observed, np.ndarray) and observed.dtype == object:
+        observed = observed.ravel()
+    elif _is_one_table(observed):
         return [as_spans("observed", observed)] * len(labels)
     if len(observed) != len(labels):
         raise ValueError(f"observed has intervals for {len(observed)} of {len(labels)} units.")
     return [as_spans("observed", each) for each in observed]
+
+
+def _is_one_table(observed: Any) -> bool:
+    """Tell rows of start and stop from a list of such tables."""
+    if hasattr(observed, "shape") and not isinstance(observed, pd.Series):
+        return len(observed.shape) < 3
+    return all(read_times("observed", each).values.ndim < 2 for each in observed)
 
 
 def _is_keyed(values: Any, labels: "pd.Index[Any]", named: bool) -> bool:

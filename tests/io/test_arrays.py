@@ -94,7 +94,7 @@ def test_to_trials_pads_unequal_repeats_lazily(dim):
     ],
 )
 def test_labels_that_nearly_match_get_an_error_that_says_how(ours, theirs):
-    x, y = (ls.from_array(np.eye(2), stimulus=labels) for labels in (ours, theirs))
+    x, y = (ls.from_array(np.eye(2)).assign_coords(stimulus=each) for each in (ours, theirs))
     with pytest.raises(ValueError, match="case, spaces or type") as error:
         x.sim.cka(y)
     assert f"as {ours[0]!r} and {theirs[0]!r} do" in str(error.value)

@@ -95,6 +95,7 @@ QUIRKS = {
     "dim order": lambda x: x.T,
     "image_id": lambda x: x.rename(stimulus_id="image_id"),
     "bytes": as_bytes,
+    "time_bin_stop": lambda x: x.rename(time_bin_end="time_bin_stop"),
     "metadata as variables": lambda x: x.to_dataset(name="data").reset_coords(),
     "numbered dims": lambda x: x.assign_coords(presentation=range(6), neuroid=range(3)),
     "repetitions as text": lambda x: x.assign_coords(repetition=(x["repetition"] + 9).astype(str)),

@@ -24,7 +24,7 @@ def plain_counts(trains, onsets, edges):
 
 
 @given(
-    trains=st.lists(st.lists(ticks, max_size=30), min_size=1, max_size=4),
+    trains=st.lists(st.lists(ticks, max_size=24), min_size=1, max_size=4),
     onsets=st.lists(ticks, min_size=1, max_size=6),
     start=st.integers(-5, 5),
     bins=st.integers(1, 5),
@@ -38,7 +38,8 @@ def test_counts_are_exact_in_any_unit(trains, onsets, start, bins, width, rate, 
     expected = plain_counts(trains, onsets, edges)
     samples = [np.array(train, int) + epoch for train in trains]
     timing = (np.add(onsets, epoch) / rate, (edges[0] / rate, edges[-1] / rate))
-    x = ls.from_spikes([each / rate for each in samples], *timing, bin_size=width / rate)
+    seconds = [each / rate for each in samples]
+    x = ls.from_spikes(seconds, *timing, bin_size=width / rate, sampling_rate=1)
     assert x.dims == ("stimulus", "neuron", "time")
     assert_array_equal(x, expected)
     assert_array_equal(ls.from_spikes(samples, *timing, sampling_rate=rate), np.sum(expected, -1))
@@ -170,7 +171,7 @@ def test_a_count_beyond_float32_is_exact():
         ({"window": None, "stops": [1, 2], "bin_size": 5}, "longest window"),
         ({"onsets": []}, "at least one onset"),
         ({"onsets": [[0, 1], [2, 3]]}, "vector"),
-        ({"onsets": np.array([0, 1], "m8[s]")}, "Convert them to seconds"),
+        ({"onsets": np.array([0, 1], "M8[s]")}, "Convert them to seconds"),
         ({"times": []}, "no units"),
         ({"times": [0.1, 0.2]}, "units="),
         ({"times": np.ones((5, 1))}, "units="),

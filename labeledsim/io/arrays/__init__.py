@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from labeledsim.io.arrays.containers import as_array, with_shape
+from labeledsim.io.arrays.labels import as_coordinate
 from labeledsim.io.arrays.tables import table_dims, table_labels, table_values
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL, Names, check_responses
 
@@ -67,9 +68,17 @@ def checked_dims(dims: Sequence[Hashable] | None, shape: tuple[int, ...]) -> Nam
 def _placed(name: str, labels: Any, sizes: Mapping[Hashable, int]) -> Any:
     paired = isinstance(labels, tuple) and len(labels) == 2 and not np.isscalar(labels[1])
     if paired:
-        return labels[0], _listed(labels[1])
-    if isinstance(labels, xr.DataArray) or np.ndim(labels := _listed(labels)) == 0:
+        along_one = isinstance(labels[0], str) or len(labels[0]) == 1
+        return labels[0], as_coordinate(labels[1], 1 if along_one else len(labels[0]))
+    if isinstance(labels, xr.DataArray | xr.Variable) or np.isscalar(labels):
         return labels
+    if np.ndim(vector := as_coordinate(labels)) == 0:
+        return labels if vector.dtype == object else vector
+    if np.ndim(labels := vector) > 1:
+        raise ValueError(
+            f"{name} has the shape {labels.shape}. Give one label for each entry of a dim, or name "
+            f"its dims: {name}=(dims, labels)."
+        )
     home = name if name in sizes else NEURON if name in _ON_NEURONS and NEURON in sizes else None
     fitting = [dim for dim, size in sizes.items() if size == len(labels) and home in (None, dim)]
     if len(fitting) != 1:
@@ -78,11 +87,3 @@ def _placed(name: str, labels: Any, sizes: Mapping[Hashable, int]) -> Any:
             f"label for each entry of a dim, and name it if need be: {name}=(dim, labels)."
         )
     return fitting[0], labels
-
-
-def _listed(labels: Any) -> Any:
-    if isinstance(labels, tuple | range):
-        return list(labels)
-    if isinstance(getattr(labels, "dtype", None), pd.StringDtype):
-        return labels.to_numpy()  # xarray cannot select from pandas' own arrays of text.
-    return with_shape(labels) if hasattr(labels, "detach") else labels

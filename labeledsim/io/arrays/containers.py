@@ -13,8 +13,10 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.array.utils import meta_from_array
 
 from labeledsim.io.arrays.checksums import checksummed
+from labeledsim.io.arrays.matlab import is_a, is_encoded, loaded, out_of_cell
 from labeledsim.io.chunk_files import ChunkFiles, watch
 from labeledsim.io.chunks import Shape, read_chunk
 from labeledsim.io.lazy import Stored, Watched, lazily, while_unchanged
@@ -28,12 +30,37 @@ def with_shape(a: Any) -> Any:
         raise TypeError(f"Expected an array, not the path {str(a)!r}. Files are read by ls.open.")
     if _is_sparse(a):  # Before the mappings, as one of its formats is a dict.
         return a
-    if isinstance(a, Mapping) or _is(a, "zarr", "Group"):
+    if isinstance(a, Mapping) or is_a(a, "zarr", "Group"):
         raise TypeError(f"This {type(a).__name__} is not an array. Choose one of {list(a)}.")
-    if _is(a, "torch", "Tensor"):
+    if is_a(a, "torch", "Tensor"):
         return _from_tensor(a)
-    in_file = _is(a, "zarr", "Array") or _is(a, "h5py", "Dataset")
-    return a if in_file or isinstance(a, da.Array) else np.asanyarray(a)
+    if is_encoded(a) or not is_a(a, "h5py", "Dataset"):
+        a = out_of_cell(a)
+    if is_a(a, "zarr", "Array") or is_a(a, "h5py", "Dataset"):
+        return a
+    a = unmasked(a if isinstance(a, list | tuple | da.Array) else np.asanyarray(a))
+    a = a if isinstance(a, da.Array) else np.asanyarray(a)
+    cells = isinstance(a, np.ndarray) and a.dtype == object and a.size
+    if cells and isinstance(first := loaded(a.flat[0]), np.ndarray):
+        raise TypeError(
+            f"This is a cell array of {a.size} arrays, the first of shape {first.shape}. Pass one "
+            "of them, join them with np.stack, or give spike times to ls.from_spikes."
+        )
+    return a
+
+
+def unmasked(a: Any) -> Any:
+    """Put NaN for what is masked, also within lists and Dask arrays, where NumPy loses masks."""
+    if isinstance(a, list | tuple):
+        nested = any(issubclass(kind, list | tuple | np.ma.MaskedArray) for kind in {*map(type, a)})
+        return list(map(unmasked, a)) if nested else a
+    if isinstance(a, da.Array) and np.ma.isMaskedArray(meta := meta_from_array(a)):
+        dtype = np.result_type(meta.dtype, np.float32)
+        return a.astype(dtype).map_blocks(np.ma.filled, np.nan, meta=np.empty(meta.shape, dtype))
+    if not np.ma.is_masked(a):
+        return a.data if np.ma.isMaskedArray(a) else a
+    dtype = np.result_type(a.dtype, np.float32) if a.dtype.kind in "biuf" else np.dtype(object)
+    return np.where(a.mask, np.nan, a.data.astype(dtype))
 
 
 def as_array(a: Any, dims: Sequence[Hashable]) -> Any:
@@ -42,9 +69,9 @@ def as_array(a: Any, dims: Sequence[Hashable]) -> Any:
         return a if isinstance(a, np.ndarray | da.Array) else da.empty(a.shape, dtype=a.dtype)
     if _is_sparse(a):
         return _from_sparse(a, read_chunk(a, None, dims))
-    if _is(a, "zarr", "Array"):
-        stored, in_memory = _from_zarr(a, dims), not _is(a.store, "zarr.storage", "LocalStore")
-    elif _is(a, "h5py", "Dataset"):
+    if is_a(a, "zarr", "Array"):
+        stored, in_memory = _from_zarr(a, dims), not is_a(a.store, "zarr.storage", "LocalStore")
+    elif is_a(a, "h5py", "Dataset"):
         stored, in_memory = _from_hdf5(a, dims), False
     elif isinstance(a, np.ndarray) and (mapped := _from_memory_map(a, dims)) is not None:
         stored, in_memory = mapped, False
@@ -53,13 +80,13 @@ def as_array(a: Any, dims: Sequence[Hashable]) -> Any:
     return lazily(stored, read_chunk(a, stored.unit, dims), in_memory=in_memory)
 
 
-def _is(a: Any, library: str, kind: str) -> bool:
-    """Test a type without importing its library, which its instances have already done."""
-    return isinstance(a, getattr(sys.modules.get(library), kind, ()))
+def is_on_disk(a: Any) -> bool:
+    """Say whether an array can be read again once its file has been closed."""
+    return is_a(a, "zarr", "Array") or (is_a(a, "h5py", "Dataset") and a.file.driver == "sec2")
 
 
 def _is_sparse(a: Any) -> bool:
-    return _is(a, "scipy.sparse", "sparray") or _is(a, "scipy.sparse", "spmatrix")
+    return is_a(a, "scipy.sparse", "sparray") or is_a(a, "scipy.sparse", "spmatrix")
 
 
 def _from_tensor(tensor: Any) -> Any:
@@ -94,7 +121,7 @@ def _from_sparse(a: Any, chunk: Shape) -> da.Array:
 
 def _from_zarr(a: Any, dims: Sequence[Hashable]) -> Stored:
     folder: Place
-    if _is(a.store, "zarr.storage", "LocalStore"):
+    if is_a(a.store, "zarr.storage", "LocalStore"):
         # Under a relative path, a worker in another folder would find no chunks, and read zeros.
         folder = (a.store.root / a.path).resolve()
         if not exists(folder / ChunkFiles.of(a, folder).metadata):
@@ -102,13 +129,13 @@ def _from_zarr(a: Any, dims: Sequence[Hashable]) -> Stored:
                 f"The Zarr array is no longer at {folder}. Open it again, by its absolute path."
             )
         a = import_module("zarr").open_array(folder, mode="r", zarr_format=a.metadata.zarr_format)
-    elif _is(a.store, "zarr.storage", "FsspecStore"):
+    elif is_a(a.store, "zarr.storage", "FsspecStore"):
         folder = within(a.store.fs, f"{a.store.path}/{a.path}")
     else:
         stored = Stored(partial(nullcontext, a), a.shape, a.dtype, a.chunks)
-        if _is(a.store, "zarr.storage", "ZipStore") and a.store.read_only:
+        if is_a(a.store, "zarr.storage", "ZipStore") and a.store.read_only:
             return replace(stored, opened=partial(while_unchanged, a, Watched.of(a.store.path)))
-        at_hand = any(_is(a.store, "zarr.storage", kind) for kind in ("MemoryStore", "ZipStore"))
+        at_hand = any(is_a(a.store, "zarr.storage", kind) for kind in ("MemoryStore", "ZipStore"))
         # Any other store says nothing of changes, and may be far too large to read now.
         return checksummed(stored, dims, "The Zarr array") if at_hand else stored
     (watched,) = watch([ChunkFiles.of(a, folder)])
@@ -192,7 +219,7 @@ def _from_memory_map(a: np.ndarray, dims: Sequence[Hashable]) -> Stored | None:
     while isinstance(whole.base, np.ndarray):
         whole = whole.base
     mapped = isinstance(whole, np.memmap) and isinstance(whole.base, mmap.mmap)
-    if not mapped or np.ma.isMaskedArray(a) or whole.mode == "c" or whole.filename is None:
+    if not mapped or whole.mode == "c" or whole.filename is None:
         return None
     file = Path(whole.filename)
     if not exists(file) or file.stat().st_size != whole.base.size():

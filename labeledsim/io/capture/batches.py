@@ -11,8 +11,8 @@ import numpy as np
 import xarray as xr
 
 from labeledsim.extras import need
+from labeledsim.io.arrays.labels import as_labels
 from labeledsim.io.stores.variables import encode_variable
-from labeledsim.io.windows import as_labels
 from labeledsim.model.roles import STIMULUS
 
 _TARGETS = ("label", "labels")

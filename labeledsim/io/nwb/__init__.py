@@ -1,9 +1,6 @@
 """Neurodata Without Borders files, through pynwb."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,19 +10,16 @@ from pandas.api.types import is_scalar
 
 from labeledsim.extras import need
 from labeledsim.io.arrays import from_array
+from labeledsim.io.clock import Spikes, check_onsets_differ
+from labeledsim.io.nwb.electrodes import area_column, unit_areas, unit_probes
+from labeledsim.io.nwb.invalid import invalid_times
+from labeledsim.io.nwb.opening import opened
 from labeledsim.io.nwb.series import Traces, frame_times
-from labeledsim.io.nwb.tables import (
-    Columns,
-    area_column,
-    cells,
-    check_column,
-    check_name,
-    columns,
-    unit_areas,
-)
-from labeledsim.io.places import PathLike
+from labeledsim.io.nwb.tables import Columns, cells, check_column, check_name, columns, whole
+from labeledsim.io.places import StorageOptions
 from labeledsim.io.spikes import count_spikes
-from labeledsim.io.windows import TIME, Windows, as_spans, as_times, positive
+from labeledsim.io.times import as_spans, as_times, positive
+from labeledsim.io.windows import TIME, Windows
 from labeledsim.kernels.steps import steps
 from labeledsim.kernels.types import Floats
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
@@ -35,15 +29,17 @@ _OWN_TABLE = "pass intervals= a DataFrame with the columns start_time and stop_t
 
 
 def from_nwb(
-    path: PathLike,
+    path: Any,
     *,
     intervals: str | pd.DataFrame | None = None,
     stimulus: str | None = None,
     window: tuple[float, float] | None = None,
     bin_size: float | None = None,
+    bin_edges: Any = None,
     series: str | None = None,
     area: str | None = None,
     sampling_rate: float | None = None,
+    storage_options: StorageOptions | None = None,
 ) -> xr.DataArray:
     """Count an NWB file's spikes, or average its ROI responses, in each of a table's intervals.
 
@@ -54,6 +50,8 @@ def from_nwb(
 
     Parameters
     ----------
+    path : path, URL or NWBFile
+        In HDF5 or Zarr. From a URL, only what is needed is fetched.
     intervals : str or DataFrame, optional
         The name of a table of intervals, by default ``"trials"`` or the only one. Or your own,
         with the columns ``start_time`` and ``stop_time``.
@@ -61,37 +59,43 @@ def from_nwb(
         The column of that table which says what was shown.
     window : (float, float), optional
         Seconds from each interval's start. By default, the whole interval.
-    bin_size : float, optional
+    bin_size, bin_edges : optional
         Seconds, as for ``from_spikes``.
     series : str, optional
         ``"units"`` or the name of an ROI response series, if the file has more than one of these.
     area : str, optional
         The column of the units, electrodes or ROI table that holds the areas, if it is unusual.
     sampling_rate : float, optional
-        Frames a second, for a series whose stored rate is absent or wrong.
+        Frames a second, for a series whose stored rate is absent or wrong. For units, as for
+        ``from_spikes``: 1000 if the spike times were stored in milliseconds.
+    storage_options : dict, optional
+        For a URL: credentials and other options of its fsspec file system.
     """
-    if sampling_rate is not None:
-        positive("sampling_rate", sampling_rate)
-    with Work("Reading"), _opened(path) as (nwb, sources):
-        source = _choose(sources, series)
+    rate = None if sampling_rate is None else positive("sampling_rate", sampling_rate)
+    with Work("Reading"), opened(path, storage_options) as (nwb, name):
+        source = _choose(_sources(nwb, name), series)
         spiking = hasattr(source, "colnames")
-        if spiking and sampling_rate is not None:
-            raise ValueError("Spike times in NWB files are in seconds; drop sampling_rate=.")
-        neurons = _unit_labels(source, nwb, area) if spiking else _roi_labels(source, area)
+        own = columns(source) if spiking else {}
+        neurons = _unit_labels(source, own, nwb, area) if spiking else _roi_labels(source, area)
         table = _intervals(nwb, intervals)
         if table is None:
-            if spiking or any(each is not None for each in (stimulus, window, bin_size)):
-                raise ValueError(f"{path} has no table of intervals, so {_OWN_TABLE}.")
-            return _frames(source, sampling_rate, neurons, _invalid(nwb))
+            if spiking or any(each is not None for each in (stimulus, window, bin_size, bin_edges)):
+                raise ValueError(f"{name} has no table of intervals, so {_OWN_TABLE}.")
+            return _frames(source, rate, neurons, nwb)
         labels = None if stimulus is None else _stimulus_labels(table, stimulus)
-        if window is not None:
-            windows = Windows.after(table["start_time"], window, bin_size)
-        elif "stop_time" in table:
-            windows = Windows.between(table["start_time"], table["stop_time"], bin_size)
-        else:
+        to_the_stops = window is None and bin_edges is None
+        if to_the_stops and "stop_time" not in table:
             raise ValueError("intervals has no column stop_time. Add one, or pass window=.")
-        responses = _counts(source, windows) if spiking else _means(source, sampling_rate, windows)
-        responses.swapaxes(1, 2)[windows.meet(_invalid(nwb))] = np.nan
+        stops = table["stop_time"] if to_the_stops else None
+        windows = Windows.of(table["start_time"], window, stops, bin_size, bin_edges)
+        if not isinstance(intervals, pd.DataFrame):
+            check_onsets_differ(windows)
+        responses = (_counts if spiking else _means)(source, rate, windows)
+        probes = partial(unit_probes, source, own, nwb.electrodes) if spiking else None
+        for spans, spoilt in invalid_times(nwb, probes):
+            responses[:, spoilt] = np.where(
+                windows.meet(spans)[:, None], np.nan, responses[:, spoilt]
+            )
     if np.isnan(responses).all():
         raise ValueError(
             "Every trial is missing: no window lies wholly in time that was observed and valid. "
@@ -101,31 +105,26 @@ def from_nwb(
     return windows.label(responses, labels, _coords(neurons, table))
 
 
-@contextmanager
-def _opened(path: PathLike) -> Iterator[tuple[Any, dict[str, Any]]]:
-    """Give the file, and its tables of spikes and ROI response series by their paths in it."""
+def _sources(nwb: Any, name: str) -> dict[str, Any]:
+    """Return the tables of spikes and the ROI response series, by their paths in the file."""
     pynwb = need("pynwb", "Reading NWB files")
-    if "://" in str(path):
-        raise ValueError("from_nwb reads local files, not URLs. Download the file first.")
-    file = Path(path).expanduser().resolve(strict=True)
-    with ExitStack() as stack:
-        with warnings.catch_warnings():
-            # pynwb warns of flaws in any part of the file. The parts in use are checked here.
-            warnings.simplefilter("ignore")
-            try:
-                io = stack.enter_context(pynwb.NWBHDF5IO(file, "r"))
-                nwb = io.read()
-            except (OSError, TypeError) as error:
-                raise OSError(f"{file} cannot be read as an NWB file in HDF5: {error}") from error
-        sources = {
-            io.manager.get_builder(each).path.removeprefix("root/"): each
-            for each in nwb.objects.values()
-            if isinstance(each, pynwb.ophys.RoiResponseSeries)
-            or (isinstance(each, pynwb.misc.Units) and "spike_times" in each.colnames and len(each))
-        }
-        if not sources:
-            raise ValueError(f"{file} has neither units with spike times nor ROI response series.")
-        yield nwb, dict(sorted(sources.items()))
+    sources = {
+        _path_in(nwb, each): each
+        for each in nwb.all_children()
+        if isinstance(each, pynwb.ophys.RoiResponseSeries)
+        or (isinstance(each, pynwb.misc.Units) and "spike_times" in each.colnames and len(each))
+    }
+    if not sources:
+        raise ValueError(f"{name} has neither units with spike times nor ROI response series.")
+    return dict(sorted(sources.items()))
+
+
+def _path_in(nwb: Any, part: Any) -> str:
+    if part.parent is not nwb:
+        return f"{_path_in(nwb, part.parent)}/{part.name}"
+    groups = ("acquisition", "analysis", "processing", "scratch")
+    holders = [group for group in groups if getattr(nwb, group).get(part.name) is part]
+    return "/".join([*holders, part.name])
 
 
 def _choose(sources: dict[str, Any], series: str | None) -> Any:
@@ -148,7 +147,7 @@ def _intervals(nwb: Any, intervals: str | pd.DataFrame | None) -> Columns | None
         plain = (name for name, column in intervals.items() if column.map(is_scalar).all())
         return {str(name): intervals[name].to_numpy() for name in plain}
     kind = need("pynwb.epoch", "Reading NWB files").TimeIntervals
-    found = [each for each in nwb.objects.values() if isinstance(each, kind) and len(each)]
+    found = [each for each in nwb.all_children() if isinstance(each, kind) and len(each)]
     names = [each.name for each in found]
     tables = {
         name if names.count(name) == 1 or each.parent is nwb else f"{each.parent.name}/{name}": each
@@ -177,27 +176,21 @@ def _stimulus_labels(table: Columns, stimulus: str) -> Any:
     return table[stimulus]
 
 
-def _invalid(nwb: Any) -> Floats:
-    table = nwb.invalid_times
-    ends = [] if table is None else [table[name].data[:] for name in ("start_time", "stop_time")]
-    return as_spans("invalid_times", np.transpose(ends))
-
-
-def _unit_labels(units: Any, nwb: Any, area: str | None) -> Columns:
-    own = columns(units)
+def _unit_labels(units: Any, own: Columns, nwb: Any, area: str | None) -> Columns:
     areas = unit_areas(units, own, nwb.electrodes, area)
     own = {name: each for name, each in own.items() if name not in ("spike_times", "obs_intervals")}
-    return _with_names(own, units.id.data[:], areas)
+    return _with_names(own, whole(units.id), areas)
 
 
 def _roi_labels(series: Any, area: str | None) -> Columns:
-    table, rows = series.rois.table, series.rois.data[:]
+    table, rows = series.rois.table, whole(series.rois)
     own = {name: each[rows] for name, each in columns(table).items()}
     if area is not None:
         check_column("area", area, own)
-    if (areas := area_column(own, area)) is None:
+    # The numbers in a column "area" are sizes in pixels.
+    if (areas := area_column(own, area, kinds="U")) is None:
         areas = np.full(len(rows), table.imaging_plane.location)
-    return _with_names(own, table.id.data[:][rows], areas)
+    return _with_names(own, whole(table.id)[rows], areas)
 
 
 def _with_names(own: Columns, ids: Any, areas: Any) -> Columns:
@@ -218,9 +211,10 @@ def _coords(neurons: Columns, rows: Columns) -> dict[str, Any]:
     return coords
 
 
-def _counts(units: Any, windows: Windows) -> Floats:
-    trains = ((as_times("spike_times", each), None, 1) for each in cells(units, "spike_times"))
-    return count_spikes(steps(trains, len(units)), len(units), windows, _observed(units))
+def _counts(units: Any, sampling_rate: float | None, windows: Windows) -> Floats:
+    trains = (Spikes(as_times("spike_times", each)) for each in cells(units, "spike_times"))
+    n_units = len(units)
+    return count_spikes(steps(trains, n_units), n_units, windows, _observed(units), sampling_rate)
 
 
 def _observed(units: Any) -> list[Floats]:
@@ -242,16 +236,15 @@ def _means(series: Any, sampling_rate: float | None, windows: Windows) -> Floats
     return traces.means(times, windows)
 
 
-def _frames(
-    series: Any, sampling_rate: float | None, neurons: Columns, invalid: Floats
-) -> xr.DataArray:
+def _frames(series: Any, sampling_rate: float | None, neurons: Columns, nwb: Any) -> xr.DataArray:
     traces = Traces.of(series)
-    x = from_array(traces.lazy()).assign_coords(_coords(neurons, {}))
+    x = from_array(traces.whole()).assign_coords(_coords(neurons, {}))
     times = frame_times(series, traces.shape[0], sampling_rate)
     if times is None:
         return x
-    x = x.assign_coords({TIME: (STIMULUS, times)})
-    spoilt = np.zeros(len(times), bool)
-    for start, stop in invalid:
-        spoilt |= (start <= times) & (times < stop)
+    x = x.assign_coords({TIME: (STIMULUS, times.values)})
+    spoilt = np.zeros(len(times.values), bool)
+    for spans, _ in invalid_times(nwb, None):
+        for start, stop in spans:
+            spoilt |= (start <= times.values) & (times.values < stop)
     return x.where(xr.Variable(STIMULUS, ~spoilt)) if spoilt.any() else x

@@ -1,17 +1,15 @@
 """ROI response series of an NWB file, which may be larger than memory."""
 
 from dataclasses import dataclass
-from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import Any, Self
 
-import dask.array as da
 import numpy as np
 
 from labeledsim.engine import grow_chunk
-from labeledsim.io.chunks import streaming_chunk
-from labeledsim.io.lazy import Stored, Watched, lazily, while_unchanged
+from labeledsim.io.arrays import from_array
+from labeledsim.io.arrays.containers import is_on_disk
+from labeledsim.io.times import Times, as_times
 from labeledsim.io.windows import Windows
 from labeledsim.kernels.steps import steps
 from labeledsim.kernels.types import Array, Floats
@@ -23,12 +21,10 @@ _REACH = 1.5
 
 @dataclass(frozen=True)
 class Traces:
-    """Reads a series as frame × ROI, in its own unit. Holds no open file, so it can be pickled."""
+    """Reads a series as frame × ROI, in its own unit."""
 
-    file: Path
-    dataset: str
+    data: Any
     shape: tuple[int, ...]
-    dtype: np.dtype[Any]
     transposed: bool
     stored_chunk: tuple[int, ...]
     conversion: float
@@ -37,6 +33,7 @@ class Traces:
     @classmethod
     def of(cls, series: Any) -> Self:
         data, n_rois = series.data, len(series.rois)
+        data = data if hasattr(data, "chunks") else np.asarray(data[:])  # Not yet in a file.
         stored = (*data.shape, 1)[: max(data.ndim, 2)]
         n_frames = None if series.timestamps is None else len(series.timestamps)
         # The schema's order comes first, and so settles a square series.
@@ -54,39 +51,37 @@ class Traces:
         # Some writers put NaN where they have no scale to give.
         conversion, offset = np.nan_to_num(series.conversion, nan=1), np.nan_to_num(series.offset)
         order, scale = orders[0], (float(conversion), float(offset))
-        return cls(
-            Path(data.file.filename).resolve(),
-            data.name,
-            stored[::order],
-            data.dtype.newbyteorder("=") if scale == (1, 0) else np.dtype(float),
-            order == -1,
-            (*(data.chunks or (1,)), 1)[:2][::order],
-            *scale,
-        )
+        chunk = (*(getattr(data, "chunks", None) or (1,)), 1)[:2][::order]
+        return cls(data, stored[::order], order == -1, chunk, *scale)
 
     def __getitem__(self, key: tuple[Any, ...]) -> Array:
-        import h5py
+        if self.data.ndim == 1:
+            values = self.data[key[0]][..., None][..., key[1]]
+        else:
+            values = self.data[key[::-1]].T if self.transposed else self.data[key]
+        block: Array = self._scaled(values.astype(float, copy=False))
+        return block
 
-        with h5py.File(self.file) as file:
-            data = file[self.dataset]
-            if data.ndim == 1:
-                values = data[key[0]][..., None][..., key[1]]
-            else:
-                values = data[key[::-1]].T if self.transposed else data[key]
-        block: Array = np.asarray(values, self.dtype)
-        scaled = (self.conversion, self.offset) != (1, 0)
-        return block * self.conversion + self.offset if scaled else block
+    def whole(self) -> Any:
+        """Return all frames: as a Dask array, unless they could not be read again later."""
+        data = self.data if is_on_disk(self.data) else np.array(self.data[:])
+        dims = (STIMULUS, NEURON)[:: -1 if self.transposed else 1]
+        values = from_array(data, dims if data.ndim > 1 else (STIMULUS,)).data
+        values = values[:, None] if data.ndim == 1 else values.T if self.transposed else values
+        return self._scaled(values)
 
-    def lazy(self) -> da.Array:
-        opened = partial(while_unchanged, self, Watched.of(self.file))
-        frames, rois = self.shape
-        chunk = streaming_chunk({STIMULUS: frames, NEURON: rois}, self.dtype, self.stored_chunk)
-        return lazily(Stored(opened, self.shape, self.dtype, self.stored_chunk), chunk)
+    def _scaled(self, values: Any) -> Any:
+        if (self.conversion, self.offset) == (1, 0):
+            return values
+        return values.astype(float) * self.conversion + self.offset
 
-    def means(self, times: Floats, windows: Windows) -> Floats:
+    def means(self, stamps: Times, windows: Windows) -> Floats:
         """Average the frames in each bin, into window × ROI × bin, reading only blocks in use."""
         from scipy import sparse
 
+        times = stamps.latest
+        if stamps.rounding is not None:
+            windows.check_precision("The timestamps", float(np.median(stamps.rounding)))
         order = np.argsort(times, kind="stable")[: np.isfinite(times).sum()]
         bounds = np.searchsorted(times[order], windows.cuts)
         sizes = np.where(windows.within(_recorded(times[order])), np.diff(bounds), 0).ravel()
@@ -108,20 +103,21 @@ class Traces:
             key = slice(frame, frame + block[0]), slice(roi, roi + block[1])
             part = by_frame[:, key[0]]
             if len(bins := np.unique(part.indices)):
-                sums[bins, key[1]] += part[bins] @ self[key].astype(float, copy=False)
+                sums[bins, key[1]] += part[bins] @ self[key]
         sums /= np.where(sizes, sizes, np.nan)[:, None]
         return sums.reshape(len(bounds), -1, self.shape[1]).swapaxes(1, 2)
 
 
-def frame_times(series: Any, n_frames: int, sampling_rate: float | None) -> Floats | None:
+def frame_times(series: Any, n_frames: int, sampling_rate: float | None) -> Times | None:
     """Return when each frame was taken, or None if the file does not say."""
-    stamps = np.asarray([] if series.timestamps is None else series.timestamps[:], float)
-    if (known := np.isfinite(stamps)).any():
+    stamps = as_times("timestamps", [] if series.timestamps is None else series.timestamps[:])
+    if (known := np.isfinite(stamps.values)).any():
         if sampling_rate is not None:
             raise ValueError(f"The series {series.name!r} has timestamps; drop sampling_rate=.")
-        return np.where(known, stamps, np.nan)
+        return stamps._replace(values=np.where(known, stamps.values, np.nan))
     rate = float(sampling_rate or series.rate or 0)
-    return float(series.starting_time or 0) + np.arange(n_frames) / rate if rate > 0 else None
+    start = float(series.starting_time or 0)
+    return Times(start + np.arange(n_frames) / rate) if rate > 0 else None
 
 
 def _recorded(times: Floats) -> Floats:

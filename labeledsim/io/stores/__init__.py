@@ -76,10 +76,20 @@ def save(
 
 def staged(path: PathLike, overwrite: bool = False) -> AbstractContextManager[Path]:
     """Give a place to write a store, which becomes ``path`` only if the block ends well."""
-    target = locate(path)
-    if isinstance(target, Remote):
-        raise ValueError(f"{target} is a URL. Write to a local path, and copy it with ls.save.")
+    target = _local(path)
     return staging.beside(target, _written_format(target), overwrite)
+
+
+def check_target(path: PathLike, overwrite: bool = False) -> None:
+    """Raise now whatever would stop a store from being written at a local path."""
+    target = _local(path)
+    staging.make_room(target, _written_format(target), overwrite).rmdir()
+
+
+def _local(path: PathLike) -> Path:
+    if isinstance(target := locate(path), Remote):
+        raise ValueError(f"{target} is a URL. Write to a local path, and copy it with ls.save.")
+    return target
 
 
 def open(

@@ -13,7 +13,7 @@ from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
 
 _NEUROID, _TIME_BIN, _REPETITION = "neuroid", "time_bin", "repetition"
 _STIMULUS_LABELS = ("stimulus_id", "image_id", "stimulus_path")
-_BIN_EDGES = ("time_bin_start", "time_bin_end")
+_BIN_START, _BIN_ENDS = "time_bin_start", ("time_bin_end", "time_bin_stop")
 
 
 def _row_dim(x: xr.DataArray | xr.Dataset) -> Hashable | None:
@@ -58,8 +58,9 @@ def in_data_model(x: xr.DataArray) -> xr.DataArray:
 
     if x.sizes.get(_TIME_BIN) == 1:
         x = x.squeeze(_TIME_BIN)
-    elif _TIME_BIN not in x.coords and all(_lies_on(x, edge, _TIME_BIN) for edge in _BIN_EDGES):
-        x = x.set_index({_TIME_BIN: _BIN_EDGES})
+    elif _TIME_BIN not in x.coords and _lies_on(x, _BIN_START, _TIME_BIN):
+        ends = [name for name in _BIN_ENDS if _lies_on(x, name, _TIME_BIN)]
+        x = x.set_index({_TIME_BIN: (_BIN_START, ends[0])}) if ends else x
     return x.transpose(STIMULUS, TRIAL, NEURON, ..., missing_dims="ignore")
 
 

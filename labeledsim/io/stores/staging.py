@@ -13,9 +13,7 @@ from labeledsim.io.versions import exists, flush
 @contextmanager
 def beside(target: Path, kind: ModuleType, overwrite: bool) -> Iterator[Path]:
     """Give a place to write a store, which becomes ``target`` only if the block ends well."""
-    _check_free(target, kind, overwrite)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    staging = Path(mkdtemp(".partial", f".{target.name}.", target.parent))
+    staging = make_room(target, kind, overwrite)
     try:
         yield (new := staging / "new")
         if exists(current(target)):
@@ -27,6 +25,13 @@ def beside(target: Path, kind: ModuleType, overwrite: bool) -> Iterator[Path]:
         with suppress(OSError):
             staging = staging.rename(staging.with_suffix(".ended.partial"))
         rmtree(staging, ignore_errors=True)
+
+
+def make_room(target: Path, kind: ModuleType, overwrite: bool) -> Path:
+    """See that ``target`` may be written, and make an empty folder beside it."""
+    _check_free(target, kind, overwrite)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    return Path(mkdtemp(".partial", f".{target.name}.", target.parent))
 
 
 def current(target: Path) -> Path:
