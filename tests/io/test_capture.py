@@ -8,6 +8,7 @@ from collections import UserDict
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from tqdm import tqdm
 
 import labeledsim as ls
 
@@ -463,6 +464,7 @@ def test_memory_is_flat_and_the_engine_reads_the_store_once(path, small_buffer):
         ({"pool": lambda maps: None}, "no real tensor"),
         ({"pool": "mean", "channel_axis": 0}, "does not fit"),
         ({"trials": 0}, "trials takes whole numbers"),
+        ({"coords": {"step": [1, 2]}}, "one number or text"),
         ({"trials": 2}, "no dropout"),
         ({"stimulus": ["a"]}, "1 labels, but the batches hold more"),
         ({"stimulus": list("abc")}, "3 labels, but the batches hold 2"),
@@ -477,3 +479,68 @@ def test_mistakes_are_named_and_leave_nothing(net, images, path, changes, messag
     with pytest.raises((ValueError, TypeError), match=message):
         ls.capture(**call)
     assert not list(path.parent.iterdir())
+
+
+class Stream(data.IterableDataset):
+    def __iter__(self):
+        return iter(ROWS)
+
+
+ROWS = torch.arange(12.0).reshape(6, 2)
+
+
+def in_pairs(sampler):
+    return data.BatchSampler(sampler(ROWS), 2, drop_last=False)
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+@pytest.mark.parametrize(
+    ("loader", "doubt"),
+    [
+        (lambda: data.DataLoader(ROWS, 2, num_workers=2, in_order=False), "in_order=False"),
+        (lambda: data.DataLoader(Stream(), 2, num_workers=2), "Several workers"),
+        (
+            lambda: data.DataLoader(ROWS, None, sampler=in_pairs(data.RandomSampler)),
+            "RandomSampler",
+        ),
+        (
+            lambda: data.DataLoader(ROWS, batch_sampler=in_pairs(data.RandomSampler)),
+            "RandomSampler",
+        ),
+        (lambda: data.DataLoader(ROWS, batch_sampler=[[0, 1, 5], [2, 3, 4]]), "its list"),
+        (lambda: data.DataLoader(ROWS, 2, sampler=iter(range(6))), "its range_iterator"),
+        (lambda: iter(data.DataLoader(ROWS, 2, shuffle=True)), "iterator over a DataLoader"),
+        (lambda: tqdm(data.DataLoader(ROWS, 2, shuffle=True), disable=True), "shuffles"),
+        (lambda: data.DataLoader(Stream(), 2), None),
+        (lambda: data.DataLoader(ROWS, None, sampler=in_pairs(data.SequentialSampler)), None),
+        (lambda: data.DataLoader(ROWS, batch_sampler=[[0, 1], [2, 3, 4, 5]]), None),
+    ],
+)
+def test_listed_labels_need_an_order_that_is_known(path, loader, doubt):
+    if doubt is None:
+        assert_array_equal(ls.capture(nn.Identity(), loader(), path, "", stimulus=range(6)), ROWS)
+        return
+    with pytest.raises(ValueError, match=f"{doubt}.*labels in the batches"):
+        ls.capture(nn.Identity(), loader(), path, "", stimulus=range(6))
+
+
+@pytest.mark.parametrize("how", ["whole", "in place", "a part"])
+def test_a_compiled_model_that_has_run(path, how):
+    inner, batch = nn.Sequential(nn.Linear(4, 3), nn.ReLU()), torch.randn(5, 4)
+    model = nn.Sequential(torch.compile(inner, backend="eager") if how == "a part" else inner)
+    if how == "in place":
+        model.compile(backend="eager")
+    elif how == "whole":
+        model = torch.compile(model, backend="eager")
+    model.eval()(batch)
+    x = ls.capture(model, [batch], path, inner[0] if how == "a part" else "0.0")
+    assert_array_equal(x, inner[0](batch))
+
+
+def test_weights_on_the_meta_device(path):
+    real, batch = nn.Linear(4, 3, bias=False), torch.randn(5, 4)
+    model = nn.Sequential(nn.Linear(4, 3, bias=False, device="meta"), nn.Linear(3, 2))
+    with pytest.raises(ValueError, match="weights of '0' are on the device 'meta'"):
+        ls.capture(model, [batch], path, "1")
+    model[0].forward = real.forward  # As Accelerate offloads them.
+    assert_array_equal(ls.capture(model, [batch], path, "1"), model[1](real(batch)))

@@ -113,6 +113,8 @@ def test_frames_outlast_the_file_that_they_came_from(path, site):
         assert_array_equal(x, frames)
 
 
+@pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")  # From writing the store.
+@pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
 def test_zarr(path, site, tmp_path):
     store = tmp_path / "no-suffix"
     if sys.version_info < (3, 12):

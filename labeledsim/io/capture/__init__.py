@@ -1,6 +1,7 @@
 """Stream the activations of a PyTorch model to a store."""
 
 from collections.abc import Callable, Iterable, Mapping
+from numbers import Real
 from operator import length_hint
 from pathlib import Path
 from typing import Any
@@ -9,10 +10,11 @@ import numpy as np
 import xarray as xr
 
 from labeledsim.io import stores
-from labeledsim.io.capture.batches import Batch, Labels, check_batches, pytorch
+from labeledsim.io.capture.batches import POSITION, SEQUENCE, Batch, Labels, pytorch
 from labeledsim.io.capture.layers import Recorder, choose_layers
+from labeledsim.io.capture.order import check_batches
 from labeledsim.io.capture.pooling import Pool
-from labeledsim.io.capture.state import modes, seeded
+from labeledsim.io.capture.state import device_of, modes, seeded, uncompiled
 from labeledsim.io.places import PathLike
 from labeledsim.kernels.steps import steps
 from labeledsim.model.options import whole_number
@@ -33,6 +35,7 @@ def capture(
     seed: int = 0,
     forward: Callable[[Any, Any], Any] | None = None,
     channel_axis: int | None = None,
+    coords: Mapping[str, str | float] | None = None,
     overwrite: bool = False,
 ) -> xr.DataArray:
     """Run a PyTorch model over batches, and write the outputs of some layers to a Zarr store.
@@ -49,9 +52,10 @@ def capture(
     layers : names, modules or classes of modules, or a mapping from labels to them
         Names are those of ``model.named_modules()``, where ``*`` stands for any text without a dot.
         A module that runs twice in a pass gives two layers, ``"relu:1"`` and ``"relu:2"``.
-    pool : {None, "mean", "max", "first", "last"}, function, or a mapping of them by layer
+    pool : {None, "mean", "max", "first", "last", "tokens"}, function, or a mapping of them by layer
         How to reduce each channel over positions or tokens, padding aside. None flattens. A
         function gets the module's output as it is, and returns a tensor with the stimuli first.
+        ``"tokens"`` makes a row of each token, labelled by ``sequence`` and ``position``.
     stimulus : array, int or str, optional
         The labels in order, or the index or key at which each batch holds its own.
     trials : int, optional
@@ -62,6 +66,8 @@ def capture(
         Called as ``forward(model, batch)``, for a model that takes its batches another way.
     channel_axis : int, optional
         The axis that pooling keeps. By default, that of the last convolution or linear layer.
+    coords : mapping, optional
+        Labels for the whole capture, such as ``{"step": 1000}`` for a checkpoint.
     overwrite : bool
         Replace an existing store.
 
@@ -79,20 +85,22 @@ def capture(
     torch = pytorch()
     if not isinstance(model, torch.nn.Module):
         raise TypeError(f"model must be a torch.nn.Module, not a {type(model).__name__}.")
+    model = getattr(model, "_orig_mod", model)  # As it was before torch.compile.
     if Path(path).suffix.lower() != ".zarr":
         raise ValueError("The path must end in .zarr. ls.save can convert the store later.")
     passes = 1 if trials is None else whole_number("trials", trials, 1)
     seed = whole_number("seed", seed, 0, 2**63)
-    labels = Labels(stimulus)
+    whole, labels = _whole_labels(coords or {}), Labels(stimulus)
     check_batches(batches, labels)
     recorder = Recorder(model, choose_layers(model, layers), pool, channel_axis)
-    device = next((each.device for each in (*model.parameters(), *model.buffers())), None)
+    device, lengths = device_of(model), []
 
     with (
         stores.staged(path, overwrite) as new,
         modes(model, dropout=trials is not None),
         seeded(device, seed) as has_drawn,
         torch.no_grad(),
+        uncompiled(),
         Work("Capturing"),
     ):
         store = GrowingStore(
@@ -110,9 +118,25 @@ def capture(
                     "The model has no dropout or other noise, so all trials would be the same. "
                     "Give it dropout with p > 0, or leave out trials=."
                 )
-            store.append(rows[0] if trials is None else np.stack(rows, axis=1))
+            lengths += [] if rows[0].lengths is None else [rows[0].lengths]
+            store.append(
+                rows[0].values if trials is None else np.stack([r.values for r in rows], 1)
+            )
             del rows
-        coords = labels.finish() | {"layer": (NEURON, recorder.layer_of_neuron())}
-        store.finish(coords, {"model": type(model).__name__, "seed": seed, **CAPTURED})
+        labelled = labels.finish(lengths).assign(
+            {**whole, "layer": (NEURON, recorder.layer_of_neuron())}
+        )
+        store.finish(labelled, {"model": type(model).__name__, "seed": seed, **CAPTURED})
     captured: xr.DataArray = stores.open(path)
     return captured
+
+
+def _whole_labels(coords: Mapping[str, Any]) -> Mapping[str, Any]:
+    ours = (STIMULUS, TRIAL, NEURON, SEQUENCE, POSITION, "layer")
+    for name, label in coords.items():
+        if name in ours or not isinstance(name, str) or not isinstance(label, str | Real):
+            raise ValueError(
+                f"coords takes one number or text under each name, other than {ours}, as in "
+                f"coords={{'step': 1000}}; got {name!r}: {label!r}."
+            )
+    return coords

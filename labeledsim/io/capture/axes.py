@@ -80,9 +80,13 @@ class AxisFinder:
             self._axes_seen.add(axis)
 
     def stimuli(self, name: str, module: Any, shape: tuple[int, ...], size: int) -> int:
-        """Return 1 for the sequence-first layers of ``torch.nn``, and otherwise 0."""
+        """Return 1 for the sequence-first layers of ``torch.nn`` and XLNet, and otherwise 0."""
         if len(shape) != 3:
             return 0
+        parts = name.split(".") if name else []
+        holders = (self._model.get_submodule(".".join(parts[:at])) for at in range(len(parts)))
+        if any(kind.__name__ == "XLNetModel" for each in holders for kind in type(each).__mro__):
+            return 1
         if hasattr(own := getattr(module, "self_attn", module), "batch_first"):
             return 0 if own.batch_first else 1
         if all(getattr(each, "batch_first", True) for each in self._model.modules()):

@@ -8,13 +8,16 @@ from copy import copy
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from labeledsim.extras import need
 from labeledsim.io.arrays.labels import as_labels
 from labeledsim.io.stores.variables import encode_variable
+from labeledsim.kernels.types import Ints
 from labeledsim.model.roles import STIMULUS
 
+SEQUENCE, POSITION = "sequence", "position"
 _TARGETS = ("label", "labels")
 
 
@@ -119,36 +122,21 @@ class Labels:
                 f"stimulus has {len(self._listed)} labels, but the batches hold {total} stimuli."
             )
 
-    def finish(self) -> dict[str, Any]:
-        """Return the coordinate, if there is one."""
+    def finish(self, lengths: Sequence[Ints]) -> xr.Coordinates:
+        """Label the rows: the stimuli, or their tokens if each batch's ``lengths`` are given."""
         if not self._seen:
             raise ValueError("batches is empty. If it is an iterator, it may have been used up.")
         self.check_total(self._seen)
         labels = self._listed if self.key is None else np.concatenate(self._gathered)
-        return {} if labels is None else {STIMULUS: labels}
-
-
-def check_batches(batches: Any, labels: Labels) -> None:
-    """Refuse, before any work is done, what would give rows other than the user expects."""
-    torch = pytorch()
-    data = torch.utils.data
-    unbatched = isinstance(batches, data.Dataset) and not isinstance(batches, data.IterableDataset)
-    if unbatched or isinstance(batches, torch.Tensor | np.ndarray | Mapping):
-        raise TypeError(
-            f"batches must yield batches, and a {type(batches).__name__} does not. Pass [batch], "
-            "tensor.split(32) or a DataLoader."
-        )
-    if not isinstance(batches, data.DataLoader) or labels.key is not None:
-        return
-    sampler = getattr(batches.batch_sampler, "sampler", batches.sampler)
-    shuffling = data.RandomSampler | data.SubsetRandomSampler | data.WeightedRandomSampler
-    if isinstance(sampler, shuffling) or getattr(sampler, "shuffle", None) is True:
-        raise ValueError(
-            "The DataLoader shuffles, so the order of the stimuli would be lost. Turn that off, or "
-            "put labels in the batches and give their index or key as stimulus=."
-        )
-    if batches.batch_size and isinstance(sampler, data.SequentialSampler):
-        labels.check_total(min(len(sampler), len(batches) * batches.batch_size))
+        if not lengths:
+            return xr.Coordinates({} if labels is None else {STIMULUS: labels})
+        sizes = np.concatenate(lengths)
+        if not sizes.any():
+            raise ValueError("The batches hold nothing but padding. Check their masks.")
+        sequences = (np.arange(len(sizes)) if labels is None else labels).repeat(sizes)
+        positions = np.arange(sizes.sum()) - (sizes.cumsum() - sizes).repeat(sizes)
+        index = pd.MultiIndex.from_arrays([sequences, positions], names=[SEQUENCE, POSITION])
+        return xr.Coordinates.from_pandas_multiindex(index, STIMULUS)
 
 
 def _vector(labels: Any) -> Any:

@@ -2,18 +2,22 @@
 
 import re
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from difflib import get_close_matches
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from labeledsim.io.capture.axes import AxisFinder
 from labeledsim.io.capture.batches import Batch, pytorch
-from labeledsim.io.capture.padding import Padding
-from labeledsim.io.capture.pooling import Pool, Pooler
+from labeledsim.io.capture.padding import Call, Inputs, Padding
+from labeledsim.io.capture.pooling import Pool, Pooler, Rows
+from labeledsim.io.capture.state import modes, refuse_weightless, seeded
 from labeledsim.kernels.types import Array
+
+_STAND_INS: tuple[Pool, ...] = ("tokens", None)
 
 
 def choose_layers(model: Any, layers: Any) -> dict[str, str]:
@@ -58,6 +62,10 @@ def _names(model: Any, wanted: Any) -> list[str]:
     return list(found.values())
 
 
+def _differ(a: Array, b: Array, tolerance: float) -> bool:
+    return bool(np.linalg.norm(a.astype(float) - b) > tolerance * np.linalg.norm(b.astype(float)))
+
+
 class Recorder:
     """Turns a pass through the model into rows, whose columns the first pass fixes."""
 
@@ -76,33 +84,88 @@ class Recorder:
             label: Pooler(name, pools.get(label), self._axes) for label, name in layers.items()
         }
         self._pools_by_channel = any(isinstance(each, str) for each in pools.values())
+        if len({each.pool == "tokens" for each in self._poolers.values()}) > 1:
+            raise ValueError(
+                "pool='tokens' makes a row of each token, so it must be for all layers or for none."
+            )
         self._shapes: dict[str, list[tuple[int, ...]]] = {}
+        self._inputs = Inputs(model)
+        self._unchecked_sides = {0: "left", -1: "right"}
 
-    def record(self, batch: Batch, device: Any, forward: Callable[[Any, Any], Any] | None) -> Array:
-        outputs: dict[str, list[Array]] = {label: [] for label in self._poolers}
+    def record(self, batch: Batch, device: Any, forward: Callable[[Any, Any], Any] | None) -> Rows:
+        padding = Padding(self._inputs, batch)
+        with ExitStack() as hooks:
+            if not self._shapes:
+                refuse_weightless(self._model, hooks)
+                self._axes.check_order(hooks, batch.size)
+                if self._pools_by_channel:
+                    self._axes.watch(hooks)
+            padding.watch(hooks)
+            outputs = self._listen(hooks, partial(Pooler.reduce, size=batch.size, padding=padding))
+            batch.run(self._model, device, forward)
+        self._check({k: [each.values.shape[1:] for each in calls] for k, calls in outputs.items()})
+        if padding.padded_call is not None:
+            self._check_padding(padding.padded_call, device)
+        parts = [each for calls in outputs.values() for each in calls]
+        lengths = parts[0].lengths
+        if any(np.any(each.lengths != lengths) for each in parts):
+            raise ValueError(
+                "The layers have different numbers of tokens, as an encoder and a decoder do. "
+                "Capture them into separate stores."
+            )
+        flat = [values.reshape(len(values), prod(values.shape[1:])) for values, _ in parts]
+        return Rows(np.concatenate(flat, axis=1), lengths)
 
-        padding = Padding(batch)
+    def _listen(self, hooks: ExitStack, reduce: Callable[..., Rows]) -> dict[str, list[Rows]]:
+        """Return lists that fill with each layer's outputs, for as long as ``hooks`` stays open."""
+        outputs: dict[str, list[Rows]] = {label: [] for label in self._poolers}
 
         def keep(label: str, module: Any, inputs: Any, output: Any) -> None:
             calls = outputs[label]
-            calls.append(
-                self._poolers[label].reduce(module, output, batch.size, padding, len(calls))
-            )
+            calls.append(reduce(self._poolers[label], module, output, len(calls)))
 
-        with ExitStack() as hooks:
-            if not self._shapes:
-                self._axes.check_order(hooks, batch.size)
-            if self._pools_by_channel:
-                padding.watch(self._model, hooks)
-                if not self._shapes:
-                    self._axes.watch(hooks)
-            for label, pooler in self._poolers.items():
-                module = self._model.get_submodule(pooler.name)
-                hooks.enter_context(module.register_forward_hook(partial(keep, label)))
-            batch.run(self._model, device, forward)
-        self._check({label: [each.shape[1:] for each in calls] for label, calls in outputs.items()})
-        flat = [each.reshape(batch.size, -1) for calls in outputs.values() for each in calls]
-        return np.concatenate(flat, axis=1)
+        for label, pooler in self._poolers.items():
+            module = self._model.get_submodule(pooler.name)
+            hooks.enter_context(module.register_forward_hook(partial(keep, label)))
+        return outputs
+
+    def _check_padding(self, call: Call, device: Any) -> None:
+        """Once for each side, run an input with its padding and without, and compare."""
+        real = call.real
+        narrow = any(each.itemsize < 4 for each in self._model.parameters())
+        tolerance = 0.2 if narrow or pytorch().is_autocast_enabled(real.device.type) else 0.02
+        for end, side in list(self._unchecked_sides.items()):
+            if not len(rows := (~real[:, end] & real.any(1)).nonzero()[:, 0]):
+                continue
+            del self._unchecked_sides[end]
+            row = int(rows[real[rows].sum(1).argmin()])
+            padded, bare = (self._repeated(call, row, each, device) for each in (True, False))
+            for label, outputs in bare.items():
+                for (a, _), (b, _) in zip(padded[label], outputs, strict=False):
+                    if a.shape == b.shape and _differ(a, b, tolerance):
+                        raise ValueError(
+                            f"Padding on the {side} changes what layer {label!r} gives for an "
+                            "input, so its values would depend on the rest of the batch. Pad on "
+                            "the other side, or batch together only inputs of one length."
+                        )
+
+    def _repeated(self, call: Call, row: int, padded: bool, device: Any) -> dict[str, list[Rows]]:
+        padding = Padding(self._inputs, None)
+
+        def reduce(pooler: Pooler, *output: Any) -> Rows:
+            # Flattening keeps the padding, and a function may count on the size of the batch.
+            stand_ins = (Pooler(pooler.name, pool, self._axes) for pool in _STAND_INS)
+            for each in [pooler] if isinstance(pooler.pool, str) else stand_ins:
+                with suppress(TypeError, ValueError):
+                    return each.reduce(*output, size=1, padding=padding)
+            return Rows(np.empty(0))
+
+        with ExitStack() as hooks, modes(self._model, dropout=False), seeded(device, 0):
+            padding.watch(hooks)
+            outputs = self._listen(hooks, reduce)
+            with suppress(Exception):  # A model that takes only one length has nothing to compare.
+                call.repeat(row, padded=padded)
+        return outputs
 
     def layer_of_neuron(self) -> Array:
         widths = {

@@ -1,16 +1,22 @@
 """Reduce what a module returns to an array with the stimuli first."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from labeledsim.io.capture.axes import AxisFinder, first_tensor
 from labeledsim.io.capture.batches import pytorch
 from labeledsim.io.capture.padding import Padding
-from labeledsim.kernels.types import Array
+from labeledsim.kernels.types import Array, Ints
 from labeledsim.model.options import check_choice
 
-Pool = Literal["mean", "max", "first", "last"] | Callable[[Any], Any] | None
+Pool = Literal["mean", "max", "first", "last", "tokens"] | Callable[[Any], Any] | None
 _OWN_POOL = "pass pool= a function that returns a tensor with the stimuli first"
+
+
+class Rows(NamedTuple):
+    values: Array
+    lengths: Ints | None = None
+    """If the rows are tokens, how many each stimulus has."""
 
 
 class Pooler:
@@ -18,14 +24,15 @@ class Pooler:
 
     def __init__(self, name: str, pool: Pool, finder: AxisFinder) -> None:
         if not callable(pool):
-            check_choice("pool", pool, (None, "mean", "max", "first", "last"))
-        self.name, self._pool, self._finder = name, pool, finder
+            check_choice("pool", pool, (None, "mean", "max", "first", "last", "tokens"))
+        self.name, self.pool, self._finder = name, pool, finder
         self._stimulus_axes: dict[int, int] = {}
         self._channel_axes: dict[int, int] = {}
+        self._token_axes: dict[int, int] = {}
 
-    def reduce(self, module: Any, output: Any, size: int, padding: Padding, call: int) -> Array:
+    def reduce(self, module: Any, output: Any, call: int, *, size: int, padding: Padding) -> Rows:
         """Return a copy, since the next module may work in place."""
-        torch, pool = pytorch(), self._pool
+        torch, pool = pytorch(), self.pool
         tensor, lengths = first_tensor(module, pool(output) if callable(pool) else output)
         if tensor is None or tensor.is_complex():
             raise TypeError(f"Layer {self.name!r} gave no real tensor, so {_OWN_POOL}.")
@@ -39,43 +46,86 @@ class Pooler:
                 f"for a batch of {size} stimuli. Put the stimuli first in the batches, or "
                 f"{_OWN_POOL}."
             )
-        if isinstance(pool, str) and tensor.ndim > 2:
-            if call not in self._channel_axes:
-                self._channel_axes[call] = self._finder.channels(self.name, module, tensor)
-            by_channel = tensor.movedim(self._channel_axes[call], 1).flatten(2)
-            if lengths is not None:
-                real = torch.arange(lengths.max()) < lengths[:, None]
+        if pool == "tokens" or (isinstance(pool, str) and tensor.ndim > 2):
+            if lengths is None:
+                real = padding.real_tokens(self.name)
             else:
-                real = padding.real_tokens(self.name) if tensor.ndim == 3 else None
-            tensor = self._pooled(by_channel, real)
+                real = torch.arange(lengths.max()) < lengths[:, None]
+            if pool == "tokens":
+                tensor, lengths = self._tokens(module, tensor, real, call)
+            else:
+                tensor = self._pooled(*self._by_channel(module, tensor, real, call))
         # NumPy has no bfloat16 or float8, and float32 holds them exactly.
         foreign = tensor.is_floating_point() and tensor.itemsize < 4 and tensor.dtype != torch.half
         dtype = torch.float32 if foreign else tensor.dtype
         copy = tensor.detach().to("cpu", dtype, copy=True, memory_format=torch.contiguous_format)
-        rows: Array = copy.numpy()
-        return rows
+        return Rows(copy.numpy(), lengths.cpu().numpy() if pool == "tokens" else None)
+
+    def _channel_axis(self, module: Any, tensor: Any, call: int) -> int:
+        if call not in self._channel_axes:
+            self._channel_axes[call] = (
+                self._finder.channels(self.name, module, tensor) % tensor.ndim
+            )
+        return self._channel_axes[call]
+
+    def _token_axis(self, module: Any, tensor: Any, real: Any, call: int) -> int:
+        """Find the one axis that is as long as the mask, or without a mask the one there is."""
+        fitting = [
+            axis
+            for axis in range(1, tensor.ndim)
+            if tensor.ndim > 2 and (real is None or real.shape == (len(tensor), tensor.size(axis)))
+        ]
+        if self._token_axes.get(call) not in fitting:
+            if len(fitting) > 1 or self.pool != "tokens":
+                channels = self._channel_axis(module, tensor, call)
+                fitting = [axis for axis in fitting if axis != channels]
+            if len(fitting) != 1:
+                mask = "" if real is None else f" for inputs of shape {tuple(real.shape)}"
+                raise ValueError(
+                    f"Layer {self.name!r} gave the shape {tuple(tensor.shape)}{mask}, so it is "
+                    "unclear which axis has the tokens, and where any padding is. Choose another "
+                    f"layer, use batches of another length or without padding, or {_OWN_POOL}."
+                )
+            self._token_axes[call] = fitting[0]
+        return self._token_axes[call]
+
+    def _tokens(self, module: Any, tensor: Any, real: Any, call: int) -> tuple[Any, Any]:
+        """Return a row for each token that is ``real``, and how many each stimulus has."""
+        tensor = tensor.movedim(self._token_axis(module, tensor, real, call), 1)
+        if real is None:
+            real = tensor.new_ones(tensor.shape[:2], dtype=pytorch().bool)
+        return tensor[real.to(tensor.device)], real.sum(1)
+
+    def _by_channel(self, module: Any, tensor: Any, real: Any, call: int) -> tuple[Any, Any]:
+        """Return stimulus × channel × position, and which positions are real unless all are."""
+        channels = self._channel_axis(module, tensor, call)
+        values = tensor.movedim(channels, 1).flatten(2)
+        # Maps that are nowhere as long as the mask are of an image, and not of the text.
+        if (
+            real is None
+            or real.all()
+            or (tensor.ndim > 3 and real.size(-1) not in tensor.shape[1:])
+        ):
+            return values, None
+        shape = [len(tensor)] + [1] * (tensor.ndim - 1)
+        shape[self._token_axis(module, tensor, real, call)] = -1
+        return values, real.reshape(shape).expand(tensor.shape).select(channels, 0).flatten(1)
 
     def _pooled(self, values: Any, real: Any) -> Any:
         """Reduce stimulus × channel × position, over the positions that are ``real``."""
         torch = pytorch()
         values = values if values.is_floating_point() else values.float()
         if real is None:
-            if self._pool in ("first", "last"):
-                return values[..., 0 if self._pool == "first" else -1]
-            return values.mean(-1) if self._pool == "mean" else values.amax(-1)
-        if real.shape != values.shape[::2]:
-            raise ValueError(
-                f"Layer {self.name!r} has {values.shape[-1]} positions, but the batch's mask has "
-                f"the shape {tuple(real.shape)}, so its padding cannot be left out. Use batches "
-                f"without padding, or {_OWN_POOL}."
-            )
+            if self.pool in ("first", "last"):
+                return values[..., 0 if self.pool == "first" else -1]
+            return values.mean(-1) if self.pool == "mean" else values.amax(-1)
         real = real.to(values.device)[:, None]
-        if self._pool == "mean":
+        if self.pool == "mean":
             wide = torch.promote_types(values.dtype, torch.float32)
             pooled = (values.where(real, 0).sum(-1, dtype=wide) / real.sum(-1)).to(values.dtype)
-        elif self._pool == "max":
+        elif self.pool == "max":
             pooled = values.where(real, -torch.inf).amax(-1)
         else:
-            at = (real if self._pool == "first" else real.cumsum(-1)).int().argmax(-1, keepdim=True)
+            at = (real if self.pool == "first" else real.cumsum(-1)).int().argmax(-1, keepdim=True)
             pooled = values.take_along_dim(at, -1)[..., 0]
         return pooled.where(real.any(-1), torch.nan)

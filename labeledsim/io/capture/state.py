@@ -1,13 +1,43 @@
 """Set a model's modes and PyTorch's random state for a while, and put them back."""
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import lru_cache, partial
 from types import CodeType, FunctionType
 from typing import Any
 
 from labeledsim.io.capture.batches import pytorch
+
+
+def device_of(model: Any) -> Any:
+    """Return where the inputs go. Weights on ``meta`` are elsewhere until they are needed."""
+    devices = (each.device for each in (*model.parameters(), *model.buffers()))
+    return next((each for each in devices if each.type != "meta"), None)
+
+
+def refuse_weightless(model: Any, hooks: ExitStack) -> None:
+    """Stop a module that would run on weights without values, which can give arbitrary numbers."""
+
+    def check(name: str, module: Any, inputs: Any) -> None:
+        if any(each.is_meta for each in module.parameters(recurse=False)):
+            raise ValueError(
+                f"The weights of {name or 'the model'!r} are on the device 'meta', and so have no "
+                "values. Load them first, as with load_state_dict(state, assign=True)."
+            )
+
+    for name, module in model.named_modules():
+        # Accelerate replaces forward with one that fetches the weights.
+        absent = any(each.is_meta for each in module.parameters(recurse=False))
+        if absent and "forward" not in vars(module):
+            hooks.enter_context(module.register_forward_pre_hook(partial(check, name)))
+
+
+def uncompiled() -> AbstractContextManager[Any]:
+    """Bypass ``torch.compile``, whose code calls no hook that was added after it was made."""
+    in_use = "torch._dynamo" in sys.modules  # It takes seconds to import.
+    return pytorch().compiler.set_stance("force_eager") if in_use else nullcontext()
 
 
 @contextmanager

@@ -26,6 +26,8 @@ class GrowingStore:
         self._held = self._written = 0
 
     def append(self, rows: Array) -> None:
+        if not len(rows):
+            return
         if not len(self._buffer):
             self._allocate(rows)
         if not np.can_cast(rows.dtype, self._buffer.dtype):
@@ -40,7 +42,7 @@ class GrowingStore:
             self._buffer[self._held : self._held + len(taken)] = taken
             self._held += len(taken)
 
-    def finish(self, coords: Mapping[str, Any], attrs: Mapping[str, Any]) -> None:
+    def finish(self, coords: xr.Coordinates, attrs: Mapping[str, Any]) -> None:
         if not self._written:
             whole = xr.DataArray(self._buffer[: self._held], coords, self._dims, attrs=attrs)
             zarr_writing.write(encode(whole.rename(None)), self._claim.store)
