@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from itertools import product
-from math import prod
+from math import lcm, prod
 from typing import Any
 
 import numpy as np
@@ -79,6 +79,19 @@ def written_chunk(variable: xr.Variable) -> Shape:
         chunk[gathered] = -(-chunk[gathered] // 2)
     scattered = [axis for axis, size in enumerate(source) if size > chunk[axis]]
     return grow_chunk(chunk, np.maximum(source, chunk).tolist(), scattered, variable.dtype.itemsize)
+
+
+def slab(chunk: Shape, array: Any, *, strided: bool) -> Shape | None:
+    """Return a box of whole written chunks that is cheap to read from a file, if there is one.
+
+    ``strided`` says that the file is contiguous, and takes a read for each piece of a row.
+    """
+    itemsize, shape = array.dtype.itemsize, array.shape
+    if strided:
+        return grow_chunk(chunk, shape, [len(shape) - 1], itemsize, _RECHUNK_BYTES // 2)
+    units = array.unit or [1] * len(shape)
+    box = tuple(map(min, map(lcm, chunk, units), shape))
+    return box if prod(box) * itemsize <= _RECHUNK_BYTES else None
 
 
 def is_bulk(array: Any) -> bool:

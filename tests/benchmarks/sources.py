@@ -76,6 +76,38 @@ def bare(folder):
     return run
 
 
+def language_model():
+    """A GPT-2 of 4 blocks and 256 channels, and 512 texts of 32 to 64 tokens."""
+    import torch
+    from transformers import GPT2Config, GPT2Model
+
+    torch.manual_seed(0)
+    model = GPT2Model(GPT2Config(n_embd=256, n_layer=4, n_head=4)).eval()
+    ids = torch.randint(1000, (16, 32, 64))
+    masks = (torch.arange(64) < torch.randint(32, 65, (16, 32, 1))).long()
+    return model, [{"input_ids": a, "attention_mask": b} for a, b in zip(ids, masks, strict=True)]
+
+
+def captured_tokens(folder):
+    import labeledsim as ls
+
+    call = (*language_model(), folder / "x.zarr", ["h.*", "ln_f"])
+    return lambda: ls.capture(*call, pool="tokens", overwrite=True)[:32, -1].values
+
+
+def bare_tokens(folder):
+    import torch
+
+    model, batches = language_model()
+
+    @torch.no_grad()
+    def run():
+        firsts = [model(**each).last_hidden_state[0, :32, -1].clone() for each in batches]
+        return firsts[0].numpy()
+
+    return run
+
+
 def write_stores(folder, shape=(600, 125_000)):
     import torch
 
@@ -109,6 +141,13 @@ CASES = {
     "capture": Case(
         "Capture 16 blocks of ResNet-50, pooled, 32 images",
         [Contender("labeledsim", captured), Contender("the bare forward passes", bare)],
+    ),
+    "tokens": Case(
+        "Capture 25,000 tokens from 5 layers of a small GPT-2",
+        [
+            Contender("labeledsim", captured_tokens),
+            Contender("the bare forward passes", bare_tokens),
+        ],
     ),
     "store": Case(
         "CKA by layer from a capture, 600 × 250,000",

@@ -9,6 +9,7 @@ import zarr
 
 import labeledsim as ls
 from labeledsim.io.chunks import written_chunk
+from labeledsim.io.lazy import Stored
 from tests.harness import Reads
 from tests.oracles import population
 
@@ -244,3 +245,20 @@ def test_labels_of_one_character_in_netcdf(tmp_path):
         file.createVariable("sex", "S1", "neuron")[:] = np.array([b"F", b"M", b"F"])
         file.createVariable("rate", "f8", X.dims).coordinates = "sex"
     assert ls.open(tmp_path / "x.nc")["sex"].values.tolist() == [b"F", b"M", b"F"]
+
+
+@pytest.mark.parametrize("chunk", [None, (1, 9000), (300, 7)])
+def test_one_read_of_a_file_serves_several_written_chunks(chunk, tmp_path, monkeypatch):
+    x = ls.from_array(np.arange(300 * 9000, dtype=np.float32).reshape(300, 9000)).rename("a")
+    x.to_netcdf(tmp_path / "x.nc", encoding={"a": {"chunksizes": chunk}})
+    sizes, read = [], Stored.read
+
+    def counted(self, box):
+        sizes.append((values := read(self, box)).size)
+        return values
+
+    monkeypatch.setattr(Stored, "read", counted)
+    ls.save(ls.open(tmp_path / "x.nc"), tmp_path / "x.zarr")
+    assert sizes == [x.size]
+    assert len(list((tmp_path / "x.zarr").glob("a/c/*/*"))) == 2
+    xr.testing.assert_identical(ls.open(tmp_path / "x.zarr"), x)

@@ -82,7 +82,7 @@ def _in_one_line(name: str, place: Place, hint: str = "") -> Iterator[None]:
             # Its first argument prints all that the part holds.
             cause = f"its part {error.args[0].path.removeprefix('root')} is flawed. {error.args[1]}"
         if "allow_pickle" in cause:
-            hint = " Give from_nwb the NWBFile that hdmf_zarr.NWBZarrV2IO then reads."
+            hint = " If you trust it, read it with hdmf_zarr.NWBZarrV2IO, and pass the NWBFile."
         cause = " ".join(cause.split())[:500].rstrip(".")
         # The error behind a URL's may show its credentials.
         raise OSError(f"{name} cannot be read as an NWB file: {cause}.{hint}") from (

@@ -20,8 +20,20 @@ import numpy as np
 import xarray as xr
 from dask.system import CPU_COUNT
 
+from labeledsim.engine import file_behind
 from labeledsim.io.chunk_files import ChunkFiles
-from labeledsim.io.chunks import Box, Shape, box_of, chunks_in, is_bulk, whole_box, written_chunk
+from labeledsim.io.chunks import (
+    Box,
+    Shape,
+    box_of,
+    chunks_in,
+    is_bulk,
+    overlap,
+    slab,
+    whole_box,
+    written_chunk,
+)
+from labeledsim.io.lazy import lazily
 from labeledsim.io.places import Place, Remote, for_each, read_if_there
 from labeledsim.io.stores import zarr_chunks
 from labeledsim.io.stores.encoding import VERSION, allowing_spaces
@@ -201,8 +213,9 @@ class _Target:
                 f"A chunk of {self.name!r} has the shape {values.shape}, and its Dask array "
                 f"declares {shape}. Correct the chunks= of the step that made it."
             )
-        (index,) = chunks_in(box, self.chunk)
-        self.claim.put_chunk(self.name, index, values, self.chunk)
+        for index in chunks_in(box, self.chunk):
+            part, _ = overlap(box, index, self.chunk)
+            self.claim.put_chunk(self.name, index, values[*part, ...], self.chunk)
 
 
 def _write_arrays(claim: Claim, layout: Layout) -> None:
@@ -213,10 +226,21 @@ def _write_arrays(claim: Claim, layout: Layout) -> None:
         if variable.chunks is None:
             _write_from_memory(variable.values, target)
         else:
-            lazy.append(variable.data.rechunk(target.chunk))
+            lazy.append(_in_whole_chunks(variable.data, target.chunk))
             targets.append(target)
     # All at once, because the variables of a result share their tasks.
     da.store(lazy, targets, lock=False, scheduler=with_bar("Saving"))
+
+
+def _in_whole_chunks(data: da.Array, chunk: Shape) -> da.Array:
+    """Let each task read its own part of a file, which spares Dask's rechunking and its copies."""
+    if (stored := file_behind(data)) is not None:
+        strided = stored.unit is None and not stored.random_access
+        box = slab(chunk, stored, strided=strided)
+        if box is not None and not box == chunk == data.chunksize:
+            return lazily(stored, box, in_memory=True)
+    rechunked: da.Array = data.rechunk(chunk)
+    return rechunked
 
 
 def _write_from_memory(values: np.ndarray, target: _Target) -> None:
