@@ -1,5 +1,7 @@
 """Paired tests between layers, areas and time bins, and over subjects."""
 
+import re
+from functools import partial
 from itertools import combinations
 
 import dask
@@ -131,6 +133,16 @@ def test_without_shared_stimuli_the_error_over_subjects_is_a_t_test():
     for a, b in combinations(range(3), 2):
         expected = stats.ttest_rel(values[a], values[b]).pvalue
         np.testing.assert_allclose(found["p_uncorrected"][a, b], expected)
+
+
+def test_subjects_that_agree_by_chance_keep_the_margin_of_their_neurons():
+    one = study(1, n_trials=0)
+    twins = xr.concat([one.drop_vars("monkey")] * 4, "monkey")
+    options = {"by_other": "layer", "correct": "neurons"}
+    found = twins.sim.contrast(MODEL, subject="monkey", **options)
+    alone = one.sim.contrast(MODEL, **options)
+    ratio = stats.norm.ppf(0.975) / stats.t.ppf(0.975, 3) / np.sqrt(4)
+    assert_measures(found, ratio * alone[["stderr", "difference_stderr"]], 1e-6)
 
 
 def test_the_ceilings_compare_each_subject_with_the_mean_of_all_and_of_the_others():
@@ -292,3 +304,21 @@ def test_bad_arguments_are_refused(options, message):
     x = study(2).assign_coords(lab=("neuron", ["ours"] * 80))
     with pytest.raises(ValueError, match=message):
         x.sim.contrast(MODEL, **options)
+
+
+@pytest.mark.parametrize("missing", ["raise", "per_group"])
+def test_a_refusal_names_memory_that_does_for_the_ceilings_too(missing):
+    call = partial(
+        study(8).sim.contrast, MODEL, by_other="layer", subject="monkey", missing=missing
+    )
+    with pytest.raises(MemoryError) as refusal:
+        call(memory=1000)
+    needed = int(re.search(r"memory=(\d+)", str(refusal.value))[1])
+    assert_measures(call(memory=needed), call()[["value", "ceiling_low"]])
+
+
+def test_a_dim_may_not_have_the_name_of_a_ceiling():
+    with pytest.raises(ValueError, match="'ceiling_low' is the name of a result variable"):
+        study().sim.contrast(
+            MODEL.rename(layer="ceiling_low"), by_other="ceiling_low", subject="monkey"
+        )
