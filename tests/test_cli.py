@@ -217,6 +217,10 @@ def test_subjects_may_have_seen_different_stimuli(run):
     assert expected["value"].notnull().all()
     xr.testing.assert_allclose(ls.open("result.nc")["value"], expected["value"])
 
+    ls.save(X[2:17, :, 12:], "short.nc")  # Now no subject has seen the model's last stimulus.
+    fewer = run(f"compare {both.replace('late', 'short')} --by recording").out
+    assert table(fewer)["n_stimuli"].tolist() == [16, 15]
+
     shared = run("compare early.nc @model.zarr --also late.nc --join inner").out
     assert table(shared)[["n_stimuli", "n_neurons"]].values.tolist() == [[14, 24]]
 

@@ -77,7 +77,7 @@ def _pair(parser: ArgumentParser) -> None:
     add(
         "--join",
         choices=get_args(RecordingJoin),
-        help="inner: use the stimuli that all files have; outer: those that x or any of --also has",
+        help="inner: the stimuli that all files have; outer: those of other that any recording has",
     )
     add("--device", help="multiply with PyTorch, on a device such as cuda")
 

@@ -85,7 +85,7 @@ def _analyse_pair(
     if options.get("join") == "outer":  # Only recordings are joined so, and never the two sides.
         if not also:
             raise ValueError("--join outer joins x with more recordings. Name them with --also.")
-        del options["join"]
+        options["join"] = "inner"
     sides = [files.read_side([x, *also], storage_options, options, **joining)]
     if other is not None:
         sides.append(files.read_side([other], storage_options, options, "_other"))

@@ -12,7 +12,12 @@ from labeledsim.engine.keys import lazy_snapshot
 from labeledsim.engine.placement import find_device
 from labeledsim.engine.planning.route import Route
 from labeledsim.engine.planning.search import check_memory
-from labeledsim.engine.resources import find_resources, require_task_graphs, too_little_memory
+from labeledsim.engine.resources import (
+    TooLittleMemoryError,
+    find_resources,
+    require_task_graphs,
+    too_little_memory,
+)
 from labeledsim.engine.routes.many_groups import many_groups_routes
 from labeledsim.engine.routes.matrices import Form, analyse
 from labeledsim.engine.routes.neuron import neuron_routes
@@ -45,6 +50,7 @@ __all__ = [
     "Route",
     "Sides",
     "Source",
+    "TooLittleMemoryError",
     "Visit",
     "Wanted",
     "analyse",

@@ -11,7 +11,7 @@ UNRELIABLE = "unreliable interval"
 """How a status begins if the value stands."""
 STATUS = np.dtype(object, metadata={"element_type": str})
 """Shared strings, since a word may recur a million times. xarray reads the metadata as "text"."""
-LONGEST_STATUS = 64
+LONGEST_STATUS = 80
 
 
 def first_reason(reasons: Mapping[str, Mask]) -> Array:

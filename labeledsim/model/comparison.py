@@ -73,7 +73,7 @@ class Comparison:
     def row_groups(self, argument: str, name: Hashable) -> Ints:
         """Number the rows by a coordinate of x, or by one of the dims compared along."""
         rows = self.rows
-        if name not in rows.names:
+        if not isinstance(name, Hashable) or name not in rows.names:
             raise ValueError(
                 f"{argument}={name!r} must be a coordinate of x along {tuple(rows.sizes)}; "
                 f"those are {sorted(map(str, rows.names))}."

@@ -84,6 +84,8 @@ def plan_cells(
     x, n_neurons = _numbered(x, whole, 0, 0)
     if other is not None:
         other, n_neurons = _numbered(other, whole, 1, n_neurons)
+    # Separate jobs would choose different delegates, whose effects could not be paired.
+    delegates = delegates and options["missing"] != "per_group"
     plan = partial(_plan, name, block, n_neurons, delegates)
     shape = whole.job.n_batch, whole.job.n_populations[0], whole.job.n_populations[-1]
     if options["missing"] != "per_group":

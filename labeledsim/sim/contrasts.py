@@ -49,7 +49,7 @@ def contrast(
     """Compare layers, areas or time bins with each other, and test their differences.
 
     By default every correction is made, so the errors cover new neurons and new stimuli. Lazy if an
-    input is, with the passes and memory of ``cka_denoised``.
+    input is, with about the cost of ``cka_denoised``. Noise ceilings read ``x`` again.
 
     Parameters
     ----------

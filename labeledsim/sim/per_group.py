@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 import xarray as xr
 
+from labeledsim.engine import TooLittleMemoryError
 from labeledsim.kernels.reasons import STATUS
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison, describe
@@ -94,7 +95,7 @@ def _by_pair(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", RuntimeWarning)
         whole = _describe_whole(x, other, options, paired)
-        results = list(map(call, _parts(whole, x, other, options)))
+        results = _call_all(call, _parts(whole, x, other, options))
     result = _joined(results, whole)
     _warn_once(caught, result)
     # A part records the sizes of its own groups only, and its features may have been stacked.
@@ -105,6 +106,26 @@ def _by_pair(
     }
     features = {name: each for name, each in whole.attrs.items() if name.startswith("feature")}
     return result.assign_attrs(sizes | features, missing="per_group")
+
+
+def _call_all(call: Callable[[Part], Any], parts: Iterator[Part]) -> list[Any]:
+    """If a part does not fit in memory, raise the refusal that names enough for all."""
+
+    def needed(part: Part) -> int:
+        try:
+            call(part._replace(options=part.options | {"memory": "1kB"}))
+        except TooLittleMemoryError as refusal:
+            return refusal.needed
+        return 0
+
+    results = []
+    for part in parts:
+        try:
+            results.append(call(part))
+        except TooLittleMemoryError:
+            call(max([part, *parts], key=needed))
+            raise
+    return results
 
 
 def _describe_whole(

@@ -3,6 +3,7 @@
 import re
 from functools import partial
 from itertools import combinations
+from unittest.mock import patch
 
 import dask
 import numpy as np
@@ -243,7 +244,7 @@ def test_subjects_who_saw_different_stimuli_keep_all_of_their_own():
 def test_a_subject_with_too_little_signal_is_not_left_out_in_silence():
     x = study()
     x = x.where(x["monkey"] > 0, x.copy(data=np.random.default_rng(0).normal(size=x.shape)))
-    with pytest.warns(RuntimeWarning, match="subjects with too little signal are left out"):
+    with pytest.warns(RuntimeWarning, match="a subject is left out: x has too little signal"):
         found = x.sim.contrast(MODEL, by_other="layer", subject="monkey")
     assert (found["n_subjects"] == 3).all()
     np.testing.assert_allclose(found["value"], found["subject_value"][:, 1:].mean("monkey"))
@@ -322,3 +323,40 @@ def test_a_dim_may_not_have_the_name_of_a_ceiling():
         study().sim.contrast(
             MODEL.rename(layer="ceiling_low"), by_other="ceiling_low", subject="monkey"
         )
+
+
+def test_an_entry_far_from_any_possible_value_beats_no_other():
+    rng = np.random.default_rng(0)
+    latents = rng.normal(size=(150, 60))
+    x = ls.from_array(latents @ rng.normal(size=(60, 300)))
+    models = ls.from_layers({"true": ls.from_array(latents), "the sample itself": x})
+    with pytest.warns(RuntimeWarning, match="far from any possible value"):
+        found = x.sim.contrast(models, by_other="layer")
+    assert found["status"][0] == "ok"
+    assert found["best"].all()
+    assert found["p_value"][0, 1] == 1
+
+
+@pytest.mark.parametrize("lost", [0, np.nan])
+def test_a_subject_with_no_value_is_not_left_out_silently(lost):
+    x = study()
+    with pytest.warns(RuntimeWarning, match="a subject is left out: x has no"):
+        found = x.where(x["monkey"] > 0, lost).sim.contrast(
+            MODEL, by_other="layer", subject="monkey"
+        )
+    assert (found["n_subjects"] == 3).all()
+
+
+def test_subjects_cannot_gauge_the_error_of_neurons_that_they_all_share():
+    model = population(60, 40, seed=1)
+    model[:, :2] *= 12
+    with pytest.warns(RuntimeWarning, match="a few neurons dominate other"):
+        study().sim.contrast(model, by="area", subject="monkey", sampled="both")
+
+
+def test_per_group_pairs_the_neurons_of_large_populations_as_one_job_does():
+    x = population(60, 240).assign_coords(area=("neuron", np.repeat([0, 1, 2], [30, 160, 50])))
+    options = {"by": "area", "across": "area_other"}
+    expected = x.sim.contrast(**options)[["difference_stderr"]]
+    with patch("labeledsim.kernels.terms.delegates.MOST_DELEGATES", 20):
+        assert_measures(x.sim.contrast(missing="per_group", **options), expected, 1e-6)

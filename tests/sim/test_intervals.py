@@ -287,6 +287,7 @@ def test_no_impossible_value_between_real_areas_is_ok(recording):
         ({"interval": True, "block": "clip", "correct": "neurons"}, "'stimuli' in correct"),
         ({"interval": True, "block": "half"}, "at least 4 blocks"),
         ({"interval": True, "block": "area"}, "must be a coordinate of x along"),
+        ({"interval": True, "block": ["clip"]}, "must be a coordinate of x along"),
         ({"interval": True, "probes": 64}, "Leave out probes="),
         ({"interval": True, "correct": False}, "name a correction"),
     ],

@@ -217,3 +217,21 @@ def test_what_cannot_be_split_is_refused():
         compare(SESSIONS, by="session", by_other="subject", **PER_GROUP)
     with pytest.raises(TypeError, match="Unknown option 'by_other'"):
         X.sim.rdm(**BY, **PER_GROUP)
+
+
+def test_a_refusal_names_memory_that_does_for_every_pair():
+    x = population(60, 110).assign_coords(area=("neuron", np.repeat([0, 1, 2], [10, 30, 70])))
+    options = {"by": "area", "missing": "per_group"}
+    with pytest.raises(MemoryError, match=r"memory is 0\.98 kiB") as refusal:
+        x.sim.cka_denoised(population(60), memory=1000, **options)
+    needed = str(refusal.value).partition("memory=")[2].split()[0]
+    assert x.sim.cka_denoised(population(60), memory=int(needed), **options)["cka"].notnull().all()
+
+
+def test_a_group_that_is_left_with_one_block_says_so():
+    x = population(80, 40).assign_coords(
+        area=("neuron", np.arange(40) // 20), clip=("stimulus", np.arange(80) // 5)
+    )
+    x[5:, 20:] = np.nan
+    with pytest.warns(RuntimeWarning, match="only one block of stimuli is left, area=1"):
+        x.sim.cka_denoised(population(80, seed=1), by="area", block="clip", missing="per_group")

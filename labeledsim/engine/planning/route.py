@@ -74,7 +74,7 @@ class Route:
     remedy: str
     """What else a user can do if it does not fit in memory."""
     small: bool
-    """Whether to do the work at once, without a graph, if the data is in memory."""
+    """Whether the work is too little to share out. If the data is in memory, it needs no graph."""
     can_tile: bool = False
     block_length: Callable[[Job, Grid, int, int, bool], int] = usual_length
     shortest_block: int | None = None

@@ -16,7 +16,7 @@ from labeledsim.kernels.measures.corrections import Corrections
 from labeledsim.kernels.measures.errors.freedom import freedom_of, satterthwaite
 from labeledsim.kernels.measures.errors.record import Spread, with_errors
 from labeledsim.kernels.measures.formulas import ROUNDING
-from labeledsim.kernels.measures.intervals import interval
+from labeledsim.kernels.measures.intervals import interval, is_impossible
 from labeledsim.kernels.p_values import holm
 from labeledsim.kernels.reasons import OK, UNRELIABLE
 from labeledsim.kernels.steps import steps
@@ -25,6 +25,7 @@ from labeledsim.kernels.types import Array, Floats, Ints, Mask, SizedRecord
 
 _TIE = 1e-5
 """Values that differ by less than this share may differ only by float32's rounding."""
+_OWN_NEURONS = f"{UNRELIABLE}: a few neurons dominate x"
 _Error = tuple[Floats, Floats]
 """A standard error and its degrees of freedom."""
 
@@ -107,10 +108,12 @@ def contrast(name: str, alpha: float, index: Ints, parts: Sequence[Array]) -> di
     cells, found = Cells.joined(parts), []
     for entries in steps(index, len(index)):
         summary = (_of_recording if entries.ndim == 1 else _of_subjects)(cells, entries)
-        value, spread, difference_error, status, more = summary
+        value, spread, (stderr, freedom), status, more = summary
         bounds, status = interval(name, value, spread, status, alpha)
         alike = (cells.alike[entries] & (entries >= 0)).reshape(len(entries), -1).any(axis=1)
-        tests = _tests(np.where(alike, np.nan, value), *difference_error, alpha)
+        impossible = is_impossible(name, value, spread, alpha)
+        stderr = np.where(impossible[:, None] | impossible, np.inf, stderr)
+        tests = _tests(np.where(alike, np.nan, value), stderr, freedom, alpha)
         found.append({"value": value, "status": status} | bounds._asdict() | tests | more)
     return {variable: np.stack([each[variable] for each in found]) for variable in found[0]}
 
@@ -151,19 +154,19 @@ def _of_subjects(all_cells: Cells, entries: Ints) -> _Summary:
     of_values = error(lambda covariance: np.diagonal(covariance).clip(0), freedoms)
     of_differences = error(_of_differences, [np.minimum.outer(x, x) for x in freedoms])
 
-    status = np.array(list(map(_of_mean, cells.status.reshape(entries.shape), entries)), object)
+    statuses = np.where(entries < 0, OK, cells.status.reshape(entries.shape))
+    status = np.array(list(map(_of_mean, statuses, ~used & (entries >= 0))), object)
     status[count < 2] = "fewer than 2 subjects have a value"
     more = {"subject_value": values, "n_subjects": count}
     plain = Spread(*of_values, bias=0 * mean, stretch=1 + 0 * mean, slack=0 * mean)
     return _Summary(mean, plain, of_differences, status, more)
 
 
-def _of_mean(statuses: Array, subjects: Ints) -> str:
-    """Return the status of a mean over subjects. Their spread gauges the neurons' error anew."""
-    reasons = statuses[subjects >= 0]
-    if any("signal" in each for each in reasons):
-        return "subjects with too little signal are left out"
-    return next((each for each in reasons if each.startswith(UNRELIABLE) and "stimuli" in each), OK)
+def _of_mean(statuses: Array, left_out: Mask) -> str:
+    """Return the status of a mean over subjects. Their spread gauges their own neurons' error."""
+    if left_out.any():
+        return f"a subject is left out: {statuses[left_out][0]}"
+    return next((each for each in statuses if each != OK and each != _OWN_NEURONS), OK)
 
 
 def _across_subjects(effects: Any, weights: Floats) -> tuple[Floats, Floats]:

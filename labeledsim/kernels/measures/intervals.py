@@ -12,7 +12,7 @@ from labeledsim.kernels.measures.errors.record import Errors, Spread, with_error
 from labeledsim.kernels.measures.formulas import ROUNDING, distance
 from labeledsim.kernels.reasons import OK, UNRELIABLE
 from labeledsim.kernels.terms.record import Terms
-from labeledsim.kernels.types import Array, Floats, Ints
+from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
 _RANGES = {"cka": (0, 1), "ensd": (0, np.inf), "pr": (1, np.inf), "pr_other": (1, np.inf)}
 _IMPOSSIBLE = np.array(f"{UNRELIABLE}: far from any possible value", object)
@@ -61,19 +61,27 @@ def interval(
 ) -> tuple[Interval, Array]:
     """Return a t interval for a measure, within the values that it can have, and its status."""
     stderr, bias = spread.stderr, np.nan_to_num(spread.bias)
-    margin = np.where(stderr == 0, 0, stdtrit(spread.freedom, 1 - alpha / 2) * stderr)
     # Removing all of the jackknife's bias overshoots, and removing none covers too seldom.
-    estimate = value - bias / 2
-    centre, possible = np.clip([estimate, value], *_RANGES[name])
-    # Then an assumption has failed, and nothing is ruled out.
-    impossible = (abs(estimate - centre) > 2 * margin + ROUNDING) & (margin > 0)
-    margin = np.where(impossible, np.inf, margin)
+    centre, possible = np.clip([value - bias / 2, value], *_RANGES[name])
+    impossible = is_impossible(name, value, spread, alpha)
+    margin = np.where(impossible, np.inf, _margin(spread, alpha))
     # A sample that missed its largest neurons is too high, so the low end allows for all the bias.
     below = margin + bias.clip(0) / 2 + np.fmax(spread.slack, 0)
     ends = [centre - below, centre + margin * spread.stretch]
     low, high = np.clip(ends, *_RANGES[name])
     bounds = Interval(stderr + 0 * value, np.minimum(low, possible), np.maximum(high, possible))
     return bounds, np.where(impossible & (status == OK), _IMPOSSIBLE, status)
+
+
+def is_impossible(name: str, value: Floats, spread: Spread, alpha: float) -> Mask:
+    """Say where an estimate is so far out of range that an assumption must have failed."""
+    estimate, margin = value - np.nan_to_num(spread.bias) / 2, _margin(spread, alpha)
+    beyond = abs(estimate - np.clip(estimate, *_RANGES[name]))
+    return np.asarray((beyond > 2 * margin + ROUNDING) & (margin > 0))
+
+
+def _margin(spread: Spread, alpha: float) -> Floats:
+    return np.where(spread.stderr == 0, 0, stdtrit(spread.freedom, 1 - alpha / 2) * spread.stderr)
 
 
 def clipped(cka: Floats, stderr: Floats, low: Floats, high: Floats) -> dict[str, Array]:

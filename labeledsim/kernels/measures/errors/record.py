@@ -124,6 +124,7 @@ def with_errors(
 
     doubted = pair_status(doubts(pairs.x, "x", n_units), doubts(pairs.y, "other", n_units))
     status = np.where(found["status"] == OK, doubted, found["status"])
+    status[(n_units == 1) & (n_stimuli > 1)] = "only one block of stimuli is left"
     return found | {"status": status, "alike": pairs.alike()}, errors
 
 
