@@ -26,7 +26,15 @@ from labeledsim.model.labelling import Labelling, number_groups
 from labeledsim.model.labels import Match, match, unique_labels
 from labeledsim.model.options import refuse_unused
 from labeledsim.model.residuals import check_not_averaged, pools_residuals
-from labeledsim.model.roles import NEURON, TRIAL, Roles, as_names, check_responses, find_roles
+from labeledsim.model.roles import (
+    NEURON,
+    TRIAL,
+    Roles,
+    as_names,
+    check_responses,
+    find_roles,
+    listed,
+)
 from labeledsim.model.sides import center_attr, gram_roles, gram_side, is_gram, response_side
 from labeledsim.model.trials import check_same_trials, warn_if_misnamed
 
@@ -179,7 +187,7 @@ def _attrs(options: Mapping[str, Any], roles: list[Roles]) -> dict[str, Any]:
     for role, suffix in zip(roles, ("", "_other"), strict=False):
         attrs[f"feature{suffix}"] = ", ".join(map(str, role.feature))
         if role.by is not None:
-            attrs[f"by{suffix}"] = str(role.by)
+            attrs[f"by{suffix}"] = listed(role.by)
     return (
         attrs | {"missing": options["missing"]} | ({"join": options["join"]} if roles[1:] else {})
     )

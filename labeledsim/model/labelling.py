@@ -85,24 +85,41 @@ def populations(
 
     There is a population for each entry of the ``crossed`` dims and each group.
     """
-    by = roles.by
-    as_dim = by in x.dims and by not in roles.feature
-    kept = (*crossed, by) if as_dim else crossed
+    on_features = coordinate_keys(x, roles)
+    kept = (*crossed, *(key for key in roles.keys if key not in on_features))
     labelling = Labelling.of(x, kept, scalars=True)
     columns = tuple(dim for dim in x.dims if dim in kept or dim in roles.feature)
-    if not kept and by is None:
+    if not kept and not on_features:
         return labelling, columns, None
 
     shape = [x.sizes[dim] for dim in kept]
     numbers = xr.Variable(kept, np.arange(np.prod(shape, dtype=int), dtype=np.int32).reshape(shape))
-    if by is not None and not as_dim:
+    for by in on_features:
         codes, groups = number_groups(x[by])
         numbers = numbers * len(groups) + codes
         labelling = Labelling(labelling.sizes, labelling.coords.drop_vars([by], errors="ignore"))
         labelling += Labelling.along(by, groups)
+    if len(on_features) > 1:
+        _check_none_empty(labelling, numbers, on_features)
     numbers = numbers.astype(np.min_scalar_type(prod(labelling.sizes.values())))
     spread = numbers.set_dims({dim: x.sizes[dim] for dim in columns}).transpose(*columns)
     return labelling, columns, spread.values.ravel()
+
+
+def _check_none_empty(labelling: Labelling, numbers: xr.Variable, keys: Names) -> None:
+    shape = list(labelling.sizes.values())
+    if not (sizes := np.bincount(numbers.values.ravel(), minlength=prod(shape))).all():
+        place = dict(zip(labelling.sizes, np.unravel_index(sizes.argmin(), shape), strict=True))
+        empty = " and ".join(f"{key}={labelling.coords[key][place[key]].item()!r}" for key in keys)
+        raise ValueError(
+            f"Grouping by {keys} needs neurons in every combination, and none has {empty}. Select "
+            "labels that all occur together, or join them into one coordinate and group by that."
+        )
+
+
+def coordinate_keys(x: xr.DataArray, roles: Roles) -> Names:
+    """Return the names in ``by`` that label the features, and are not dims of their own."""
+    return tuple(key for key in roles.keys if key not in x.dims or key in roles.feature)
 
 
 def number_groups(

@@ -28,8 +28,9 @@ class Options(TypedDict, total=False):
         The dims along which populations are compared. ``trial`` is averaged unless it is here.
     feature : name or names, optional
         The dims of the population: ``neuron``, or else the only dim left over.
-    by : name, optional
-        A coordinate on the neurons, or a dim, that divides them into groups.
+    by : name or names, optional
+        A coordinate on the neurons, or a dim, that divides them into groups. Each name becomes a
+        dim of the result.
     center : {"stimulus", "neuron", None}, default "stimulus"
         Remove each neuron's mean over stimuli, each stimulus's mean over a group, or nothing.
     missing : {"raise", "drop_neurons", "drop_stimuli", "per_group"}, default "raise"

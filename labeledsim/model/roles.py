@@ -23,13 +23,23 @@ class Roles:
     extra: Names
     """Dims that the result keeps, apart from ``by``."""
     by: Hashable | None
-    """A dim of its own, or a coordinate on the features."""
+    """A dim of its own or a coordinate on the features, or a tuple of several."""
+
+    @property
+    def keys(self) -> Names:
+        """The names in ``by``."""
+        return as_names(self.by)
 
 
 def as_names(dims: Dims | None) -> Names:
     if dims is None:
         return ()
     return tuple(dims) if isinstance(dims, Iterable) and not isinstance(dims, str) else (dims,)
+
+
+def listed(dims: Dims | None) -> str:
+    """Spell some names as plain text, which every file format can hold."""
+    return ", ".join(map(str, as_names(dims)))
 
 
 def of_other(name: Hashable) -> str:
@@ -69,9 +79,9 @@ def find_roles(
     _check_dims(x, side, f"feature{suffix}", features)
     if both := [name for name in features if name in shared]:
         raise ValueError(f"{both[0]!r} is in both dim and feature{suffix}; it can be only one.")
-    _check_by(x, side, f"by{suffix}", by)
+    keys = _checked_keys(x, side, f"by{suffix}", by)
 
-    taken = {*shared, *features, by}
+    taken = {*shared, *features, *keys}
     trial = (TRIAL,) if TRIAL in x.dims and TRIAL not in taken else ()
     rest = tuple(name for name in x.dims if name not in taken and name not in trial)
     if not features:
@@ -82,11 +92,13 @@ def find_roles(
                 f"feature{suffix}={rest}."
             )
         features = (NEURON,) if NEURON in rest else rest
-    if by is not None and (by in shared or (by not in x.dims and set(x[by].dims) - set(features))):
-        raise ValueError(
-            f"by{suffix}={by!r} must label the neurons, {features}, but it varies along "
-            f"{x[by].dims}. To split along those, use groupby or sel first."
-        )
+    for key in keys:
+        if key in shared or (key not in x.dims and set(x[key].dims) - set(features)):
+            raise ValueError(
+                f"by{suffix}={key!r} must label the neurons, {features}, but it varies along "
+                f"{x[key].dims}. To split along those, use groupby or sel first."
+            )
+    by = keys if len(keys) > 1 else next(iter(keys), None)
     in_stored_order = tuple(name for name in x.dims if name in features)
     return Roles(shared, trial, in_stored_order, tuple(d for d in rest if d not in features), by)
 
@@ -101,14 +113,19 @@ def _check_dims(x: xr.DataArray, side: str, argument: str, names: Names) -> None
         )
 
 
-def _check_by(x: xr.DataArray, side: str, argument: str, by: object) -> None:
-    if isinstance(by, list | tuple | xr.DataArray) or not isinstance(by, Hashable):
-        raise TypeError(
-            f"{argument} must be one name, not a {type(by).__name__}. Put the labels in a "
-            "coordinate with assign_coords, and pass its name."
-        )
-    if by is not None and by not in x.coords and by not in x.dims:
-        names = list(dict.fromkeys([*x.coords, *x.dims]))
-        raise ValueError(
-            f"{argument}={by!r} is not a coordinate or dim of {side}, which has {names}."
-        )
+def _checked_keys(x: xr.DataArray, side: str, argument: str, by: object) -> Names:
+    keys = tuple(by) if isinstance(by, list | tuple) else () if by is None else (by,)
+    names = list(dict.fromkeys([*x.coords, *x.dims]))
+    for key in keys:
+        if isinstance(key, xr.DataArray) or not isinstance(key, Hashable):
+            raise TypeError(
+                f"{argument} must be one name or several, not a {type(key).__name__}. Put the "
+                "labels in a coordinate with assign_coords, and pass its name."
+            )
+        if key not in names:
+            raise ValueError(
+                f"{argument}={key!r} is not a coordinate or dim of {side}, which has {names}."
+            )
+    if len(set(keys)) < len(keys):
+        raise ValueError(f"{argument}={keys} has a name twice.")
+    return keys

@@ -111,21 +111,23 @@ def gram_roles(
             f"{side} is a Gram matrix made with center={gram.attrs['center']!r}, and this call has "
             f"center={center!r}. Use the same for both, or pass the responses."
         )
-    by = gram.attrs.get("by") if by is None and gram.attrs.get("by") in gram.dims else by
-    if feature is not None or (by is not None and (by not in gram.dims or by in columns)):
+    if by is None and (made_by := gram.attrs.get("by")) is not None:
+        recorded = (made_by,) if made_by in gram.dims else str(made_by).split(", ")
+        by = tuple(key for key in recorded if key in gram.dims) or None
+    if feature is not None or any(key not in gram.dims or key in columns for key in as_names(by)):
         raise ValueError(
             f"{side} is a Gram matrix, so its neurons cannot be chosen or grouped. Pass feature= "
             "and by= to .sim.gram(), or pass the responses."
         )
     roles = find_roles(gram, side, dim, columns, by)
-    return Roles(roles.dim, (), columns, (*roles.extra, *roles.trial), by)
+    return Roles(roles.dim, (), columns, (*roles.extra, *roles.trial), roles.by)
 
 
 def gram_side(
     gram: xr.DataArray, side: str, roles: Roles, batch: Names, matches: Matches
 ) -> tuple[GivenGram, Labelling]:
     crossed = tuple(dim for dim in roles.extra if dim not in batch)
-    kept = crossed if roles.by is None else (*crossed, roles.by)
+    kept = (*crossed, *roles.keys)
     labelling = Labelling.of(gram.drop_vars(N_NEURONS), kept, scalars=True)
 
     def flattened(variable: xr.Variable, *groups: Names) -> Any:

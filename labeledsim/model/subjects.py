@@ -1,6 +1,7 @@
 """Group a recording by subject, and perhaps by something else within each subject."""
 
 from collections.abc import Hashable, Mapping
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,9 +56,9 @@ def by_subject(x: xr.DataArray, subject: Hashable, options: Mapping[str, Any]) -
             f"subject={subject!r} must be a coordinate on the neurons of x, or a dim: "
             f"one of {known}."
         )
-    if (by := options["by"]) == subject:
-        raise ValueError(f"by and subject are both {by!r}. Leave out by=.")
-    keys = [subject] if by is None else [by, subject]
+    if subject in (by := as_names(options["by"])):
+        raise ValueError(f"by and subject are both {subject!r}. Leave it out of by=.")
+    keys = [*by, subject]
     feature = options["feature"]
     if feature is None and NEURON in x.dims:
         feature = NEURON
@@ -66,18 +67,20 @@ def by_subject(x: xr.DataArray, subject: Hashable, options: Mapping[str, Any]) -
     if len(labels[-1]) < 2:
         raise ValueError(f"subject={subject!r} has only one value. Leave out subject=.")
     coords = dict(zip(keys, labels, strict=True))
-    if by is None:
+    if not by:
         return Subjects(
             x, {**options, "by": subject}, xr.DataArray(range(len(labels[0])), coords, keys)
         )
 
     if np.ndim(options["population_size"]) or isinstance(options["population_size"], Mapping):
         raise ValueError("With both by= and subject=, population_size must be one number.")
-    codes = numbers[0] * len(labels[1]) + numbers[1]
+    shape, codes = list(map(len, labels)), numbers[0]
+    for size, each in zip(shape[1:], numbers[1:], strict=True):
+        codes = codes * size + each
     features = tuple(dim for dim in x.dims if dim in (*roles[0].feature, *codes.dims))
     x = x.assign_coords({_BOTH: codes})
-    table = np.full(len(labels[0]) * len(labels[1]), -1)
+    table = np.full(prod(shape), -1)
     present = number_groups(x[_BOTH])[1]
     table[present] = np.arange(len(present))
     chosen = {**options, "by": _BOTH, "feature": features}
-    return Subjects(x, chosen, xr.DataArray(table.reshape(len(labels[0]), -1), coords, keys))
+    return Subjects(x, chosen, xr.DataArray(table.reshape(shape), coords, keys))

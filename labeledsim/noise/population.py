@@ -16,7 +16,7 @@ from labeledsim.model.options import check_choice, documents, whole_number
 from labeledsim.model.repeats import Repeats
 from labeledsim.model.residuals import is_residual
 from labeledsim.model.results import Field
-from labeledsim.model.roles import TRIAL
+from labeledsim.model.roles import TRIAL, listed
 from labeledsim.noise.recording import (
     NoiseOptions,
     Stimuli,
@@ -119,7 +119,7 @@ def coupling(
     kernel = partial(_predict, ridge)
     run = partial(map_populations, job, prepare, kernel, neurons_per_task=_NEURONS_PER_TASK)
     attrs = {"estimator": "coupling", **chosen._asdict(), "ridge": int(ridge)}
-    result = per_neuron(repeats, run, fields, attrs | ({} if by is None else {"by": str(by)}))
+    result = per_neuron(repeats, run, fields, attrs | ({} if by is None else {"by": listed(by)}))
     # The preferred stimuli are labels, which must still mean the same after a selection.
     positions = {dim: x[dim].variable for dim in repeats.stimuli.sizes if dim not in x.coords}
     residual = like(x, result["residual"]).drop_vars(fields, errors="ignore")

@@ -16,6 +16,7 @@ from labeledsim.model.labelling import Labelling
 from labeledsim.model.options import check_choice, documents, whole_number
 from labeledsim.model.repeats import Repeats
 from labeledsim.model.results import Field, Fields, labelled
+from labeledsim.model.roles import listed
 from labeledsim.noise.recording import MOST_DRAWS, NoiseOptions, describe, refuse_residuals
 from labeledsim.noise.subspaces_layout import Layout
 
@@ -141,7 +142,7 @@ def subspaces(
     chosen = {
         "dim": ", ".join(map(str, repeats.stimuli.sizes)),
         "group": group,
-        "by": by,
+        "by": listed(by) or None,
         "min_reliability": min_reliability,
         "min_neurons": min_neurons,
         "shuffle": int(shuffle),

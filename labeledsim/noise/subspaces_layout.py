@@ -15,6 +15,7 @@ from labeledsim.model.labelling import Labelling
 from labeledsim.model.labels import check_distinct, sample
 from labeledsim.model.repeats import Repeats
 from labeledsim.model.results import Field, warn
+from labeledsim.model.roles import as_names
 from labeledsim.noise.recording import Stimuli
 
 _KINDS = Labelling.along("subspace", list(SUBSPACES))
@@ -54,7 +55,9 @@ class Layout:
         order = _label_order(repeats.stimuli)
         # The result has dims called group and by, so the coordinates of those names give way.
         stimuli = _renamed(repeats.stimuli, group, f"{group}_of_stimulus")
-        neurons = _renamed(repeats.neurons, by, f"{by}_of_neuron")
+        neurons = repeats.neurons
+        for key in as_names(by):
+            neurons = _renamed(neurons, key, f"{key}_of_neuron")
         if shuffle_seed is not None:
             clips[order] = np.random.default_rng([shuffle_seed, 0]).permutation(clips[order])
             dealt = tuple(stimuli.sizes), names[clips].reshape(*stimuli.sizes.values())

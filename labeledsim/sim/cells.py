@@ -114,7 +114,7 @@ def _numbered(
 
 
 def _parts_neurons(dim: Hashable, roles: Roles) -> bool:
-    return dim in roles.feature or dim == roles.by
+    return dim in roles.feature or dim in roles.keys
 
 
 def _plan(

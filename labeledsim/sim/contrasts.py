@@ -20,7 +20,7 @@ from labeledsim.model.options import (
     with_defaults,
 )
 from labeledsim.model.results import Field, Fields, labelled, refuse_clashes
-from labeledsim.model.roles import of_other
+from labeledsim.model.roles import as_names, listed, of_other
 from labeledsim.model.subjects import Subjects, by_subject, take
 from labeledsim.sim.cells import (
     PlannedCells,
@@ -110,7 +110,7 @@ def contrast(
     attrs["alpha"] = float(alpha)
     if subjects:
         del attrs["by"]
-        attrs |= {"subject": str(subject)} | ({} if by is None else {"by": str(by)})
+        attrs |= {"subject": str(subject)} | ({} if by is None else {"by": listed(by)})
     table = planned.locate(cells).reshape(-1, *cells.shape[cells.get_axis_num(across) :])
     tests = partial(contrasts.contrast, measure, alpha, table)
     fields, dims = _fields(cells, across, subject)
@@ -177,7 +177,11 @@ def _across(
     if across is None:
         # Without an other, the second side only repeats the groups of the first.
         has_own = len(whole.job.sides) > 1 and whole.roles[1].by is not None
-        defaults = [*[*whole.other.sizes][-1:] * has_own, by, *dims * (len(dims) == 1)]
+        defaults = [
+            *[*whole.other.sizes][-1:] * has_own,
+            *as_names(by)[-1:],
+            *dims * (len(dims) == 1),
+        ]
         across = next((dim for dim in defaults if dim in dims), None)
     if across not in dims:
         raise ValueError(

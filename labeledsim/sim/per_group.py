@@ -20,10 +20,10 @@ from labeledsim.engine import TooLittleMemoryError
 from labeledsim.kernels.reasons import STATUS
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison, describe
-from labeledsim.model.labelling import Labelling, number_groups
+from labeledsim.model.labelling import Labelling, coordinate_keys, number_groups
 from labeledsim.model.options import ONE_OF_MANY, CorrectedPairOptions, Function, with_defaults
 from labeledsim.model.results import warn, warn_if_undefined
-from labeledsim.model.roles import Roles
+from labeledsim.model.roles import Names, Roles
 from labeledsim.model.sides import is_gram
 
 Group = dict[Hashable, Ints]
@@ -156,6 +156,8 @@ def _parts(
         groups[side] = _groups(array, role, whole.batch)
         if not is_gram(array, role.dim):
             options[("feature", "feature_other")[side]] = role.feature
+    if other is None and whole.job.paired:
+        x = _with_one_key_that_varies(x, roles, options)
     options[ONE_OF_MANY] = len(groups[0]) * len(groups[1]) > 1
 
     for (i, ours), (j, theirs) in product(enumerate(groups[0]), enumerate(groups[1])):
@@ -170,7 +172,7 @@ def _groups_along_one_dim(
     x: xr.DataArray, roles: Sequence[Roles]
 ) -> tuple[xr.DataArray, list[Roles]]:
     """Stack the dims that the groups' coordinates span, so that each group can be selected."""
-    coords = {role.by: x[role.by].variable for role in roles if _by_coordinate(x, role)}
+    coords = {key: x[key].variable for role in roles for key in coordinate_keys(x, role)}
     # The groups of an unlabelled dim are named by position, which selecting would change.
     x = x.assign_coords({name: each for name, each in coords.items() if name not in x.coords})
     spanned = [dim for dim in x.dims if any(dim in each.dims for each in coords.values())]
@@ -182,18 +184,38 @@ def _groups_along_one_dim(
     ]
 
 
-def _by_coordinate(x: xr.DataArray, roles: Roles) -> bool:
-    return roles.by is not None and (roles.by not in x.dims or roles.by in roles.feature)
+def _with_one_key_that_varies(
+    x: xr.DataArray, roles: Sequence[Roles], options: Mapping[str, Any]
+) -> xr.DataArray:
+    """Renumber the groups of several keys, since a part with two of them lacks combinations."""
+    if all(len(coordinate_keys(x, role)) < 2 for role in roles):
+        return x
+    size: Any = options.get("population_size")
+    if roles[0] != roles[1] or np.ndim(size) or isinstance(size, Mapping):
+        raise ValueError(
+            "With several names in by= and no other, missing='per_group' takes no by_other= and "
+            "only one population_size. Join the labels into one coordinate, and group by that."
+        )
+    *rest, last = keys = coordinate_keys(x, roles[0])
+    numbers = _number_combinations(x, keys)
+    return x.assign_coords(dict.fromkeys(rest, 0 * numbers) | {last: numbers})
+
+
+def _number_combinations(x: xr.DataArray, keys: Names) -> xr.Variable:
+    combined = xr.Variable((), 0)
+    for numbers, labels in (number_groups(x[key]) for key in keys):
+        combined = combined * len(labels) + numbers
+    return combined
 
 
 def _groups(x: xr.DataArray, roles: Roles, batch: Labelling) -> list[Group]:
     """List a side's groups: one for each entry of the dims that it alone has, and of ``by``."""
     dims = [dim for dim in roles.extra if dim not in batch.sizes]
-    dims += [roles.by] if roles.by is not None and not _by_coordinate(x, roles) else []
+    keys = coordinate_keys(x, roles)
+    dims += [key for key in roles.keys if key not in keys]
     choices = [[(dim, np.array([at])) for at in range(x.sizes[dim])] for dim in dims]
-    if _by_coordinate(x, roles) and x[roles.by].dims:
-        numbers, labels = number_groups(x[roles.by])
-        members = (np.flatnonzero(numbers.values == at) for at in range(len(labels)))
+    if (numbers := _number_combinations(x, keys)).dims:
+        members = (np.flatnonzero(numbers.values == at) for at in range(numbers.values.max() + 1))
         choices.append([(numbers.dims[0], each) for each in members])
     return list(map(dict, product(*choices)))
 
@@ -233,10 +255,14 @@ def _joined(results: Sequence[Any], whole: Comparison) -> Any:
         whole.other.sizes, slice(-1, None)
     )
     cells = [result.isel(pair) for result in results]
+    if renumbered := len(whole.roles[0].keys) > 1:
+        cells = [cell.drop_vars(list(pair), errors="ignore") for cell in cells]
     concat = partial(xr.concat, data_vars="all", coords="minimal", compat="override", join="outer")
     for dim, size in reversed([*whole.x.sizes.items(), *whole.other.sizes.items()]):
         cells = [concat(cells[at : at + size], dim) for at in range(0, len(cells), size)]
     joined = cells[0].transpose(*whole.batch.sizes, *pair, ...)
+    if renumbered:
+        joined = joined.assign_coords((whole.x + whole.other).coords.coords)
     if isinstance(joined, xr.Dataset) and (status := joined["status"].variable).chunks:
         # Joining forgets that this is text, and xarray would then compute it before saving.
         meta = np.empty((0,) * status.ndim, STATUS)

@@ -218,6 +218,10 @@ def test_checkpoints_open_as_one_array(tmp_path):
     assert_array_equal(x, np.hstack(parts))
     assert_array_equal(x["step"], [0] * 16 + [500] * 16)
     assert x.attrs["made_by"] == "capture"
+    last = parts[1].isel(neuron=slice(8, None))
+    cka = x.sim.cka(last, by=("step", "layer")).compute()
+    assert_close(cka.sel(step=500, layer="h.0"), 1)
+    assert_close(cka.sel(step=0), parts[0].sim.cka(last, by="layer"))
     xr.testing.assert_equal(
         x["stimulus"].reset_coords(drop=True), parts[0]["stimulus"].reset_coords(drop=True)
     )

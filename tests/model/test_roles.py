@@ -113,7 +113,7 @@ def test_methods_are_the_functions():
     ("x", "options", "error", "message"),
     [
         (X, {"by": "region"}, ValueError, "by='region' is not a coordinate.*'area'"),
-        (X, {"by": ["area"]}, TypeError, "must be one name"),
+        (X, {"by": [["area"]]}, TypeError, "must be one name"),
         (
             X.assign_coords(clip=X["stimulus"] // 8),
             {"by": "clip"},
