@@ -13,4 +13,5 @@ def test_an_absent_library_gets_an_install_command_that_exists(library, monkeypa
     with pytest.raises(ModuleNotFoundError, match=f"Drawing needs {library}.*pip install"):
         need(library, "Drawing")
     project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-    assert any(library in each for each in project["optional-dependencies"][EXTRAS[library]])
+    required = project["optional-dependencies"][EXTRAS[library]]
+    assert any(library in each.replace("-", "_") for each in required)

@@ -15,9 +15,10 @@ ROOT = Path(__file__).parents[1]
 
 
 def test_importing_loads_no_library_beyond_xarray_and_dask():
+    # The first labels make xarray load pint, if that is installed.
     script = (
-        "import sys, xarray, dask.array; before = set(sys.modules); import labeledsim; "
-        "print(*set(sys.modules) - before)"
+        "import sys, xarray, dask.array; xarray.Dataset(coords={'a': ['b']}); "
+        "before = set(sys.modules); import labeledsim; print(*set(sys.modules) - before)"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     libraries = {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names

@@ -86,6 +86,16 @@ def test_only_the_units_are_fetched_from_a_url(path, site):
         ls.from_nwb(f"{site.url}/absent")
 
 
+def test_a_file_on_s3(path, s3_endpoint):
+    with written(path, TRIALS) as nwb:
+        add_session(nwb)
+    options = {"key": "dummy", "secret": "dummy", "endpoint_url": s3_endpoint}
+    s3 = pytest.importorskip("s3fs").S3FileSystem(**options)
+    s3.mkdir("sessions")
+    s3.put_file(path, "sessions/blob")
+    assert_array_equal(ls.from_nwb("s3://sessions/blob", storage_options=options), COUNTS)
+
+
 def test_a_file_that_is_open_or_not_yet_written(path, monkeypatch):
     monkeypatch.setattr("labeledsim.io.nwb.tables._RUN", 3100)
     with written(path, TRIALS) as nwb:
