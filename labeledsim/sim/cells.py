@@ -88,6 +88,8 @@ def plan_cells(
     x, n_neurons = _numbered(x, whole, 0, 0)
     if other is not None:
         other, n_neurons = _numbered(other, whole, 1, n_neurons)
+    # Separate jobs would choose different delegates, whose effects could not be paired.
+    delegates = delegates and options["missing"] != "per_group"
     plan = partial(_plan, name, block, n_neurons, delegates)
     if name == "predictivity":
         plan = partial(_plan_predictivity, block, n_neurons)
@@ -118,7 +120,7 @@ def _numbered(
 
 
 def _parts_neurons(dim: Hashable, roles: Roles) -> bool:
-    return dim in roles.feature or dim == roles.by
+    return dim in roles.feature or dim in roles.keys
 
 
 def _plan(
