@@ -42,6 +42,7 @@ class SimAccessor(_Accessor):
     cka_curve = _method(sim.cka_curve)
     compare_matched = _method(sim.compare_matched)
     spectrum = _method(sim.spectrum)
+    power_law = _method(sim.power_law)
     overlap = _method(sim.overlap)
     null_test = _method(sim.null_test)
     cca = _method(sim.cca)

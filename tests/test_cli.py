@@ -181,6 +181,15 @@ def test_contrast_prints_the_values_and_the_significant_differences(run, out):
     np.testing.assert_allclose(numbers, wanted, rtol=5e-4)
 
 
+def test_power_law_prints_a_row_for_each_group(run):
+    printed = table(run("power-law @x.zarr --by area --out result.nc").out)
+    expected = X.sim.power_law(by="area")
+    assert printed["area"].tolist() == ["V4", "IT"]
+    for name in "exponent", "low", "high", "p_fit", "n_neurons":
+        np.testing.assert_allclose(printed[name], expected[name], rtol=1e-3)
+    np.testing.assert_allclose(ls.open("result.nc")["moment"], expected["moment"], rtol=1e-4)
+
+
 def test_contrast_says_when_nothing_differs(run):
     printed = run("contrast @x.zarr --by area --measure pr --alpha 1e-9").out
     assert printed.splitlines()[-1] == "No pair has p < 1e-09, adjusted for all pairs"

@@ -32,13 +32,14 @@ def parser() -> ArgumentParser:
         commands.convert: [_convert, _reading, _nwb, _running],
         commands.compare: [_pair, _compare, _analysing, _seed, _reading, _running],
         commands.contrast: [_pair, _contrast, _analysing, _reading, _running],
+        commands.power_law: [_power_law, _analysing, _reading, _running],
         commands.noise: [_noise, _analysing, _seed, _reading, _running],
         demo: [],
     }
     for command, groups in flags.items():
         about = command.__doc__
         one = subparsers.add_parser(
-            command.__name__, help=about, description=about, allow_abbrev=False
+            command.__name__.replace("_", "-"), help=about, description=about, allow_abbrev=False
         )
         one.set_defaults(command=command)
         one.add_argument("--traceback", action="store_true", help="show where an error arose")
@@ -102,6 +103,11 @@ def _contrast(parser: ArgumentParser) -> None:
     add("--across", metavar="DIM", help="whose entries to compare (default: --by-other, or --by)")
     add("--subject", metavar="COORD", help="divide x into subjects, and generalise to new ones")
     add("--alpha", type=float, help="the chance of any false difference (default: 0.05)")
+
+
+def _power_law(parser: ArgumentParser) -> None:
+    parser.add_argument("x", help=_SOURCE)
+    parser.add_argument("--device", help="multiply with PyTorch, on a device such as cuda")
 
 
 def _noise(parser: ArgumentParser) -> None:

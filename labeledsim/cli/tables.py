@@ -83,6 +83,11 @@ def _differences(result: xr.Dataset) -> pd.DataFrame:
     return _labels_first(table)
 
 
+def power_law(result: xr.Dataset) -> str:
+    columns = "exponent", "stderr", "low", "high", "p_fit", "n_stimuli", "n_neurons", "status"
+    return _text(_rows(result, columns))
+
+
 def check_groups(result: xr.Dataset, by: str | None) -> None:
     dims = set(result["status"].dims)
     known = [name for name in (*result.coords, *dims) if set(result[name].dims) <= dims]

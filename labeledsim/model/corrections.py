@@ -37,15 +37,17 @@ def describe_corrected(
     paired: bool,
     wanted: Wanted | None = None,
     auto: Sampled = "auto",
+    among: Sequence[Correction] = get_args(Correction),
 ) -> tuple[Comparison, Corrections]:
     """Describe a comparison whose job gathers what the corrections need, and ``wanted`` too.
 
     ``auto`` is what ``sampled="auto"`` stands for, in a method that can sample only one side.
+    A method that fixes its corrections passes ``correct=True``, and names them in ``among``.
     """
     comparison = describe(x, other, options, paired=paired)
     job = comparison.job
     repeated = [at for at, source in job.sources.items() if source.n_trials > 1]
-    names = _names(options["correct"], has_repeats=bool(repeated))
+    names = [at for at in _names(options["correct"], has_repeats=bool(repeated)) if at in among]
     _check(job, names, options)
     if options["correct"] is True or "noise" in names:
         _check_no_averaged_gram(job, (x, other), "name the other corrections in correct")

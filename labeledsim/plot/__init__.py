@@ -3,7 +3,7 @@
 Of a lazy result, only what is drawn is computed, in one pass.
 """
 
-from labeledsim.plot.components import resolvable, spectrum
+from labeledsim.plot.components import power_law, resolvable, spectrum
 from labeledsim.plot.contrasts import contrast
 from labeledsim.plot.fits import best_family, fit
 from labeledsim.plot.matrices import heatmap, overlap
@@ -18,6 +18,7 @@ __all__ = [
     "heatmap",
     "null_test",
     "overlap",
+    "power_law",
     "resolvable",
     "spectrum",
     "subspaces",

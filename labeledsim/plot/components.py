@@ -6,16 +6,19 @@ import numpy as np
 import xarray as xr
 from dask.base import compute
 
+from labeledsim.kernels.reasons import OK
 from labeledsim.model.options import check_choice
 from labeledsim.model.roles import COMPONENT, of_other
 from labeledsim.plot import canvas
-from labeledsim.plot.results import each_line, variables
+from labeledsim.plot.results import each_line, variables, why_nan
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
 
 _MOST_MARKERS = 30
+_ROUNDING = 1e-7
+"""The share of the largest eigenvalue below which float32 leaves only rounding error."""
 
 
 def spectrum(
@@ -60,6 +63,55 @@ def spectrum(
     name = "share of variance" if variable == "explained" else variable
     canvas.label_axes(ax, COMPONENT, name, drawn)
     return ax
+
+
+def power_law(result: xr.Dataset, *, label: str = "", ax: "Axes | None" = None) -> "Axes":
+    """Draw the spectra of ``sim.power_law`` on log axes.
+
+    Markers are the eigenvalues of the trial means, which include noise, and the line is the power
+    law of the signal. The legend gives its exponent, 95% interval and ``p_fit``. There is a pair
+    for each group, and each entry of any other dim. ``label`` is as for ``spectrum``.
+
+    Examples
+    --------
+    >>> x, _ = ls.datasets.power_law(200, 50, n_trials=4, noise=1)
+    >>> ls.plot.power_law(x.sim.power_law()).get_ylabel()
+    'variance'
+    """
+    names = ["fitted", "observed", "exponent", "low", "high", "p_fit", "status"]
+    drawn = variables(result, "sim.power_law", names)
+    lines = compute(each_line(drawn, COMPONENT))[0]
+    legend = [": ".join(filter(None, [_joined(label, group), _law(line)])) for group, line in lines]
+    ax = canvas.axes(ax, legend=legend)
+    entries: dict[Artist, str] = {}
+    for name, (_, line) in zip(legend, lines, strict=True):
+        style, ranks = canvas.style(len(ax.lines) // 2), line[COMPONENT].values
+        observed = line["observed"].where(line["observed"] > _ROUNDING * line["observed"].max())
+        # About evenly spaced along the log axis.
+        shown = np.unique(np.geomspace(1, len(ranks), 2 * _MOST_MARKERS).round().astype(int)) - 1
+        style["markerfacecolor"] = "none"
+        (markers,) = ax.plot(ranks, observed.values, markevery=shown.tolist(), **style)
+        markers.set_linestyle("none")
+        (fitted,) = ax.plot(ranks, line["fitted"].values, markevery=[], **style)
+        entries[fitted] = name
+    canvas.add_legend(ax, entries)
+    canvas.counts_along_x(ax, lines[0][1][COMPONENT])
+    if not any((line["observed"] > 0).any() for _, line in lines):
+        ax.set_ylim(0.1, 1)
+    ax.set_yscale("log")
+    canvas.label_axes(ax, COMPONENT, "variance", drawn)
+    if key := ax.get_legend():
+        key.set_title("markers: with noise; lines: the signal's fit")
+        key.get_title().set_fontsize("small")
+    return ax
+
+
+def _law(line: xr.Dataset) -> str:
+    exponent, low, high, p = (line[name].item() for name in ("exponent", "low", "high", "p_fit"))
+    if np.isnan(exponent):
+        return why_nan(line)
+    interval = f"{low:.2f} to {high:.2f}" if line["status"] == OK else "unreliable interval"
+    return f"{exponent:.2f} ({interval}), p_fit {p:.2g}"
 
 
 def resolvable(result: xr.Dataset, *, label: str = "", ax: "Axes | None" = None) -> "Axes":

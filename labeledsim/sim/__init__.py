@@ -6,6 +6,7 @@ from labeledsim.sim.contrasts import contrast
 from labeledsim.sim.denoising import cka_curve, cka_denoised, resolvable
 from labeledsim.sim.geometry import procrustes, rdm, rsa
 from labeledsim.sim.matrices import gram
+from labeledsim.sim.power_laws import power_law
 from labeledsim.sim.regression import cca, rrr
 from labeledsim.sim.similarity import (
     cka,
@@ -33,6 +34,7 @@ __all__ = [
     "overlap",
     "participation_ratio",
     "plan",
+    "power_law",
     "procrustes",
     "rdm",
     "resolvable",

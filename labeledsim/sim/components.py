@@ -16,8 +16,11 @@ from labeledsim.kernels.matrices import overlaps
 from labeledsim.kernels.matrices.shuffles import significance
 from labeledsim.kernels.matrices.shuffles.draws import Null, Shuffles
 from labeledsim.kernels.matrices.terms import BYTES_PER_DRAW, stack_bytes
+from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison, describe
+from labeledsim.model.labelling import Labelling
 from labeledsim.model.options import (
+    ONE_OF_MANY,
     Options,
     PairOptions,
     check_choice,
@@ -52,14 +55,26 @@ class NullOptions(PairOptions, total=False):
 
 @documents(Options)
 @per_group
-def spectrum(x: xr.DataArray, n_components: int = 10, **options: Unpack[Options]) -> xr.Dataset:
+def spectrum(
+    x: xr.DataArray, n_components: int = 10, *, neurons: bool = False, **options: Unpack[Options]
+) -> xr.Dataset:
     """Return the leading eigenvalues and eigenvectors of the Gram matrix. Lazy if ``x`` is.
+
+    They are those of the trial means, so the eigenvalues include trial noise, and fall more slowly
+    than the signal's. For how fast those fall, use ``power_law``.
+
+    Parameters
+    ----------
+    neurons : bool
+        Whether to give the loadings over neurons too. The trial means must then fit in memory.
 
     Returns
     -------
     xarray.Dataset
         ``eigenvalue``; ``explained``, its share of the variance; ``loading``, the unit eigenvector
         over stimuli with its largest entry positive, and NaN beyond the rank; and ``status``.
+        ``neurons=True`` adds ``neuron_loading``, the matching unit vector over neurons, which is
+        NaN for those outside the group or left out.
 
     Examples
     --------
@@ -71,14 +86,39 @@ def spectrum(x: xr.DataArray, n_components: int = 10, **options: Unpack[Options]
     count, n_rows = _count(comparison, n_components), comparison.job.n_rows
     analysis = partial(overlaps.spectrum, count, n_rows)
     variables = _spectrum(comparison, count, "x")
+    if neurons:
+        if comparison.job.grams:
+            raise ValueError(
+                "neurons=True needs neurons, and x is a Gram matrix. Pass the responses."
+            )
+        if options.get(ONE_OF_MANY):
+            raise ValueError(
+                "neurons=True cannot be used with missing='per_group'. Select one group, and pass "
+                "missing='drop_stimuli'."
+            )
+        labelling, places = _neurons(x, comparison)
+        variables["neuron_loading"] = Field(labelling + variables["eigenvalue"].labelling)
+        analysis = partial(overlaps.spectrum_with_neurons, count, n_rows, places)
+    forms = smaller_forms(comparison.job, (0,) if neurons else ())
+    # The loadings of one group, as they are formed, scaled and laid out.
+    forms = forms._replace(workspace=forms.workspace + 24 * count * (len(places) if neurons else 0))
     return evaluate_matrices(
-        xr.Dataset,
-        comparison,
-        analysis,
-        smaller_forms(comparison.job),
-        variables,
-        {"estimator": "spectrum"},
+        xr.Dataset, comparison, analysis, forms, variables, {"estimator": "spectrum"}
     )
+
+
+def _neurons(x: xr.DataArray, comparison: Comparison) -> tuple[Labelling, Ints]:
+    """Label the neurons, and give each column's place among them. ``by`` may be a dim too."""
+    roles = comparison.roles[0]
+    labelling = Labelling.of(x, roles.feature)
+    if roles.by in roles.feature:
+        labelling = labelling.beside([roles.by])
+    elif roles.by in labelling.names:
+        labelling = Labelling(labelling.sizes, labelling.coords.drop_vars([roles.by]))
+    shape = [x.sizes[dim] for dim in roles.feature]
+    places = xr.Variable(roles.feature, np.arange(np.prod(shape, dtype=int)).reshape(shape))
+    columns = {dim: size for dim, size in x.sizes.items() if dim in (*roles.feature, roles.by)}
+    return labelling, places.set_dims(columns).transpose(*columns).values.ravel()
 
 
 @documents(NullOptions, Options, PairOptions)

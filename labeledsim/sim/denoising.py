@@ -5,6 +5,7 @@ with limited neurons". All three functions are lazy if an input is a Dask array.
 """
 
 from collections.abc import Hashable, Iterable
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from math import isqrt
@@ -114,7 +115,9 @@ def cka_denoised(
 def resolvable(x: xr.DataArray, threshold: float = 0.6, **options: Unpack[Options]) -> xr.Dataset:
     """Say how many principal components of a recording are those of its whole population.
 
-    Lazy if ``x`` is. Needs the Gram matrix over stimuli, or the one over neurons, to fit.
+    The recording's components are those of its trial means, as in ``spectrum``. The population's
+    are free of trial noise, and for the same stimuli. Lazy if ``x`` is. Needs the Gram matrix over
+    stimuli, or the one over neurons, to fit. With repeats, the former takes one more pass.
 
     Returns
     -------
@@ -122,7 +125,7 @@ def resolvable(x: xr.DataArray, threshold: float = 0.6, **options: Unpack[Option
         ``self_overlap``, the expected squared cosine between each leading component and the
         population's, NaN below 1e-5 of the largest eigenvalue;
         ``n_resolvable``, how many in a row reach ``threshold``; the ``exponent`` of
-        the power law with the population's participation ratio; and ``status``.
+        the power law with the noise-free population's participation ratio; and ``status``.
 
     Examples
     --------
@@ -136,13 +139,15 @@ def resolvable(x: xr.DataArray, threshold: float = 0.6, **options: Unpack[Option
 
     if not 0 < threshold <= 1:
         raise ValueError(f"threshold is a squared cosine, above 0 and at most 1; got {threshold}.")
-    chosen = with_defaults(options, Options) | {"correct": ("neurons",)}
+    chosen = with_defaults(options, Options) | {"correct": True}
     comparison, corrections = describe_corrected(
-        x, None, chosen, paired=False, wanted=Wanted(spectrum=True)
+        x, None, chosen, paired=False, among=("neurons", "noise")
     )
     job = comparison.job
     # The resolvable components grow as the square root of the neurons.
     length = min(job.rank, job.n_rows - 1, 500, max(30, 2 * isqrt(widest(job, 0))))
+    signal = length if job.sources[0].n_trials > 1 else 0
+    comparison = replace(comparison, wanted=Wanted(neurons=(0,), spectrum=True, signal=signal))
     more = {"self_overlap": Field(_components(comparison, length))}
     formulas = partial(spectral.resolvable, corrections, threshold, length)
     attrs = {"estimator": "resolvable", "threshold": float(threshold)}

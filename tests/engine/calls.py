@@ -16,6 +16,7 @@ CALLS = {
     "sim.cka_curve": lambda x, y: x.sim.cka_curve(y, n_neurons=[10, 20], n_draws=3),
     "sim.compare_matched": lambda x, y: x.sim.compare_matched(y, n_neurons=10, n_draws=3),
     "sim.spectrum": lambda x, y: x.sim.spectrum(3),
+    "sim.power_law": lambda x, y: x.sim.power_law(by="area"),
     "sim.overlap": lambda x, y: x.sim.overlap(y, n_components=3, null="permute", n_draws=20),
     "sim.null_test": lambda x, y: x.sim.null_test(y, n_draws=20),
     "sim.cca": lambda x, y: x[..., :6].sim.cca(y[..., :5]),

@@ -69,6 +69,7 @@ CALLS = {
     "cka": lambda x: x.sim.cka(Y),
     "denoised": lambda x: Y.sim.cka_denoised(x),
     "resolvable": lambda x: x.sim.resolvable(),
+    "power_law": lambda x: x.sim.power_law(),
     "gram": lambda x: x.sim.gram(),
     "rdm": lambda x: x.sim.rdm("crossvalidated"),
     "cca": lambda x: x.sim.cca(Y),

@@ -57,6 +57,18 @@ def test_self_overlaps_with_their_threshold():
     assert_array_equal(ax.collections[0].get_segments()[0][:, 1], 0.7)
 
 
+def test_the_spectrum_with_its_power_law():
+    result = ls.datasets.power_law(200, 40, n_trials=2, noise=1)[0].sim.power_law().compute()
+    ax = ls.plot.power_law(result, label="V1")
+    for line, name in zip(ax.lines, ["observed", "fitted"], strict=True):
+        assert_array_equal(line.get_data(), [result["component"], result[name]])
+    exponent, low, high, p = (result[name].item() for name in ("exponent", "low", "high", "p_fit"))
+    assert legend(ax) == [f"V1: {exponent:.2f} ({low:.2f} to {high:.2f}), p_fit {p:.2g}"]
+    assert (ax.get_xscale(), ax.get_yscale()) == ("log", "log")
+    doubted = ls.plot.power_law(result.assign(status="unreliable interval: for some reason"))
+    assert "(unreliable interval)" in legend(doubted)[0]
+
+
 def test_the_cka_curve_with_its_intervals():
     result = X.sim.cka_curve(Y, n_neurons=[20, 10, 500], n_draws=4)
     estimate = X.sim.cka_denoised(Y, correct="neurons")

@@ -28,7 +28,7 @@ def counts(shape, seed):
 
 
 def method(name, x, y):
-    if name in ("spectrum", "rdm", "gram", "resolvable"):
+    if name in ("spectrum", "rdm", "gram", "resolvable", "power_law"):
         return getattr(x.sim, name)
     return lambda **options: getattr(x.sim, name)(y, **options)
 
@@ -79,6 +79,11 @@ LARGE_MATRICES = [
     ("cka_curve", NARROW, {"n_neurons": 20, "n_draws": 2}),
     ("cka_curve", REPEATED, {"n_neurons": 1400, "n_stimuli": [90], "n_draws": 2}),
     ("resolvable", WIDE, {}),
+    ("resolvable", REPEATED, {"by": "area"}),
+    ("resolvable", FEW_REPEATED, {}),
+    ("power_law", NARROW, {}),
+    ("power_law", REPEATED, {"by": "area"}),
+    ("spectrum", WIDE, {"n_components": 300, "neurons": True}),
     ("cca", LONG, {}),
     ("procrustes", LONG, {}),
     ("cka_denoised", (40, 3, 100), {}),

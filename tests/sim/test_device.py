@@ -43,6 +43,7 @@ def test_every_route_gives_the_definition(device, route, center, dtype, toleranc
 
 
 _ONE = {"participation_ratio": {}, "gram": {}, "spectrum": {}, "resolvable": {}, "rdm": {}}
+_ONE["power_law"] = {}
 _PAIR = {
     **{name: {} for name in ("ensd", "distance", "cka_denoised", "overlap", "procrustes", "rrr")},
     "cka": {"kernel": "rbf"},

@@ -34,6 +34,8 @@ from labeledsim.kernels.types import Floats, Segments
 def neuron_routes(job: Job, wanted: Wanted | None) -> list[Route]:
     if job.grams or any(source.crossvalidated for source in job.sources.values()):
         return []
+    if wanted and wanted.cycles:
+        return []
     if wanted and wanted.rows:  # Here the stimuli's shares are sums over the neurons' influence.
         wanted = wanted._replace(neurons=tuple(job.sources))
     applied = wanted.neurons if wanted and wanted.influence else ()
@@ -115,7 +117,9 @@ def _terms(wanted: Wanted | None, stream: Stream) -> Ref:
         tiles = graph.share(_Tiles(together, own, with_itself, tuple(job.n_populations)))
         total = stream.fold(Sweep(partial(_multiply, wanted), list(own)), tiles)
         rank = job.rank if wanted and wanted.spectrum else 0
-        reduce = partial(_reduce, len(stream.batch), job.paired, rank)
+        reduce = partial(
+            _reduce, len(stream.batch), job.paired, rank, wanted.signal if wanted else 0
+        )
         parts.append(graph.call(reduce, total, tiles, concurrent=schedule.concurrent))
     return with_influence(stream, wanted, _influence, graph.total(parts), total)
 
@@ -134,7 +138,9 @@ def _multiply(wanted: Wanted | None, blocks: Sequence[Block], tiles: _Tiles) -> 
     return sums
 
 
-def _reduce(n_batch: int, paired: bool, rank: int, sums: Mapping[Any, Any], tiles: _Tiles) -> Terms:
+def _reduce(
+    n_batch: int, paired: bool, rank: int, signal: int, sums: Mapping[Any, Any], tiles: _Tiles
+) -> Terms:
     terms = Terms.zeros(n_batch, tiles.n_populations, paired=paired)
     for left, right in tiles.pairs:
         own, product = terms.sides[left.side], sums[left, right]
@@ -158,9 +164,11 @@ def _reduce(n_batch: int, paired: bool, rank: int, sums: Mapping[Any, Any], tile
     breakdown = sums.get("breakdown", {})
     if rank:
         rows, *others = tiles.segments.values()
-        within = {population: matrix[0, 0] for population, matrix in _within(sums, 0, rows).items()}
+        within = _within(sums, 0, rows)
         between = _between(sums, 0, 1)[0, 0] if others else None
-        spectrum = eigen.from_products(within, between, rows, others[0] if others else {}, rank)
+        spectrum = eigen.from_products(
+            within, between, rows, others[0] if others else {}, rank, signal
+        )
         breakdown = add(breakdown, {0: spectrum})
     return terms.with_breakdown(breakdown) if breakdown else terms
 

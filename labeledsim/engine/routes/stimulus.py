@@ -27,12 +27,12 @@ from labeledsim.engine.routes.terms import (
     with_influence,
 )
 from labeledsim.kernels.blocks.block import Block
-from labeledsim.kernels.terms import eigen, gram_matrices, mixed
+from labeledsim.kernels.terms import cycles, eigen, gram_matrices, mixed
 from labeledsim.kernels.terms.gram_matrices import Grams, diagonal_breakdown, matrices
 from labeledsim.kernels.terms.influence import by_gram, influence
 from labeledsim.kernels.terms.record import PLAIN, Breakdown, Terms
 from labeledsim.kernels.terms.rows import of_matrices
-from labeledsim.kernels.types import Ints
+from labeledsim.kernels.types import Floats, Ints, Mask
 
 
 def stimulus_routes(job: Job, wanted: Wanted | None) -> list[Route]:
@@ -57,10 +57,11 @@ def _route(job: Job, wanted: Wanted | None, held: Sides) -> Route:
         for side, x in job.sources.items()
         if side in applied
     )
+    reread = (0,) if wanted and wanted.signal else () if keeps else applied
     return Route(
         "mixed" if held else "stimulus",
         partial(_mixed_terms if held else _terms, wanted),
-        Access(held=held, reread=() if keeps else applied),
+        Access(held=held, reread=reread),
         job.n_batch * applying + multiply_adds(job, held),
         sums,
         partial(_workspace, wanted),
@@ -151,7 +152,21 @@ def _terms(wanted: Wanted | None, stream: Stream) -> Ref:
     terms = graph.total(parts)
     if wanted and wanted.rows:
         terms = graph.call(_with_rows, terms, total, job.row_bundles)
+    if wanted and wanted.cycles:
+        terms = graph.call(_with_cycles, terms, total, stream.keep)
+    if wanted and wanted.signal:
+        stream.wait_for(terms)
+        scores = stream.fold_all(partial(Sweep, eigen.half_scores), (0,), terms)
+        terms = graph.call(_with_signal, terms, scores)
     return with_influence(stream, wanted, _influence, terms, total)
+
+
+def _with_cycles(terms: Terms, total: Mapping[Any, Any], keep: Mask) -> Terms:
+    return terms.with_breakdown({0: cycles.from_grams([g[0] for g in matrices(total[0])], keep)})
+
+
+def _with_signal(terms: Terms, scores: Mapping[int, Floats]) -> Terms:
+    return terms.with_breakdown({0: eigen.signal_from_scores(scores)})
 
 
 def _with_rows(terms: Terms, total: Mapping[Any, Any], bundles: Ints) -> Terms:
@@ -177,7 +192,7 @@ def _reduce(
     }
     if wanted.spectrum:
         ours, *theirs = ([each[PLAIN] for each in matrices(side)] for side in sides)
-        found[0] += eigen.from_grams(ours, theirs[0] if theirs else [], rank)
+        found[0] += eigen.from_grams(ours, theirs[0] if theirs else [], rank, wanted.signal)
     return terms.with_breakdown(add(found, total.get("breakdown", {})))
 
 

@@ -39,6 +39,10 @@ class Wanted(NamedTuple):
     """The sides whose neurons are wanted one by one."""
     influence: bool = False
     spectrum: bool = False
+    signal: int = 0
+    """Between how many leading components of the ``spectrum`` to find AᵀB, if trials are split."""
+    cycles: bool = False
+    """Whether to find the signal's moments. That needs ``spectrum``, and the stimulus route."""
     rows: bool = False
     """Whether the influence is to have each stimulus's shares, instead of the noise terms."""
     delegates: bool = False
@@ -131,9 +135,10 @@ def needs_one_tile(wanted: Wanted | None) -> bool:
 
 
 def remedy(job: Job, wanted: Wanted | None) -> str:
-    if needs_one_tile(wanted):
+    cycles = wanted is not None and wanted.cycles
+    if needs_one_tile(wanted) and not cycles:
         return "use .cka(correct=...), which has no interval and can work in tiles"
-    if job.grams or any(source.crossvalidated for source in job.sources.values()):
+    if cycles or job.grams or any(source.crossvalidated for source in job.sources.values()):
         return f"use fewer stimuli or groups: each Gram matrix is {job.n_rows} × {job.n_rows}"
     return FEWER_THREADS
 
@@ -175,4 +180,6 @@ def result_bytes(schedule: Schedule, wanted: Wanted | None, matrices: Mapping[in
         values += 4 * (job.rank if schedule.access.by_rows else job.n_rows) ** 2
         leading = min(job.rank, 500)
         values += 10 * (120 + 4 * leading) * (50 + leading) // batch  # The solver's grid × bins.
+        # The directions, and both halves' scores along them in each thread.
+        values += wanted.signal * job.n_rows * job.n_populations[0] * (1 + 6 * schedule.concurrent)
     return terms + 8 * batch * values + wanted.result_bytes

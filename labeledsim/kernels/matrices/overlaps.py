@@ -5,7 +5,8 @@ import numpy as np
 from labeledsim.kernels.matrices.populations import Representation, once
 from labeledsim.kernels.matrices.shuffles.draws import Shuffles
 from labeledsim.kernels.p_values import p_above
-from labeledsim.kernels.types import Array, Floats
+from labeledsim.kernels.products.product import product
+from labeledsim.kernels.types import Array, Floats, Ints
 
 
 def spectrum(count: int, n_rows: int, x: Representation, _: Representation) -> dict[str, Array]:
@@ -13,6 +14,17 @@ def spectrum(count: int, n_rows: int, x: Representation, _: Representation) -> d
     values = np.pad(values, (0, count - len(values)))
     loading = x.spread(_loadings(x, count).T, n_rows)
     return {"eigenvalue": values, "explained": values / x.trace, "loading": loading}
+
+
+def spectrum_with_neurons(
+    count: int, n_rows: int, neurons: Ints, x: Representation, _: Representation
+) -> dict[str, Array]:
+    """Add the eigenvectors over neurons. ``neurons`` gives each column's place among them."""
+    values = x.eigenvalues(count)
+    axes = product(x.values.T, _loadings(x, count)[: len(values)]) / np.sqrt(values)
+    loading = np.full((neurons.max() + 1, count), np.nan)
+    loading[neurons[x.columns], : len(values)] = axes
+    return spectrum(count, n_rows, x, x) | {"neuron_loading": loading}
 
 
 def overlap(

@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.optimize import brentq, nnls
+from scipy.optimize import nnls
 
 from labeledsim.kernels.measures.corrections import Corrections, Sample
 from labeledsim.kernels.measures.formulas import dimensionality
 from labeledsim.kernels.measures.intervals import clipped, denoised
+from labeledsim.kernels.measures.power_law import exponent_of, shares
 from labeledsim.kernels.measures.random_matrix import Bins, NotConvergedError, overlaps
 from labeledsim.kernels.reasons import OK
 from labeledsim.kernels.steps import steps
@@ -19,7 +20,6 @@ _BINS, _WEIGHT_BINS, _HATS, _GRID, _REFINEMENTS = 50, 30, 22, 120, 10
 _FLOOR = 1e-7
 """The share of the largest eigenvalue below which float32 leaves only rounding error."""
 _LEADING = 10
-_STEEPEST = 8.0
 _NOT_CONVERGED = "the spectral solver did not converge"
 
 
@@ -39,19 +39,23 @@ class Fit:
 
         The first ``singles`` directions are kept apart. Their overlaps hang on the gaps between
         eigenvalues, so the fit then stops as soon as it is within sampling error of the data.
+        If trials are split, the exponent is the signal's, and all else is for the trial means.
         """
         breakdown = sample.breakdown
-        norms = breakdown.norms[0, batch, breakdown.populations()[batch] == population]
+        ab, aa, bb, _ = breakdown.norms[:, batch, breakdown.populations()[batch] == population]
+        signal, total = sample.own.trace[:, batch, population]
+        norms = (aa + bb + 2 * ab) / 4
         norms = np.sort(norms[norms > 0])[::-1]
         weights = Bins.of(norms / norms.mean(), _WEIGHT_BINS)
-        observed = breakdown.eigenvalues[batch, population, : min(len(norms), n_dims)] / norms.sum()
+        observed = breakdown.eigenvalues[batch, population, : min(len(norms), n_dims)] / total
         lowest = max(observed[-1], _FLOOR * observed[0])
         grid = np.geomspace(4 * observed[0], lowest / 2, _GRID + 4 * singles)
 
         s1, _, s3, _ = sample.sums.total[:, batch, population]
         same = sample.sums.same[0, batch, population]
-        exponent = _exponent((s1 - same) / (s3 - same), n_dims)
-        mu = _power_law(exponent, n_dims)
+        exponent = exponent_of((s1 - same) / (s3 - same), n_dims)
+        # Noise that neurons do not share raises all eigenvalues alike.
+        mu = (signal * shares(exponent, n_dims) + max(0, total - signal) / n_dims) / total
         for _ in range(_REFINEMENTS + 1):
             spectrum = Bins.of(mu, _BINS, singles)
             q, expected = overlaps(spectrum, weights, grid)
@@ -79,22 +83,6 @@ class Fit:
             raise NotConvergedError from error
         denoised: Floats = hats @ heights
         return denoised
-
-
-def _power_law(exponent: float, n_dims: int) -> Floats:
-    mu = np.arange(1.0, n_dims + 1) ** -exponent
-    return mu / float(mu.sum())
-
-
-def _exponent(concentration: float, n_dims: int) -> float:
-    """Return the exponent at which Σμ² is ``concentration``, or the nearest in range."""
-
-    def excess(exponent: float) -> float:
-        return float(np.sum(_power_law(exponent, n_dims) ** 2) - concentration)
-
-    if excess(0) >= 0:
-        return 0.0
-    return _STEEPEST if excess(_STEEPEST) <= 0 else float(brentq(excess, 0, _STEEPEST))
 
 
 def spectral(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[str, Array]:
@@ -147,10 +135,13 @@ def resolvable(
         except NotConvergedError:
             status[batch, population] = _NOT_CONVERGED
             continue
-        diagonal = np.diagonal(fit.q[:-1])[:length]
-        diagonal = diagonal[fit.observed[: len(diagonal)] > 100 * _FLOOR * fit.observed[0]]
-        exponent[batch, population] = fit.exponent
-        self_overlap[batch, population, : len(diagonal)] = diagonal
+        at, largest = (batch, population), fit.observed[0]
+        seen = np.count_nonzero(fit.observed[:length] > 100 * _FLOOR * largest)
+        q = fit.q[:seen, :seen]
+        if (signal := sample.breakdown.signal).size:
+            eigenvalues = sample.breakdown.eigenvalues[at][:seen]
+            q = q @ _despite_shared_noise(eigenvalues, signal[at][:seen, :seen])
+        exponent[at], self_overlap[at][:seen] = fit.exponent, np.diagonal(q)
     leading = np.cumprod(self_overlap >= threshold, axis=-1).sum(axis=-1)
     count = np.where(status == OK, leading, np.nan)
     return {
@@ -159,3 +150,17 @@ def resolvable(
         "exponent": exponent,
         "status": status,
     }
+
+
+def _despite_shared_noise(eigenvalues: Floats, signal: Floats) -> Floats:
+    """Return how much each component of the trial means (row) overlaps with each of the signal.
+
+    Noise that neurons share does not average out over neurons. It adds components of its own, and
+    dilutes those that it lies along. ``signal`` is AᵀB between the components' axes over neurons.
+    """
+    # The noise that lies along every axis is not shared, and Q has allowed for it.
+    private = max(0, np.min(eigenvalues - np.diagonal(signal)))
+    variances, axes = np.linalg.eigh((signal + signal.T) / 2)
+    overlap = axes[:, ::-1] ** 2 * (variances[::-1] + private).clip(0) / eigenvalues[:, None]
+    scaled: Floats = overlap / overlap.sum(axis=1, keepdims=True).clip(1)
+    return scaled

@@ -110,6 +110,12 @@ class Breakdown(SizedRecord):
     """Of the plain Gram matrix, largest first: (batch, population, component)."""
     projections: Floats = field(default_factory=_absent)
     """uᵀLu for its eigenvectors u and the other side's L: (batch, population, other, component)."""
+    directions: Floats = field(default_factory=_absent)
+    """The leading u, each over its singular value: (batch, population, component, stimulus)."""
+    signal: Floats = field(default_factory=_absent)
+    """AᵀB between the leading components' axes over neurons: (batch, population, axis, axis)."""
+    cycles: Floats = field(default_factory=_absent)
+    """Each stimulus's part of tr Σᵏ / (tr Σ)ᵏ: (batch, population, order, stimulus)."""
 
     def __add__(self, other: Self) -> "Breakdown":
         known = {name: each for name, each in vars(self).items() if getattr(each, "size", 1)}
