@@ -181,6 +181,16 @@ def test_contrast_prints_the_values_and_the_significant_differences(run, out):
     np.testing.assert_allclose(numbers, wanted, rtol=5e-4)
 
 
+def test_predictivity_prints_a_row_for_each_pair_and_saves_each_neuron(run):
+    flags = "--by area --by-other layer --n-folds 3 --penalties 1e-9,1,1e9 --seed 2"
+    printed = table(run(f"predictivity @x.zarr @model.zarr {flags} --out result.nc").out)
+    options = {"n_folds": 3, "penalties": [1e-9, 1, 1e9], "seed": 2}
+    expected = X.sim.predictivity(MODEL, by="area", by_other="layer", **options).compute()
+    for name in "score", "stderr", "low", "high":
+        np.testing.assert_allclose(printed[name], expected[name].values.ravel(), rtol=1e-3)
+    np.testing.assert_allclose(ls.open("result.nc")["r2"], expected["r2"], atol=1e-4)
+
+
 def test_power_law_prints_a_row_for_each_group(run):
     printed = table(run("power-law @x.zarr --by area --out result.nc").out)
     expected = X.sim.power_law(by="area")

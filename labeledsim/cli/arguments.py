@@ -30,8 +30,9 @@ def parser() -> ArgumentParser:
     flags: dict[Callable[..., None], list[Callable[[ArgumentParser], None]]] = {
         commands.info: [_info, _reading, _nwb],
         commands.convert: [_convert, _reading, _nwb, _running],
-        commands.compare: [_pair, _compare, _analysing, _seed, _reading, _running],
-        commands.contrast: [_pair, _contrast, _analysing, _reading, _running],
+        commands.compare: [_pair, _corrections, _compare, _analysing, _seed, _reading, _running],
+        commands.contrast: [_pair, _corrections, _contrast, _analysing, _reading, _running],
+        commands.predictivity: [_predictivity, _analysing, _seed, _reading, _running],
         commands.power_law: [_power_law, _analysing, _reading, _running],
         commands.noise: [_noise, _analysing, _seed, _reading, _running],
         demo: [],
@@ -69,12 +70,17 @@ def _pair(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("x", help=_SOURCE)
     add("other", nargs="?", help="the second side (default: x itself)")
+    add("--center", choices=("stimulus", "neuron", "none"), help="(default: stimulus)")
+    _two_sides(parser)
+
+
+def _two_sides(parser: ArgumentParser) -> None:
+    add = parser.add_argument
     add("--also", nargs="+", metavar="PATH", help="more recordings, joined with x along neuron")
     add("--by-other", metavar="COORD", help="--by for the second side")
     add("--feature-other", **_NAMES, help="--feature for the second side")
     add("--variable-other", metavar="NAME", help="--variable for the second side")
     add("--dims-other", **_NAMES, help="--dims for the second side")
-    add("--center", choices=("stimulus", "neuron", "none"), help="(default: stimulus)")
     add(
         "--join",
         choices=get_args(RecordingJoin),
@@ -82,6 +88,8 @@ def _pair(parser: ArgumentParser) -> None:
     )
     add("--device", help="multiply with PyTorch, on a device such as cuda")
 
+
+def _corrections(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("corrections").add_argument
     add("--correct", **_NAMES, help="any of neurons, stimuli and noise; or all")
     add("--sampled", choices=get_args(Sampled), help="whose neurons are a sample (default: auto)")
@@ -103,6 +111,20 @@ def _contrast(parser: ArgumentParser) -> None:
     add("--across", metavar="DIM", help="whose entries to compare (default: --by-other, or --by)")
     add("--subject", metavar="COORD", help="divide x into subjects, and generalise to new ones")
     add("--alpha", type=float, help="the chance of any false difference (default: 0.05)")
+
+
+def _predictivity(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("x", help=f"the recording: {_SOURCE}")
+    add("other", help="the model, or its Gram matrix")
+    _two_sides(parser)
+    add("--n-folds", type=int, metavar="N", help="for cross-validation (default: 5)")
+    add("--block", metavar="COORD", help="which stimuli are not independent, and stay together")
+    add("--penalties", type=numbers, metavar="A,B", help="to choose from (default: 12, to scale)")
+
+
+def numbers(text: str) -> list[float]:
+    return [float(each) for each in text.split(",")]
 
 
 def _power_law(parser: ArgumentParser) -> None:

@@ -66,6 +66,11 @@ def contrast(**options: Any) -> None:
     _analyse_pair(sim.contrast, tables.contrast, **options)
 
 
+def predictivity(**options: Any) -> None:
+    """Say how much of the recorded neurons each layer of a model explains, by ridge regression."""
+    _analyse_pair(sim.predictivity, tables.predictivity, **options)
+
+
 def power_law(**options: Any) -> None:
     """Estimate how fast the signal's spectrum falls, and test whether it is a power law."""
     _analyse_pair(sim.power_law, tables.power_law, **options)

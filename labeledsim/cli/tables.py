@@ -83,6 +83,10 @@ def _differences(result: xr.Dataset) -> pd.DataFrame:
     return _labels_first(table)
 
 
+def predictivity(result: xr.Dataset) -> str:
+    return _text(_rows(result, ("score", "stderr", "low", "high", "status")))
+
+
 def power_law(result: xr.Dataset) -> str:
     columns = "exponent", "stderr", "low", "high", "p_fit", "n_stimuli", "n_neurons", "status"
     return _text(_rows(result, columns))

@@ -50,6 +50,14 @@ def number_trials(arrays: Mapping[str, xr.DataArray]) -> list[Ints]:
     )
 
 
+def may_share_trials(x: xr.DataArray, other: xr.DataArray) -> bool:
+    """Say whether two arrays with trials lack labels which show that they were recorded apart."""
+    ours, theirs = _trial_labels(x), _trial_labels(other)
+    if ours is None or theirs is None:
+        return True
+    return not set(ours).isdisjoint(theirs) or bool(lookalikes(ours, theirs))
+
+
 def lookalikes(known: "pd.Index[Any]", labels: "pd.Index[Any]") -> dict[Any, Any]:
     """Map labels to ``known`` ones that differ only by type, spaces or a small error of timing."""
     exact = set(known)

@@ -160,7 +160,8 @@ def _plan_predictivity(
     from labeledsim.kernels.matrices.predictivity import cells
 
     comparison = describe_encoding(x, other, options, block)
-    job, (routes, design) = comparison.job, plan_encoding(comparison, block)
+    assert other is not None
+    job, (routes, design) = comparison.job, plan_encoding(comparison, x, other, block)
     finish = partial(cells, design, _numbers(x, job, 0), n_neurons)
     return _CellJob(job, routes, partial(encode, job, routes, finish))
 

@@ -111,13 +111,14 @@ def _neurons(x: xr.DataArray, comparison: Comparison) -> tuple[Labelling, Ints]:
     """Label the neurons, and give each column's place among them. ``by`` may be a dim too."""
     roles = comparison.roles[0]
     labelling = Labelling.of(x, roles.feature)
-    if roles.by in roles.feature:
-        labelling = labelling.beside([roles.by])
-    elif roles.by in labelling.names:
-        labelling = Labelling(labelling.sizes, labelling.coords.drop_vars([roles.by]))
+    for key in roles.keys:
+        if key in roles.feature:
+            labelling = labelling.beside([key])
+        elif key in labelling.names:
+            labelling = Labelling(labelling.sizes, labelling.coords.drop_vars([key]))
     shape = [x.sizes[dim] for dim in roles.feature]
     places = xr.Variable(roles.feature, np.arange(np.prod(shape, dtype=int)).reshape(shape))
-    columns = {dim: size for dim, size in x.sizes.items() if dim in (*roles.feature, roles.by)}
+    columns = {dim: size for dim, size in x.sizes.items() if dim in (*roles.feature, *roles.keys)}
     return labelling, places.set_dims(columns).transpose(*columns).values.ravel()
 
 

@@ -16,6 +16,7 @@ from labeledsim.model.folds import checked_penalties, deal
 from labeledsim.model.labelling import Labelling
 from labeledsim.model.options import Options, PairOptions, documents, whole_number, with_defaults
 from labeledsim.model.results import Field, labelled
+from labeledsim.model.trials import may_share_trials
 from labeledsim.sim.forms import smaller_forms
 from labeledsim.sim.limits import MOST_FOLDS
 from labeledsim.sim.regression import describe_regression
@@ -60,7 +61,8 @@ def predictivity(
         ``penalty``, as a geometric mean over folds. For each neuron: ``ceiling``, the share of its
         trial mean's variance that is signal, which is 1 without trials. For each pair of groups:
         ``score``, the share of all signal variance that is explained; its ``stderr``, ``low`` and
-        ``high``, which cover new stimuli and neurons; and ``status``.
+        ``high``, which cover new stimuli and neurons; and ``status``. The score is NaN if both
+        sides have the same trials, because ``other`` would then predict noise as well.
 
     Examples
     --------
@@ -76,7 +78,7 @@ def predictivity(
 
     n_folds, seed = whole_number("n_folds", n_folds, 2, MOST_FOLDS), whole_number("seed", seed, 0)
     comparison = describe_encoding(x, other, with_defaults(options, PairOptions), block)
-    routes, design = plan_encoding(comparison, block, n_folds, penalties, seed)
+    routes, design = plan_encoding(comparison, x, other, block, n_folds, penalties, seed)
 
     pairs = comparison.batch + comparison.x + comparison.other
     neurons = _neurons(x, comparison, pairs)
@@ -110,6 +112,8 @@ def describe_encoding(
 
 def plan_encoding(
     comparison: Comparison,
+    x: xr.DataArray,
+    other: xr.DataArray,
     block: Hashable | None,
     n_folds: int = N_FOLDS,
     penalties: ArrayLike | None = None,
@@ -120,12 +124,14 @@ def plan_encoding(
     job, ours = comparison.job, comparison.job.sources[0]
     dtype = np.result_type(*(source.product_dtype for source in job.sources.values()))
     populations = np.zeros(ours.shape[2], int) if ours.populations is None else ours.populations
+    repeated = 1 in job.sources and min(each.n_trials for each in job.sources.values()) > 1
     design = Design(
         *deal(comparison, n_folds, block, seed),
         checked_penalties(penalties),
         dtype,
         populations.astype(int),
         (job.n_populations[0], job.n_populations[1]),
+        repeated and may_share_trials(x, other),
     )
     analysis = Encoding(
         partial(prepare, design), partial(predict, design), *_needs(job, n_folds, dtype.itemsize)

@@ -31,7 +31,8 @@ def gram_forms(job: Job) -> Form:
 def product_forms(job: Job, folds: int = 1) -> Form:
     """Stream the neuron × neuron products of both sides."""
     joint = widest(job, 0) + widest(job, len(job.sides) - 1)
-    return Form(folds=folds, workspace=8 * joint**2 * (folds + 5))
+    axes = folds * widest(job, 0) ** 2 if folds > 1 else 0
+    return Form(folds=folds, workspace=8 * (joint**2 * (folds + 5) + axes))
 
 
 def either_forms(job: Job, folds: int = 0) -> Form:

@@ -69,6 +69,18 @@ def test_the_spectrum_with_its_power_law():
     assert "(unreliable interval)" in legend(doubted)[0]
 
 
+def test_predictivity_draws_the_neurons_of_the_selected_area():
+    x, model, _ = ls.datasets.areas_and_layers(60, n_trials=3, noise=1)
+    result = x.sim.predictivity(model, by="area", by_other="layer").compute()
+    ax = ls.plot.predictivity(result.sel(area="IT"))
+    own = result.sel(area="IT").isel(neuron=x["area"].values == "IT")
+    expected = [*own["r2"].transpose("layer", ...).values, own["ceiling"].values]
+    assert_array_equal([line.get_ydata() for line in ax.lines], np.sort(expected))
+    layer, score, low, high = (own[name][0].item() for name in ("layer", "score", "low", "high"))
+    assert legend(ax)[::4] == [f"{layer}: {score:.2f} ({low:.2f} to {high:.2f})", "noise ceiling"]
+    assert len(ls.plot.predictivity(X.sim.predictivity(Y)).lines) == 1  # No trials, no ceiling.
+
+
 def test_the_cka_curve_with_its_intervals():
     result = X.sim.cka_curve(Y, n_neurons=[20, 10, 500], n_draws=4)
     estimate = X.sim.cka_denoised(Y, correct="neurons")

@@ -32,6 +32,7 @@ FIGURES = {
     "spectrum": (lambda x: x.sim.overlap(MODEL, by="area"), {}),
     "resolvable": (lambda x: x.sim.resolvable(by="area"), {}),
     "power_law": (lambda x: x.sim.power_law(by="area"), {}),
+    "predictivity": (lambda x: x.sim.predictivity(MODEL, by="area"), FIRST),
     "cka_curve": (lambda x: x.sim.cka_curve(MODEL, n_neurons=[4, 8], n_draws=3, by="area"), FIRST),
     "contrast": (lambda x: x.sim.contrast(MODEL, by="area", correct="stimuli"), {}),
     "null_test": (lambda x: x.sim.null_test(MODEL, by="area", n_draws=19), FIRST),

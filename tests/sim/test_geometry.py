@@ -183,6 +183,8 @@ def test_groups_extra_dims_gaps_and_chunks_equal_the_clean_subset(name, client, 
     )
     if name == "overlap":
         found["eigenvalue"] *= 1e18
+    if name == "rrr":
+        found["penalty"] *= 1e18
     for dim in set(found.dims) & {"component", "n_components"}:
         found = found.sel({dim: expected[dim]})
     xr.testing.assert_allclose(found, expected, rtol=1e-7)

@@ -117,6 +117,7 @@ def test_groups_batches_and_gram_matrices_are_separate_calls():
     assert_measures(crossed.isel(time=0), x.sim.predictivity(model)[NUMBERS], 1e-8)
 
 
+@pytest.mark.filterwarnings("ignore:.*would pass for signal")
 def test_one_store_can_be_both_sides(tmp_path):
     x, _ = encoded(n_trials=2)
     ls.save(x, tmp_path / "x.zarr")
@@ -153,6 +154,40 @@ def test_the_ceiling_is_the_share_of_signal_whatever_the_runs_baselines(ragged, 
     found = x.sim.predictivity(ls.from_array(signal[:, :2]), penalties=1)["ceiling"]
     variance = np.nanmean(trials, axis=0).var(axis=0)
     assert np.mean(found * variance) == pytest.approx(signal.var(axis=0).mean(), abs=0.08)
+
+
+def test_noise_that_two_areas_share_does_not_pass_for_signal():
+    rng = np.random.default_rng(0)
+    signals, shared = rng.normal(size=(2, 400, 3)), rng.normal(0, 3, (8, 400, 3))
+    x, other = (
+        ls.from_array(
+            signal @ rng.normal(size=(3, 30)) + shared @ rng.normal(size=(3, 30)),
+            ("trial", "stimulus", "neuron"),
+            trial=np.arange(8),
+        )
+        for signal in signals
+    )
+    for pair in (x, other), (x[:5], other[4:]), (x.drop_vars("trial"), other):
+        with pytest.warns(RuntimeWarning, match="would pass for signal"):
+            found = ls.sim.predictivity(*pair)
+        assert found["score"].isnull()
+    assert found["r2"].mean() > 0.3  # All of it noise, since the signals are unrelated.
+    for apart in other[4:], other[4:].mean("trial"):
+        found = x[:4].sim.predictivity(apart)
+        assert (found["status"], abs(found["score"]) < 0.05) == ("ok", True)
+
+
+def test_noise_that_a_clips_frames_share_is_not_predicted_from_other_clips():
+    x, model = encoded(600, 5, 40, n_trials=3)
+    clips = np.arange(600) // 10
+    x = (x + np.random.default_rng(1).normal(0, 2, (3, 60, 40))[:, clips]).assign_coords(
+        clip=("stimulus", clips)
+    )
+    model = ls.from_array(np.c_[model, np.eye(60)[clips]], stimulus=np.arange(600))
+    with pytest.warns(RuntimeWarning, match="far from any possible value"):
+        assert x.sim.predictivity(model)["score"] > 1.3
+    found = x.sim.predictivity(model, block="clip")
+    assert found["low"] < found["score"] < 1.05
 
 
 def test_a_linear_function_scores_one_and_shuffled_stimuli_nothing():
@@ -226,7 +261,7 @@ def test_contrast_has_the_same_scores_and_pairs_their_errors():
     assert not found["best"].sel(layer="few")
     x["monkey"] = "neuron", np.arange(40) // 10
     options = {"by_other": "layer", "measure": "predictivity", "subject": "monkey"}
-    each = x.sim.predictivity(layers, by="monkey", by_other="layer")["score"]
+    each = x.sim.predictivity(layers, by="monkey", by_other="layer")["score"].T
     for missing in ("raise", "per_group"):
         assert_measures(x.sim.contrast(layers, missing=missing, **options), {"subject_value": each})
     with pytest.raises(ValueError, match="correct= is used only with another measure"):

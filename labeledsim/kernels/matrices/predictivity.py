@@ -18,7 +18,7 @@ from labeledsim.kernels.blocks.crossvalidation import noise_in_means
 from labeledsim.kernels.matrices import ridge
 from labeledsim.kernels.matrices.populations import Representation, UndefinedError
 from labeledsim.kernels.measures.contrasts import Cells
-from labeledsim.kernels.measures.errors.doubts import FEWEST_UNITS, TOO_FEW_UNITS
+from labeledsim.kernels.measures.errors.doubts import TOO_FEW_UNITS, too_few_units
 from labeledsim.kernels.measures.errors.freedom import freedom_of, satterthwaite
 from labeledsim.kernels.measures.errors.record import Spread
 from labeledsim.kernels.measures.intervals import interval
@@ -29,6 +29,10 @@ _FEWEST_ERRORS = 4
 """The signal's variance must be this many standard errors above zero."""
 _OUT_OF_REACH = 10
 """A penalty this many times beyond all eigenvalues fits as any that is farther out would."""
+_SHARED_TRIALS = (
+    "noise that x and other share would pass for signal: pass the mean of other over trials "
+    "that x does not have"
+)
 _OF_PAIRS = "r2", "correlation", "penalty", "at_edge"
 
 
@@ -43,6 +47,8 @@ class Design(NamedTuple):
     populations: Ints
     """Of each column of the recording."""
     n_populations: tuple[int, int]
+    shared_trials: bool
+    """Whether the model may be a recording of the same trials, which predicts noise too."""
 
 
 @dataclass(frozen=True)
@@ -166,17 +172,18 @@ def scores(design: Design, sums: Mapping[str, Any], reasons: Sequence[str], keep
 
     noise_share = 1 - signal / total(weight)
     signal_error = np.linalg.norm(noise - noise_share[..., None] * squares, axis=-1)
-    n_varying = total(np.isfinite(found["r2"]).any(axis=0))
+    n_varying = np.bincount(groups, np.isfinite(found["r2"]).any(axis=0), n_ours)[:, None]
     at_edge = total(ceiling.clip(0) * np.nan_to_num(found["at_edge"])) / total(ceiling.clip(0))
     undefined = {reason: np.equal(reasons, reason) for reason in reasons if reason != OK} | {
         "x has no neurons that vary": n_varying == 0,
         "x has no stimuli with two repeats": n_neurons == 0,
+        _SHARED_TRIALS: np.array(design.shared_trials),
         "x has too little signal": ~((signal > 0) & (_FEWEST_ERRORS * signal_error < 1)),
     }
     value = np.where(first_reason(undefined) == OK, score, np.nan)
     doubts = {
         "most neurons with signal chose a penalty at an end of the grid": at_edge > 0.5,
-        f"{UNRELIABLE}: {TOO_FEW_UNITS}": n_units < FEWEST_UNITS,
+        f"{UNRELIABLE}: {TOO_FEW_UNITS}": too_few_units(n_units),
         f"{UNRELIABLE}: x has only one neuron that varies": n_neurons == 1,
     }
     status, zeros = first_reason(undefined | doubts), np.zeros(value.size)

@@ -76,7 +76,7 @@ def rrr(
     if len(tests := [each for each in by_fold if each[-1, -1]]) < 2:
         raise UndefinedError("fewer than 2 folds have samples")
     total, penalties = sum(tests), penalties_for(x, penalties)
-    folds = [_Fold(total - test, test, split) for test in steps(tests, len(tests))]
+    folds = [_Fold(total, test, split) for test in tests]
     penalty = penalties[0]
     if len(penalties) > 1:
         gains = sum(fold.gains(penalties) for fold in steps(folds, len(folds)))
@@ -111,31 +111,36 @@ def _by_fold(x: Representation, y: Representation, folds: Ints | None) -> tuple[
 class _Fold:
     """The sums of products of one fold and of the others, about the mean of the others."""
 
-    def __init__(self, train: Floats, test: Floats, split: int) -> None:
-        self.x, self.y = x, _ = slice(split), slice(split, None)
-        self.n_train = train[-1, -1]
+    def __init__(self, total: Floats, test: Floats, split: int) -> None:
+        self.x, self.y = slice(split), slice(split, None)
+        self.total, self.test, self.n_train = total, test, total[-1, -1] - test[-1, -1]
+
+    def sums(self) -> tuple[Floats, Floats]:
+        """Return those of the other folds, and of this one. They are too large to keep."""
+        train, x = self.total - self.test, self.x
         mean = train[-1, :-1] / self.n_train
-        self.fitted, self.tested = _about(train, mean), _about(test, mean)
+        fitted = _about(train, mean)
         # A neuron that is constant on the training samples has only rounding error left.
-        varies = np.diag(self.fitted)[x] > _NULL * np.diag(train + test)[x]
-        self.fitted[x, x] *= np.outer(varies, varies)
+        varies = np.diag(fitted)[x] > _NULL * np.diag(self.total)[x]
+        fitted[x, x] *= np.outer(varies, varies)
+        return fitted, _about(self.test, mean)
 
     @cached_property
     def axes(self) -> tuple[Floats, Floats]:
-        return principal_axes(self.fitted[self.x, self.x])
+        return principal_axes(self.sums()[0][self.x, self.x])
 
     def gains(self, penalties: Floats) -> Floats:
         """Return by how much each penalty lowers the held-out squared error, at full rank."""
-        (variances, axes), x, y = self.axes, self.x, self.y
-        fitted, shrunk = axes.T @ self.fitted[x, y], 1 / np.add.outer(penalties, variances)
-        square = (axes.T @ self.tested[x, x] @ axes) * (fitted @ fitted.T)
-        linear = np.vecdot(fitted, axes.T @ self.tested[x, y])
+        (variances, axes), (fitted, tested), x, y = self.axes, self.sums(), self.x, self.y
+        fitted, shrunk = axes.T @ fitted[x, y], 1 / np.add.outer(penalties, variances)
+        square = (axes.T @ tested[x, x] @ axes) * (fitted @ fitted.T)
+        linear = np.vecdot(fitted, axes.T @ tested[x, y])
         gains: Floats = np.vecdot(shrunk, 2 * linear - shrunk @ square)
         return gains
 
     def errors(self, penalty: float, remedy: str | None) -> Floats:
         """Return the held-out squared error of every rank."""
-        fitted, tested, x, y = self.fitted, self.tested, self.x, self.y
+        (fitted, tested), x, y = self.sums(), self.x, self.y
         if penalty:
             whitener = self.axes[1] / np.sqrt(self.axes[0] + penalty)
         elif (whitener := _whitener(fitted[x, x], None)).shape[1] >= self.n_train - 1:

@@ -127,7 +127,12 @@ class _ByStimulus(SizedRecord):
 
     @classmethod
     def of(cls, x: Representation, folds: Folds, dtype: DTypeLike) -> Self:
-        gram = x.gram[np.ix_(folds.order, folds.order)].astype(np.float64)
+        if x.responses is None:
+            gram = x.gram[np.ix_(folds.order, folds.order)].astype(np.float64)
+        else:
+            # With about as many features as rows, float32 would swamp the smallest eigenvalues.
+            values = x.values[folds.order].astype(np.float64)
+            gram = product(values, values)
         # This makes the constant vector the last, and so parts it from any other null direction.
         gram += 2 * x.trace / len(gram)
         values, vectors = principal_axes(gram)

@@ -6,17 +6,21 @@ from labeledsim.kernels.measures.corrections import Sample, by_group
 from labeledsim.kernels.reasons import UNRELIABLE, first_reason
 from labeledsim.kernels.types import Array, Floats, Mask
 
-FEWEST_UNITS = 15
-TOO_FEW_UNITS = f"fewer than {FEWEST_UNITS} independent stimuli"
+_FEWEST_UNITS = 15
+TOO_FEW_UNITS = f"fewer than {_FEWEST_UNITS} independent stimuli"
 _FEW_STIMULI = 0.05
 """As a share of all."""
 _FEW_NEURONS, _ENOUGH_NEURONS = 2, 20
 """In a smaller sample, two neurons often have most of the variance by chance."""
 
 
+def too_few_units(n_units: Floats) -> Mask:
+    return n_units < _FEWEST_UNITS
+
+
 def doubts(side: Sample, name: str, n_units: Floats) -> Array:
     """Say why the interval of each (batch, population) cannot be trusted, or "ok"."""
-    too_few = (n_units[:, None] < FEWEST_UNITS) & (side.weights is not None)
+    too_few = too_few_units(n_units[:, None]) & (side.weights is not None)
     reasons = {
         TOO_FEW_UNITS: too_few,
         f"a few stimuli dominate {name}": _few_stimuli_dominate(side),
