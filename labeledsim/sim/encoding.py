@@ -52,7 +52,8 @@ def predictivity(
         stay together, in the folds and in choosing the penalties.
     penalties : numbers, optional
         As scikit-learn's ``alphas``. Each neuron chooses one for each fold, on the other folds
-        alone. By default 12, from a millionth to ten times the summed squares of the features.
+        alone. By default 12, from a millionth to ten times the summed squares of the features,
+        and lower ones too if a few directions hold nearly all of their variance.
 
     Returns
     -------

@@ -126,7 +126,9 @@ def test_one_pass():
 def test_what_has_no_spectrum_says_why(change, reason):
     with pytest.warns(RuntimeWarning, match=reason):
         found = change(recording(noise=0.01)).sim.power_law(missing="drop_stimuli")
-    assert found[["exponent", "low", "p_fit", "moment", "fitted"]].isnull().all().to_array().all()
+    assert (
+        found[["exponent", "low", "p_fit", "moment", "fitted"]].isnull().all().to_dataarray().all()
+    )
 
 
 def test_one_dimension_has_no_upper_limit():

@@ -86,6 +86,15 @@ def test_units_change_nothing(n_features, dtype, unit):
     assert_measures(found, expected[["r2", "correlation", "ceiling"]], tolerance)
 
 
+@pytest.mark.parametrize(("n_features", "dtype"), [(8, "f4"), (8, "f8"), (250, "f8")])
+def test_one_huge_feature_does_not_hide_the_others(n_features, dtype):
+    x, model = (each.astype(dtype) for each in encoded(200, n_features, noise=0.3))
+    score, n_dims = x.sim.predictivity(model)["score"].item(), model.sim.rrr(x)["n_dims"]
+    model[:, -1] = 1e4 * np.random.default_rng(1).normal(size=200)
+    assert x.sim.predictivity(model)["score"] == pytest.approx(score, abs=0.03)
+    assert abs(model.sim.rrr(x)["n_dims"] - n_dims) <= 1
+
+
 @settings(max_examples=15)
 @given(st.data(), st.sampled_from([5, 40]))
 def test_data_as_users_hold_it_gives_the_same_result(data, n_features):
@@ -132,7 +141,7 @@ def test_gaps_padding_and_silent_neurons_are_left_out():
     padded = xr.concat([x, 0 * x[..., :1], np.nan * x[..., :1]], "neuron")
     found = padded.sim.predictivity(model)
     assert_measures(found.isel(neuron=slice(12)), expected[NUMBERS])
-    assert found[["r2", "ceiling"]].to_array()[:, 12:].isnull().all()
+    assert found[["r2", "ceiling"]].to_dataarray()[:, 12:].isnull().all()
 
     x["clip"] = "stimulus", np.arange(60) % 20
     options = {"block": "clip", "n_folds": 20}

@@ -64,7 +64,7 @@ class Layer(SizedRecord):
     def open_edges(self) -> Mask:
         """Say which penalties end the grid, where the fit would still change beyond them."""
         penalties, values = self.penalties, self.features.eigenvalues
-        values = values[values > ridge.SHARES_OF_TRACE[0] * values[-1]]
+        values = values[values > 0]
         low = (penalties == penalties.min()) & (_OUT_OF_REACH * penalties > values[0])
         high = (penalties == penalties.max()) & (penalties < _OUT_OF_REACH * values[-1])
         return np.asarray((low | high) & (len(penalties) > 1))
@@ -78,7 +78,8 @@ def prepare(design: Design, model: Representation) -> Layer | str:
     except UndefinedError as error:
         return str(error)
     features = ridge.ready(model, folds, design.dtype)
-    penalties = ridge.penalties_for(model, design.penalties)
+    if (penalties := design.penalties) is None:
+        penalties = ridge.default_penalties(model.trace, features.eigenvalues)
     return Layer(model.rows[folds.order], folds, features, penalties)
 
 

@@ -7,12 +7,9 @@ import numpy as np
 from scipy.special import chdtrc
 
 from labeledsim.kernels.matrices.populations import Representation, UndefinedError, moments
-from labeledsim.kernels.matrices.ridge import penalties_for, principal_axes
+from labeledsim.kernels.matrices.ridge import NULL, default_penalties, principal_axes
 from labeledsim.kernels.steps import steps
 from labeledsim.kernels.types import Floats, Ints
-
-_NULL = 2.0**-40
-"""The share of the largest eigenvalue below which a direction is rounding error."""
 
 
 def _too_few_samples(remedy: str | None) -> Exception:
@@ -75,8 +72,10 @@ def rrr(
     by_fold, split = _by_fold(x, y, row_folds)
     if len(tests := [each for each in by_fold if each[-1, -1]]) < 2:
         raise UndefinedError("fewer than 2 folds have samples")
-    total, penalties = sum(tests), penalties_for(x, penalties)
+    total = sum(tests)
     folds = [_Fold(total, test, split) for test in tests]
+    if penalties is None:
+        penalties = default_penalties(x.trace, folds[0].axes[0])
     penalty = penalties[0]
     if len(penalties) > 1:
         gains = sum(fold.gains(penalties) for fold in steps(folds, len(folds)))
@@ -89,7 +88,7 @@ def rrr(
     score, stderr = 1 - unexplained, spread / np.sqrt(len(folds))
     best = score.argmax()
     return {
-        "n_dims": np.argmax(score >= score[best] - stderr[best] - _NULL),
+        "n_dims": np.argmax(score >= score[best] - stderr[best] - NULL),
         "score": _padded(score, length),
         "stderr": _padded(stderr, length),
         "penalty": penalty,
@@ -121,7 +120,7 @@ class _Fold:
         mean = train[-1, :-1] / self.n_train
         fitted = _about(train, mean)
         # A neuron that is constant on the training samples has only rounding error left.
-        varies = np.diag(fitted)[x] > _NULL * np.diag(self.total)[x]
+        varies = np.diag(fitted)[x] > NULL * np.diag(self.total)[x]
         fitted[x, x] *= np.outer(varies, varies)
         return fitted, _about(self.test, mean)
 
@@ -168,7 +167,7 @@ def _whitener(scatter: Floats, n_components: int | None) -> Floats:
         spread = np.sqrt(np.diag(scatter))
         scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
     values, vectors = np.linalg.eigh(scatter * np.outer(scale, scale))
-    kept = np.flatnonzero(values > _NULL * values[-1])[::-1][:n_components]
+    kept = np.flatnonzero(values > NULL * values[-1])[::-1][:n_components]
     whitener: Floats = scale[:, None] * vectors[:, kept] / np.sqrt(values[kept])
     return whitener
 

@@ -7,7 +7,6 @@ independent, and is usually one row. Responses are (neuron, row) here.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -23,17 +22,31 @@ from labeledsim.kernels.types import Floats, Ints, SizedRecord
 SHARES_OF_TRACE = np.geomspace(1e-6, 10, 12)
 """The default penalties, as shares of the features' summed squares."""
 SLICE_VALUES = 2**19
+NULL = 2.0**-40
+"""The share of the largest eigenvalue below which a direction is rounding error."""
 _WIDEST_FLOAT32_RANGE = 300
 
 
-def penalties_for(x: Representation, given: Floats | None) -> Floats:
-    return SHARES_OF_TRACE * x.trace if given is None else given
+def default_penalties(trace: float, eigenvalues: Floats) -> Floats:
+    """Return the usual grid, continued downwards until it leaves most directions nearly free.
+
+    A few features that vary far more than the rest would otherwise put the rest out of reach.
+    """
+    usual, step = SHARES_OF_TRACE * trace, SHARES_OF_TRACE[1] / SHARES_OF_TRACE[0]
+    lowest = np.median(eigenvalues[eigenvalues > 0]) / 100 if eigenvalues.any() else usual[0]
+    n_more = np.ceil(np.log(usual[0] / lowest) / np.log(step))
+    return np.append(usual[0] * step ** np.arange(-n_more, 0), usual)
 
 
 def principal_axes(scatter: Floats) -> tuple[Floats, Floats]:
     """Return a scatter matrix's rising eigenvalues, and its eigenvectors as columns."""
     values, vectors = eigh(scatter.astype(np.float64), driver="evd", overwrite_a=True)
-    return values.clip(0), vectors
+    return _without_rounding(values), vectors
+
+
+def _without_rounding(rising: Floats) -> Floats:
+    """Make null eigenvalues zero. Rounding moves them about as far above zero as below."""
+    return np.where(rising > max(-2 * rising[0], NULL * rising[-1]), rising, 0)
 
 
 class Folds(NamedTuple):
@@ -144,32 +157,35 @@ class _ByStimulus(SizedRecord):
         uneven = np.quantile(weights, 0.25) < 1 / _WIDEST_FLOAT32_RANGE
         root = self.vectors * np.sqrt(weights).astype(float if uneven else self.vectors.dtype)
         m = product(root, root)
-        inverses = [np.linalg.inv(m[span, span]) for span in folds.spans]
-        gains = list(map(product, (m[:, span] for span in folds.spans), inverses))
-
-        def within(members: Ints, span: slice, gain: Floats) -> Floats:
-            tiles: Floats = m[members[..., None], members[:, None]]
-            return tiles - gain[members] @ m[:, span][members].mT
-
-        errors = [
-            _left_out(folds.training(span), partial(within, span=span, gain=gain), len(m))
-            for span, gain in zip(folds.spans, gains, strict=True)
-        ]
+        fits = [_without_fold(m, span, folds.training(span)) for span in folds.spans]
 
         def solve(y: Floats) -> Iterator[Fit]:
             whole = product(y.astype(m.dtype, copy=False), m)
-            for span, gain, inverse, error in zip(
-                folds.spans, gains, inverses, errors, strict=True
-            ):
-                rest = product(whole[:, span], gain)
-                rest -= whole
-                yield Fit(error(rest), partial(_of_some, whole[:, span], inverse))
+            return (fit(whole) for fit in fits)
 
         return solve
 
 
-def _of_some(values: Floats, matrix: Floats, neurons: Ints) -> Floats:
-    return product(values[neurons], matrix)
+def _without_fold(m: Floats, span: slice, training: Sequence[Ints]) -> Callable[[Floats], Fit]:
+    """Return what turns the residuals of a fit to all rows into a fit without those in ``span``."""
+    inverse, links = np.linalg.inv(m[span, span]), np.delete(m[:, span], span, axis=0)
+    gain = product(links, inverse)
+    others = np.delete(np.arange(len(m)), span)
+
+    def within(members: Ints) -> Floats:
+        rows = others[members]
+        tiles: Floats = m[rows[..., None], rows[:, None]]
+        return tiles - gain[members] @ links[members].mT
+
+    error = _left_out([np.searchsorted(others, rows) for rows in training], within, len(others))
+
+    def fit(whole: Floats) -> Fit:
+        rest = product(whole[:, span], gain)
+        rest[:, : span.start] -= whole[:, : span.start]
+        rest[:, span.start :] -= whole[:, span.stop :]
+        return Fit(error(rest), lambda neurons: product(whole[neurons, span], inverse))
+
+    return fit
 
 
 @dataclass(frozen=True)
@@ -198,7 +214,7 @@ class _ByFeature(SizedRecord):
             scores.append(np.column_stack([centred, np.full(len(values), count**-0.5)]))
             scores[-1] = scores[-1].astype(dtype)
             variances.append(variance * x.trace)
-        return cls(variances[0], scores, variances, x.trace)
+        return cls(_without_rounding(np.linalg.eigvalsh(total)), scores, variances, x.trace)
 
     def solver(self, folds: Folds, penalty: float) -> Solver:
         roots, errors = [], []
