@@ -149,12 +149,12 @@ def _needs(job: Job, n_folds: int, itemsize: int) -> tuple[Form, int, int, int, 
     # One penalty's matrices, or a decomposition in float64.
     working = np.where(narrow, 2 * itemsize * kept + 32 * n_rows * widths, 40.0 * n_rows**2)
     cells = job.n_batch * (job.n_populations[1] + 1)
-    results = 8 * cells * (16 * job.sources[0].shape[2] + 6 * n_rows * job.n_populations[0])
+    results = 8 * cells * (16 * job.sources[0].shape[2] + 12 * n_rows * job.n_populations[0])
     return (
         Form(held, workspace=int(itemsize * kept.sum())),
         4 * int(np.where(narrow, widths, n_rows).max()),
         int(working.max()),
-        6 * itemsize + (56 + 17 * job.sources[0].depth) * job.sources[0].crossvalidated,
+        8 * itemsize + (56 + 17 * job.sources[0].depth) * job.sources[0].crossvalidated,
         results,
     )
 

@@ -5,9 +5,10 @@
 
 import argparse
 import warnings
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,11 +22,22 @@ from tests.benchmarks.populations import with_noise
 DIMS = "stimulus", "neuron"
 
 
-class World(NamedTuple):
+@dataclass(frozen=True)
+class World:
     """All stimuli × all neurons, and the features of two models that are equally good."""
 
     responses: np.ndarray
     models: np.ndarray
+
+    @cached_property
+    def moments(self):
+        """Return the mean products of the first model's features and a constant, and with y."""
+        z = np.c_[self.models[0], np.ones(len(self.responses))]
+        return z.T @ z / len(z), z.T @ self.responses / len(z), np.mean(self.responses**2, axis=0)
+
+    @cached_property
+    def variance(self):
+        return self.responses.var(axis=0).sum()
 
 
 def mirrored(responses, features, rng):
@@ -63,10 +75,11 @@ def folds_of(n_stimuli, n_folds=5):
     return np.random.default_rng(0).permutation(n_stimuli) % n_folds
 
 
-def score_on_all(world, features, rows, x):
+def score_on_all(world, rows, x, penalties=None):
     """Fit ``x`` as ``predictivity`` does, and return the score of those fits on all stimuli."""
-    z, y = features[rows], x.values
-    penalties = SHARES_OF_TRACE * np.sum((z - z.mean(axis=0)) ** 2)
+    z, y, (zz, zy, yy) = world.models[0, rows], x.values, world.moments
+    if penalties is None:
+        penalties = SHARES_OF_TRACE * np.sum((z - z.mean(axis=0)) ** 2)
     lost = 0
     for train in (folds_of(len(rows)) != fold for fold in range(5)):
         mean, offset = z[train].mean(axis=0), y[train].mean(axis=0)
@@ -76,8 +89,9 @@ def score_on_all(world, features, rows, x):
         leverage = shrunk @ u.T**2 + 1 / train.sum()
         best = penalties[np.sum((left / (1 - leverage[..., None])) ** 2, axis=1).argmin(axis=0)]
         weights = vt.T @ (along * s[:, None] / (s[:, None] ** 2 + best))
-        lost += np.mean((world.responses - (features - mean) @ weights - offset) ** 2, axis=0) / 5
-    return 1 - lost.sum() / world.responses.var(axis=0).sum()
+        weights = np.vstack([weights, offset - mean @ weights])
+        lost += (yy.sum() + np.sum(weights * (zz @ weights - 2 * zy))) / 5
+    return 1 - lost / world.variance
 
 
 def experiment(world, n_stimuli, n_neurons, noise, rng):
@@ -90,7 +104,7 @@ def experiment(world, n_stimuli, n_neurons, noise, rng):
         trials = offset + trials * 4 * signal.var("stimulus").mean() / (signal - offset).mean()
         trials = trials.transpose("trial", *DIMS)
     means = trials.mean("trial") if NOISES[noise] else trials
-    truth = score_on_all(world, world.models[0], rows, means.transpose(*DIMS))
+    truth = score_on_all(world, rows, means.transpose(*DIMS))
     x = trials.isel(neuron=rng.choice(signal.sizes["neuron"], n_neurons))
     models = xr.DataArray(world.models[:, rows], dims=("model", *DIMS))
     found = ls.sim.contrast(x, models, measure="predictivity").isel(model=0, model_other=1)
@@ -101,6 +115,7 @@ def experiment(world, n_stimuli, n_neurons, noise, rng):
         "flagged": float(np.isnan(trusted)),
         "truth": truth,
         "bias": found["value"].item() - truth,
+        "stderr": found["stderr"].item(),
     }
 
 
@@ -108,10 +123,11 @@ def rates(world, n_stimuli, n_neurons, noise, n_experiments, seed=0):
     rng = np.random.default_rng([seed, n_stimuli, n_neurons])
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         rows = [experiment(world, n_stimuli, n_neurons, noise, rng) for _ in range(n_experiments)]
-    return pd.DataFrame(rows).mean()
+    table = pd.DataFrame(rows)
+    return pd.concat([table.mean(), pd.Series({"spread": table["bias"].std()})])
 
 
-CELLS = (50, 30, "none"), (100, 100, "ragged"), (100, 30, "Poisson"), (300, 100, "shared")
+CELLS = (50, 30, "none"), (100, 400, "ragged"), (100, 30, "Poisson"), (300, 100, "shared")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
@@ -119,9 +135,9 @@ if __name__ == "__main__":
     parser.add_argument("--draws", type=int, default=300)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    found = {
-        (name, *cell): rates(world, *cell, arguments.draws, arguments.seed)
-        for (name, world), cell in product(worlds(arguments.data).items(), CELLS)
-    }
+    found = {}
+    for (name, world), cell in product(worlds(arguments.data).items(), CELLS):
+        found[name, *cell] = each = rates(world, *cell, arguments.draws, arguments.seed)
+        print(name, *cell, each.round(3).to_dict(), flush=True)
     table = pd.DataFrame(found).T
     print(table.round(3).to_string(), table.agg(["min", "mean", "max"]).round(3), sep="\n\n")

@@ -56,7 +56,7 @@ def broken(rng, n_draws):
         draws = (
             spectra.recording(rng, spectra.broken(1000), 2000, kind) for _ in range(n_draws // 20)
         )
-        row("broken", kind, n_draws // 20, judge(draws, np.nan)[2])
+        row("broken", kind, n_draws // 20, judge(draws, 1)[2])
 
 
 def resolvable(rng, n_draws):

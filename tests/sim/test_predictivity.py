@@ -270,11 +270,30 @@ def test_contrast_has_the_same_scores_and_pairs_their_errors():
     assert not found["best"].sel(layer="few")
     x["monkey"] = "neuron", np.arange(40) // 10
     options = {"by_other": "layer", "measure": "predictivity", "subject": "monkey"}
-    each = x.sim.predictivity(layers, by="monkey", by_other="layer")["score"].T
+    apart = x.sim.predictivity(layers, by="monkey", by_other="layer")
+    # A subject's value is free of the bias that comes from centring on the 100 stimuli themselves.
+    variance = x.mean("trial").var("stimulus")
+    lost, signal = (
+        (variance * share).groupby("monkey").sum() for share in (1 - apart["r2"], apart["ceiling"])
+    )
+    each = (apart["score"] + lost / signal / 100).T
     for missing in ("raise", "per_group"):
         assert_measures(x.sim.contrast(layers, missing=missing, **options), {"subject_value": each})
     with pytest.raises(ValueError, match="correct= is used only with another measure"):
         x.sim.contrast(layers, correct="noise", **options)
+
+
+def test_the_interval_of_a_useless_model_covers_with_many_alike_neurons():
+    """Only the stimuli's error is left, and the folds' errors are far from independent."""
+    world = calibration.gaussian(5, 0, n_stimuli=1000, n_neurons=1)
+    rng, covered = np.random.default_rng(0), []
+    for rows in rng.integers(2000, size=(150, 60)):
+        x = ls.from_array(world.responses[rows].repeat(20, axis=1))
+        found = x.chunk().sim.predictivity(ls.from_array(world.models[0, rows]), penalties=60)
+        truth = calibration.score_on_all(world, rows, x[:, :1], penalties=np.array([60.0]))
+        found = found[["low", "high"]].compute()
+        covered.append(found["low"] <= truth <= found["high"])
+    assert np.mean(covered) > 0.9
 
 
 def test_the_interval_covers_and_equal_models_seldom_differ():

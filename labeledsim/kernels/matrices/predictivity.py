@@ -50,6 +50,10 @@ class Design(NamedTuple):
     shared_trials: bool
     """Whether the model may be a recording of the same trials, which predicts noise too."""
 
+    def in_bundle(self, weights: Floats) -> Any:
+        """Return the sparse (row, bundle) matrix that sums weighted rows."""
+        return sparse.csr_array((weights, (np.arange(len(weights)), self.bundles)))
+
 
 @dataclass(frozen=True)
 class Layer(SizedRecord):
@@ -91,29 +95,37 @@ def predict(
     squares = np.einsum("pn,pn->n", values, values, dtype=np.float64)
     varies = squares > 0
     scale = np.divide(1, np.sqrt(squares), out=np.zeros_like(squares), where=varies)
-    y = (values * scale.astype(values.dtype)).T.astype(design.dtype, order="C")
+    unit = values * scale.astype(values.dtype)
+    y = unit.T.astype(design.dtype, order="C")
     noise = np.zeros_like(y)
     if block.trials is not None:
         noise[...] = noise_in_means(block.trials[:, batch], scale).T
     found = {name: np.full((len(layers), len(y)), np.nan) for name in _OF_PAIRS}
     found["ceiling"] = 1 - noise.sum(axis=1, dtype=np.float64)[None]
+    of_bundles = design.in_bundle(np.ones(len(values), values.dtype)).T @ unit
+    bundled_squares = np.einsum("bn,bn->n", of_bundles, of_bundles)
     weights = np.where(np.isnan(found["ceiling"][0]), 0, squares)
 
     def pooled(shares: Floats) -> Floats:
         """Sum (neuron, row) within each population, in the units of the responses."""
         return np.stack([weights[part] @ shares[part] for part in block.segments.values()])
 
-    # The squared residuals of each layer, and then the noise and the squares themselves.
-    of_rows = np.zeros((len(block.segments), len(layers) + 2, len(values)))
+    # Each layer's squared residuals, each one's echoes, the noise, and the squares themselves.
+    of_rows = np.zeros((len(block.segments), 2 * len(layers) + 2, len(values)))
     of_rows[:, -2], of_rows[:, -1] = pooled(np.nan_to_num(noise)), pooled(y**2)
     for at, layer in enumerate(layers):
         if isinstance(layer, str):
             continue
         ordered = y.take(layer.rows, axis=1)
-        residuals, chosen = ridge.cross_validate(
+        residuals, chosen, gains = ridge.cross_validate(
             layer.features, layer.folds, layer.penalties, ordered
         )
-        found["correlation"][at] = _correlation(ordered, ordered - residuals)
+        predicted = ordered - residuals
+        predicted -= predicted.mean(axis=1, keepdims=True)
+        found["correlation"][at] = _correlation(ordered, predicted)
+        # Rows that are not independent pass on more of their noise.
+        gain = gains.sum(axis=1) / len(layer.rows) * bundled_squares.clip(1)
+        of_rows[:, len(layers) + at, layer.rows] = pooled(_echoes(residuals, predicted, gain))
         lost = np.square(residuals, out=residuals)
         found["r2"][at] = 1 - lost.sum(axis=1, dtype=np.float64)
         of_rows[:, at, layer.rows] = pooled(lost)
@@ -121,16 +133,29 @@ def predict(
         found["at_edge"][at] = layer.open_edges()[chosen].mean(axis=1)
     for each in found.values():
         each[:, ~varies] = np.nan
-    found["weight"] = weights[None]
+    found["weight"], found["bundled_squares"] = weights[None], bundled_squares[None]
     sums: dict[Any, Any] = {"rows": dict(zip(block.segments, of_rows, strict=True))}
     return sums | {"neurons": {block.place.span: (listed(block.place.columns), found)}}
 
 
 @np.errstate(divide="ignore", invalid="ignore")
 def _correlation(y: Floats, predicted: Floats) -> Floats:
-    predicted -= predicted.mean(axis=1, keepdims=True)
     correlation: Floats = np.vecdot(y, predicted) / np.sqrt(np.vecdot(predicted, predicted))
     return correlation
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _echoes(residuals: Floats, predicted: Floats, gain: Floats) -> Floats:
+    """Return effects whose squares add up to the covariance between the errors of different folds.
+
+    Part of a prediction is the noise of the training rows. Each row is also a training row of
+    those, so the product of that part with the row's residual returns in their errors.
+    """
+    share = np.fmin(gain * np.vecdot(residuals, residuals) / np.vecdot(predicted, predicted), 1)
+    echoes = residuals * predicted
+    echoes -= echoes.mean(axis=1, keepdims=True)
+    echoes *= 2 * np.sqrt(share)[:, None]
+    return echoes
 
 
 def by_neuron(sums: Mapping[str, Any]) -> dict[str, Floats]:
@@ -160,16 +185,24 @@ def scores(design: Design, sums: Mapping[str, Any], reasons: Sequence[str], keep
 
     sizes = np.bincount(design.bundles, keep)
     n_units = sizes.sum() ** 2 / (sizes @ sizes)
-    in_bundle = sparse.csr_array((keep * 1.0, (range(len(keep)), design.bundles)))
+    in_bundle = design.in_bundle(keep * 1.0)
     rows = np.concatenate([sums["rows"][at] for at in range(n_ours)])
-    rows = (rows @ in_bundle).reshape(n_ours, n_layers + 2, -1) * np.sqrt(n_units / (n_units - 1))
-    lost, noise, squares = np.split(rows / signal[..., None], [-2, -1], axis=1)
+    rows = (rows @ in_bundle).reshape(n_ours, 2 * n_layers + 2, -1) * np.sqrt(
+        n_units / (n_units - 1)
+    )
+    lost, echoes, noise, squares = np.split(rows / signal[..., None], [n_layers, -2, -1], axis=1)
     of_stimuli = squares - lost - score[..., None] * (squares - noise)
 
-    variances = np.vecdot(of_stimuli, of_stimuli), total(of_neurons**2)
-    fourth_powers = np.sum(of_stimuli**4, axis=-1), total(of_neurons**4)
+    of_units = of_stimuli**2 + echoes**2
+    variances = of_units.sum(axis=-1), total(of_neurons**2)
+    fourth_powers = np.vecdot(of_units, of_units), total(of_neurons**4)
     freedoms = list(map(freedom_of, variances, fourth_powers, (n_units, n_neurons)))
     stderr, freedom = satterthwaite(variances, freedoms)
+    # Squares about the sample's own mean lack that mean's error, which held-out residuals have.
+    lacking = found["bundled_squares"] / sizes.sum() * n_units / (n_units - 1)
+    bias = -total((weight - r2) * lacking / (1 + lacking)) / signal
+    # An interval's centre allows for half of a bias, and its upper margin for the rest.
+    stretch = 1 - np.where(stderr > 0, bias / (4 * stderr), 0)
 
     noise_share = 1 - signal / total(weight)
     signal_error = np.linalg.norm(noise - noise_share[..., None] * squares, axis=-1)
@@ -195,8 +228,8 @@ def scores(design: Design, sums: Mapping[str, Any], reasons: Sequence[str], keep
         score.ravel(),
         status.ravel(),
         zeros > 0,
-        *Spread(stderr.ravel(), freedom.ravel(), zeros, 1 + zeros, zeros),
-        of_stimuli.reshape(value.size, -1),
+        *Spread(stderr.ravel(), freedom.ravel(), bias.ravel(), stretch.ravel(), zeros),
+        np.concatenate([of_stimuli, echoes], axis=-1).reshape(value.size, -1),
         sparse.csr_array(entries, (value.size, len(groups))),
     )
 

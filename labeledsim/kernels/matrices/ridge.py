@@ -81,6 +81,8 @@ class Fit(NamedTuple):
     inner_error: Floats
     held_out: Callable[[Ints], Floats]
     """Gives the residuals on the fold, of those among the neurons that are asked for."""
+    noise_gain: float
+    """The summed squares of the weights with which the fold's predictions use the responses."""
 
 
 Solver = Callable[[Floats], Iterator[Fit]]
@@ -107,12 +109,14 @@ class Choice(NamedTuple):
     """Held out, as (neuron, row)."""
     penalty: Ints
     """The index of the chosen one, as (neuron, fold)."""
+    noise_gain: Floats
+    """Also as (neuron, fold)."""
 
 
 def cross_validate(features: Features, folds: Folds, penalties: Floats, y: Floats) -> Choice:
     """Predict each fold of ``y`` with the penalty that suits each neuron best on the others."""
     least = np.full((len(y), len(folds.spans)), np.inf)
-    chosen = Choice(np.zeros_like(y), np.zeros(least.shape, int))
+    chosen = Choice(np.zeros_like(y), np.zeros(least.shape, int), np.zeros(least.shape))
     # From the strongest down, so that rounding never decides between penalties that fit alike.
     better_by = 1 - 8 * np.finfo(y.dtype).eps
     for at in steps(np.argsort(penalties)[::-1], len(penalties)):
@@ -122,6 +126,7 @@ def cross_validate(features: Features, folds: Folds, penalties: Floats, y: Float
                 better = np.flatnonzero(fit.inner_error < better_by * least[part, fold])
                 neurons = part.start + better
                 least[neurons, fold], chosen.penalty[neurons, fold] = fit.inner_error[better], at
+                chosen.noise_gain[neurons, fold] = fit.noise_gain
                 chosen.residuals[neurons, folds.spans[fold]] = fit.held_out(better)
     return chosen
 
@@ -170,7 +175,7 @@ def _without_fold(m: Floats, span: slice, training: Sequence[Ints]) -> Callable[
     """Return what turns the residuals of a fit to all rows into a fit without those in ``span``."""
     inverse, links = np.linalg.inv(m[span, span]), np.delete(m[:, span], span, axis=0)
     gain = product(links, inverse)
-    others = np.delete(np.arange(len(m)), span)
+    others, noise_gain = np.delete(np.arange(len(m)), span), float(np.vdot(gain, gain))
 
     def within(members: Ints) -> Floats:
         rows = others[members]
@@ -183,7 +188,7 @@ def _without_fold(m: Floats, span: slice, training: Sequence[Ints]) -> Callable[
         rest = product(whole[:, span], gain)
         rest[:, : span.start] -= whole[:, : span.start]
         rest[:, span.start :] -= whole[:, span.stop :]
-        return Fit(error(rest), lambda neurons: product(whole[neurons, span], inverse))
+        return Fit(error(rest), lambda neurons: product(whole[neurons, span], inverse), noise_gain)
 
     return fit
 
@@ -217,21 +222,23 @@ class _ByFeature(SizedRecord):
         return cls(_without_rounding(np.linalg.eigvalsh(total)), scores, variances, x.trace)
 
     def solver(self, folds: Folds, penalty: float) -> Solver:
-        roots, errors = [], []
+        roots, errors, gains = [], [], []
         for span, scores, variance in zip(folds.spans, self.scores, self.variances, strict=True):
             shrinking = np.append(np.sqrt(self.scale / (variance + penalty)), 1)
             roots.append(root := scores * shrinking.astype(scores.dtype))
             errors.append(_left_out_of_few(folds.training(span), root))
+            kept = np.append(variance / (variance + penalty), 1)
+            gains.append(float(np.square(root[span]).sum(axis=0) @ kept))
 
         def solve(y: Floats) -> Iterator[Fit]:
-            for span, root, error in zip(folds.spans, roots, errors, strict=True):
+            for span, root, error, gain in zip(folds.spans, roots, errors, gains, strict=True):
                 before, after = slice(span.start), slice(span.stop, None)
                 weights = product(y[:, before], root[before].T) + product(
                     y[:, after], root[after].T
                 )
                 residuals = y - product(weights, root)
                 held_out = residuals[:, span].copy()
-                yield Fit(error(residuals), held_out.__getitem__)
+                yield Fit(error(residuals), held_out.__getitem__, gain)
 
         return solve
 
