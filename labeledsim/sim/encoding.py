@@ -152,7 +152,7 @@ def _needs(job: Job, n_folds: int, itemsize: int) -> tuple[Form, int, int, int, 
     results = 8 * cells * (16 * job.sources[0].shape[2] + 12 * n_rows * job.n_populations[0])
     return (
         Form(held, workspace=int(itemsize * kept.sum())),
-        4 * int(np.where(narrow, widths, n_rows).max()),
+        10 * int(np.where(narrow, widths, n_rows).max()),
         int(working.max()),
         8 * itemsize + (56 + 17 * job.sources[0].depth) * job.sources[0].crossvalidated,
         results,

@@ -29,7 +29,7 @@ from labeledsim.kernels.reasons import OK
 from labeledsim.kernels.steps import steps
 from labeledsim.kernels.types import Array, Mask
 
-_LARGEST_BLOCK = 16 * BLOCK_VALUES
+_LARGEST_BLOCK = 8 * BLOCK_VALUES
 
 
 class Encoding(NamedTuple):
