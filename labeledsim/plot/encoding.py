@@ -49,7 +49,8 @@ def predictivity(result: xr.Dataset, *, ax: "Axes | None" = None) -> "Axes":
         entries[line] = "noise ceiling"
     canvas.add_legend(ax, entries)
     if key := ax.get_legend():
-        key.set_title("score (95% interval)", {"size": "small"})
+        key.set_title("score (95% interval)")
+        key.get_title().set_fontsize("small")
     ax.set_xlim(0, 100)
     # A neuron that is mostly noise can have a ceiling far below zero.
     ax.set_ylim(np.clip(ax.get_ylim()[0], _LOWEST, 0), 1.02)

@@ -72,7 +72,7 @@ def rrr(
     by_fold, split = _by_fold(x, y, row_folds)
     if len(tests := [each for each in by_fold if each[-1, -1]]) < 2:
         raise UndefinedError("fewer than 2 folds have samples")
-    total = sum(tests)
+    total = sum(tests[1:], tests[0])
     folds = [_Fold(total, test, split) for test in tests]
     if penalties is None:
         penalties = default_penalties(x.trace, folds[0].axes[0])
@@ -141,7 +141,7 @@ class _Fold:
         """Return the held-out squared error of every rank."""
         (fitted, tested), x, y = self.sums(), self.x, self.y
         if penalty:
-            whitener = self.axes[1] / np.sqrt(self.axes[0] + penalty)
+            whitener: Floats = self.axes[1] / np.sqrt(self.axes[0] + penalty)
         elif (whitener := _whitener(fitted[x, x], None)).shape[1] >= self.n_train - 1:
             raise _too_few_samples(remedy)
         left, strengths, right = np.linalg.svd(whitener.T @ fitted[x, y], full_matrices=False)

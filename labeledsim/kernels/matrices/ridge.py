@@ -150,7 +150,7 @@ class _ByStimulus(SizedRecord):
         else:
             # With about as many features as rows, float32 would swamp the smallest eigenvalues.
             values = x.values[folds.order].astype(np.float64)
-            gram = product(values, values)
+            gram = np.asarray(product(values, values), np.float64)
         # This makes the constant vector the last, and so parts it from any other null direction.
         gram += 2 * x.trace / len(gram)
         values, vectors = principal_axes(gram)

@@ -159,7 +159,7 @@ def _despite_shared_noise(eigenvalues: Floats, signal: Floats) -> Floats:
     dilutes those that it lies along. ``signal`` is AᵀB between the components' axes over neurons.
     """
     # The noise that lies along every axis is not shared, and Q has allowed for it.
-    private = max(0, np.min(eigenvalues - np.diagonal(signal)))
+    private = np.min(eigenvalues - np.diagonal(signal)).clip(0)
     variances, axes = np.linalg.eigh((signal + signal.T) / 2)
     overlap = axes[:, ::-1] ** 2 * (variances[::-1] + private).clip(0) / eigenvalues[:, None]
     scaled: Floats = overlap / overlap.sum(axis=1, keepdims=True).clip(1)
