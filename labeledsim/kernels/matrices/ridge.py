@@ -150,11 +150,11 @@ class _ByStimulus(SizedRecord):
         else:
             # With about as many features as rows, float32 would swamp the smallest eigenvalues.
             values = x.values[folds.order].astype(np.float64)
-            gram = np.asarray(product(values, values), np.float64)
+            gram = product(values, values)
         # This makes the constant vector the last, and so parts it from any other null direction.
         gram += 2 * x.trace / len(gram)
-        values, vectors = principal_axes(gram)
-        return cls(values[:-1], vectors[:, :-1].astype(dtype, order="C"))
+        eigenvalues, vectors = principal_axes(gram)
+        return cls(eigenvalues[:-1], vectors[:, :-1].astype(dtype, order="C"))
 
     def solver(self, folds: Folds, penalty: float) -> Solver:
         # Up to a factor, which cancels.
