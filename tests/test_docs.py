@@ -7,7 +7,6 @@ import sysconfig
 from datetime import UTC, datetime
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
 
@@ -44,7 +43,7 @@ def run(command):
 
 @pytest.fixture
 def matlab_file():
-    with h5py.File("day1.mat", "w") as file:
+    with pytest.importorskip("h5py").File("day1.mat", "w") as file:
         file["session/counts"] = np.ones((4, 2, 3))
 
 

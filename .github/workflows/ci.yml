@@ -25,10 +25,10 @@ jobs:
       - uses: actions/setup-python@v6
         id: newest
         with:
-          python-version: "3.13"
+          python-version: "3.15"
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - run: .ci/run ${{ matrix.steps }}
         env:
           NEWEST_PYTHON: ${{ steps.newest.outputs.python-path }}
