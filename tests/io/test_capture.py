@@ -261,14 +261,6 @@ def test_a_batch_keeps_its_attributes(path):
     assert (batch.pixels == -1).all()
 
 
-def test_torchscript_is_captured_only_from_outside(path):
-    with warnings.catch_warnings(action="ignore"):  # PyTorch has deprecated it.
-        model, batch = nn.Sequential(torch.jit.script(nn.Linear(3, 2))), torch.randn(4, 3)
-    with pytest.raises(TypeError, match="'0' is TorchScript"):
-        ls.capture(model, [batch], path, "0")
-    assert_array_equal(ls.capture(model, [batch], path, "", pool="mean"), model(batch))
-
-
 def test_loaders(net, images, path):
     dataset, expected = data.TensorDataset(images, torch.arange(11) * 10), passed(net, [images])
     shuffled = data.DataLoader(dataset, 4, shuffle=True)
@@ -493,6 +485,15 @@ def in_pairs(sampler):
     return data.BatchSampler(sampler(ROWS), 2, drop_last=False)
 
 
+def largest_first(items):
+    items.sort(key=lambda item: -item[0])
+    return torch.stack(items), torch.ones(len(items))
+
+
+def with_noise(items):
+    return torch.stack(items), torch.rand(len(items))
+
+
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
 @pytest.mark.parametrize(
     ("loader", "doubt"),
@@ -511,6 +512,11 @@ def in_pairs(sampler):
         (lambda: data.DataLoader(ROWS, 2, sampler=iter(range(6))), "its range_iterator"),
         (lambda: iter(data.DataLoader(ROWS, 2, shuffle=True)), "iterator over a DataLoader"),
         (lambda: tqdm(data.DataLoader(ROWS, 2, shuffle=True), disable=True), "shuffles"),
+        (lambda: (each for each in data.DataLoader(ROWS, 2, shuffle=True)), "a generator"),
+        (lambda: map(torch.clone, data.DataLoader(ROWS, 2, shuffle=True)), "a map"),
+        (lambda: data.DataLoader(ROWS, 3, collate_fn=largest_first), "collate_fn"),
+        (lambda: data.DataLoader(ROWS, 3, collate_fn=with_noise), None),
+        (lambda: data.DataLoader(ROWS, 3, collate_fn=np.stack), None),
         (lambda: data.DataLoader(Stream(), 2), None),
         (lambda: data.DataLoader(ROWS, None, sampler=in_pairs(data.SequentialSampler)), None),
         (lambda: data.DataLoader(ROWS, batch_sampler=[[0, 1], [2, 3, 4, 5]]), None),

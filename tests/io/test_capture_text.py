@@ -174,7 +174,7 @@ def test_tokens_are_matched_by_label_and_have_error_bars(tmp_path):
     plain[0].coords["text"] = "stimulus", x["sequence"].values
     expected = plain[0].sim.compare(plain[1], correct="stimuli", interval=True, block="text")
     assert_close(
-        result[["cka", "cka_stderr"]].to_array(), expected[["cka", "cka_stderr"]].to_array()
+        result[["cka", "cka_stderr"]].to_dataarray(), expected[["cka", "cka_stderr"]].to_dataarray()
     )
 
 

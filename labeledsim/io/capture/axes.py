@@ -66,8 +66,7 @@ class AxisFinder:
             ),
         }
         for module in self._model.modules():
-            scripted = isinstance(module, pytorch().jit.ScriptModule)
-            if not scripted and next(module.parameters(recurse=False), None) is not None:
+            if next(module.parameters(recurse=False), None) is not None:
                 for axis, names in attributes.items():
                     if any(hasattr(module, name) for name in names):
                         hooks.enter_context(module.register_forward_hook(partial(self._note, axis)))

@@ -99,6 +99,10 @@ class Labels:
         self._gathered: list[Any] = []
         self._seen = 0
 
+    @property
+    def are_listed(self) -> bool:
+        return self._listed is not None
+
     def add(self, batch: Batch) -> None:
         self._seen += batch.size
         if self._listed is not None and self._seen > len(self._listed):

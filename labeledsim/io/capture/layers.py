@@ -46,11 +46,6 @@ def _names(model: Any, wanted: Any) -> list[str]:
             fits = re.fullmatch(pattern, name) is not None
         else:
             fits = isinstance(module, wanted) if isinstance(wanted, type) else module is wanted
-        if fits and isinstance(module, pytorch().jit.ScriptModule):
-            raise TypeError(
-                f"Layer {name!r} is TorchScript, which takes no hooks. Use the model as it was "
-                "before scripting or tracing, or choose a plain module that holds this one."
-            )
         if fits:
             found.setdefault(module, name)
     if not found:

@@ -1,11 +1,13 @@
 """Whether batches are known to come in the order of their dataset."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 
-from labeledsim.io.capture.batches import Labels, pytorch
+from labeledsim.io.capture.batches import Labels, arrays_in, pytorch
+from labeledsim.io.capture.state import seeded
 
 
 def check_batches(batches: Any, labels: Labels) -> None:
@@ -26,6 +28,13 @@ def check_batches(batches: Any, labels: Labels) -> None:
         raise ValueError(
             f"{doubt}, so the order of the stimuli could be lost. Change that, or put labels in "
             "the batches and give their index or key as stimulus=."
+        )
+    in_sight = (Sequence, type(iter([])), type(iter(())), data.DataLoader, data.IterableDataset)
+    if labels.are_listed and not isinstance(batches, in_sight):
+        raise ValueError(
+            f"batches is a {type(batches).__name__}, so the order of the stimuli is not known. "
+            "Put labels in the batches and give their index or key as stimulus=. To change each "
+            "batch of a DataLoader, pass the loader itself with forward=."
         )
     sized = isinstance(batches, data.DataLoader) and batches.batch_size
     if sized and isinstance(batches.sampler, data.SequentialSampler):
@@ -50,5 +59,31 @@ def _doubt(batches: Any) -> str | None:
     else:
         in_turn = type(sampler) is data.DistributedSampler and not sampler.shuffle
         rising = type(sampler) is data.SequentialSampler or in_turn
-    kind = type(sampler).__name__
-    return None if rising else f"The DataLoader shuffles or reorders with its {kind}"
+    if not rising:
+        return f"The DataLoader shuffles or reorders with its {type(sampler).__name__}"
+    return None if _collates_in_order(batches) else "The DataLoader's collate_fn may reorder rows"
+
+
+def _collates_in_order(loader: Any) -> bool:
+    """See that the first batch's rows turn round with its items, unlike those sorted by length."""
+    torch = pytorch()
+    if loader.batch_sampler is None or loader.collate_fn is torch.utils.data.default_collate:
+        return True
+    with seeded(None, 0):
+        items = [loader.dataset[at] for at in next(iter(loader.batch_sampler), ())]
+        if len(items) < 2:
+            return True
+        ahead, back = (
+            [*arrays_in(loader.collate_fn(deepcopy(each)))] for each in (items, items[::-1])
+        )
+
+    def is_reverse(a: Any, b: Any) -> bool:
+        if isinstance(a, np.ndarray):
+            return np.array_equal(a[::-1], b, equal_nan=a.dtype.kind == "f")
+        return bool(a.shape == b.shape and a.flip(0).allclose(b, equal_nan=True))
+
+    # One part is proof enough, since others may be masked or augmented at random.
+    turned = list(map(is_reverse, ahead, back))
+    return all(turned) or any(
+        t and not is_reverse(a, a) for t, a in zip(turned, ahead, strict=False)
+    )

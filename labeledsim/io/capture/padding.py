@@ -21,8 +21,6 @@ class Inputs:
         """The modules whose calls may name a mask, with their parameters."""
         self.image_towers: list[str] = []
         for name, module in model.named_modules():
-            if isinstance(module, torch.jit.ScriptModule):
-                continue
             takes = list(inspect.signature(module.forward).parameters)
             outer = module is model or isinstance(module, torch.nn.TransformerEncoder)
             if outer or {"input_ids", _MASK} <= {*takes}:
@@ -98,9 +96,8 @@ class Padding:
             return None
         # As Hugging Face's generate does, count from each row's first token.
         positions = pytorch().arange(given[_MASK].shape[1], device=leading.device) - leading
-        new = given.get("input_ids", given[_MASK]).shape[
-            1
-        ]  # The mask also covers tokens in a cache.
+        # The mask also covers tokens in a cache.
+        new = given.get("input_ids", given[_MASK]).shape[1]
         return args, keywords | {"position_ids": positions.clamp(0)[:, -new:]}
 
     def _leave(self, module: Any, inputs: Any, output: Any) -> None:
