@@ -233,6 +233,17 @@ def test_a_nan_comes_with_its_reason(run):
     assert "variance" in first
 
 
+def test_several_keys(run):
+    x = X.assign_coords(half=("neuron", np.arange(X.sizes["neuron"]) % 2))
+    ls.save(x, "halves.zarr")
+    rows = table(run("compare halves.zarr @model.zarr --by area,half").out)
+    expected = x.sim.cka(MODEL, by=("area", "half"))
+    np.testing.assert_allclose(rows["cka"], expected.values.ravel(), rtol=1e-3)
+    rows = table(run("noise halves.zarr --by area,half").out, skip=1).set_index(["area", "half"])
+    medians = x.noise.summary()["snr"].to_dataframe().groupby(["area", "half"])["snr"].median()
+    np.testing.assert_allclose(rows["snr"], medians[rows.index].round(3))
+
+
 def test_noise_summary_gives_medians_by_group(run):
     rows = table(run("noise @x.zarr --by area --out summary.nc").out, skip=1).set_index("area")
     expected = X.noise.summary()

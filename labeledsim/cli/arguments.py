@@ -69,7 +69,7 @@ def _pair(parser: ArgumentParser) -> None:
     add("x", help=_SOURCE)
     add("other", nargs="?", help="the second side (default: x itself)")
     add("--also", nargs="+", metavar="PATH", help="more recordings, joined with x along neuron")
-    add("--by-other", metavar="COORD", help="--by for the second side")
+    add("--by-other", **_NAMES, help="--by for the second side")
     add("--feature-other", **_NAMES, help="--feature for the second side")
     add("--variable-other", metavar="NAME", help="--variable for the second side")
     add("--dims-other", **_NAMES, help="--dims for the second side")
@@ -126,7 +126,7 @@ def _noise(parser: ArgumentParser) -> None:
 
 def _analysing(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--by", metavar="COORD", help="divide the neurons into groups, such as area")
+    add("--by", **_NAMES, help="divide the neurons into groups, such as area or step,layer")
     add("--dim", **_NAMES, help="the dims of the stimuli (default: stimulus)")
     add("--feature", **_NAMES, help="the dims of the population (default: neuron)")
     add("--missing", choices=get_args(MissingOption), help="what to do about NaN (default: raise)")

@@ -106,7 +106,7 @@ def noise(
 ) -> None:
     """Describe trial-to-trial variability: reliability, distributions, coupling or subspaces."""
     files.check_out(out, overwrite, x)
-    responses, by = files.read_side([x], storage_options, options), options.get("by")
+    responses, by = files.read_side([x], storage_options, options), options.get("by") or []
     if "by" not in ANALYSES[analysis]:  # Then it only groups the rows of the table.
         options.pop("by", None)
     unused = set(options) - ANALYSES[analysis] - _OF_EVERY_ANALYSIS

@@ -83,14 +83,15 @@ def _differences(result: xr.Dataset) -> pd.DataFrame:
     return _labels_first(table)
 
 
-def check_groups(result: xr.Dataset, by: str | None) -> None:
+def check_groups(result: xr.Dataset, by: list[str]) -> None:
     dims = set(result["status"].dims)
     known = [name for name in (*result.coords, *dims) if set(result[name].dims) <= dims]
-    if by is not None and by not in known:
-        raise ValueError(f"--by must be one of {list(dict.fromkeys(known))}; got {by!r}.")
+    for name in by:
+        if name not in known:
+            raise ValueError(f"--by must be one of {list(dict.fromkeys(known))}; got {name!r}.")
 
 
-def of_noise(result: xr.Dataset, by: str | None) -> str:
+def of_noise(result: xr.Dataset, by: list[str]) -> str:
     """Return a row for each group: of medians over neurons, or of the shares of the families."""
     if "effect" in result:
         return _text(_rows(result, _OF_SUBSPACES))
@@ -99,7 +100,7 @@ def of_noise(result: xr.Dataset, by: str | None) -> str:
     def flat(values: xr.DataArray) -> pd.Series:
         return pd.Series(values.variable.to_base_variable().set_dims(status.sizes).values.ravel())
 
-    pooled = [str(dim) for dim in status.dims if dim != by and status.sizes[dim] > 1]
+    pooled = [str(dim) for dim in status.dims if dim not in by and status.sizes[dim] > 1]
     if "best" in result:
         columns = {family: flat(result["best"] == family) for family in result["family"].values}
         columns |= {"no_fit": flat(status != OK), "dropout_like": flat(result["dropout_like"])}
@@ -110,7 +111,8 @@ def of_noise(result: xr.Dataset, by: str | None) -> str:
         kept = flat(status != _PADDING)
         title = f"Medians over {' × '.join(pooled) or 'one value'}, leaving out NaN"
         statistic, counted = "median", "n_neurons" if pooled == [NEURON] else "n_values"
-    groups = flat(xr.DataArray("all") if by is None else result[by]).rename(by or "neurons")
+    groups = [flat(result[name]).rename(name) for name in by]
+    groups = groups or [flat(xr.DataArray("all")).rename("neurons")]
     values = pd.DataFrame(columns, dtype=float).where(kept, axis=0)
     undefined = values.isna().mul(kept, axis=0).add_suffix("_nan")
     counts = undefined.loc[:, undefined.any()].assign(**{counted: kept})

@@ -195,6 +195,11 @@ def _by_population(size: Any, argument: str, labelling: Labelling) -> Floats:
             raise ValueError(
                 f"{argument} is given by group, but there are none. Pass by=, or a number."
             )
+        if any(isinstance(group, tuple) for group in dict(size)):
+            raise ValueError(
+                f"{argument} maps the labels of {dims[-1]!r} to sizes. For sizes that differ "
+                f"along more of {dims}, pass a DataArray with those dims."
+            )
         size = xr.DataArray(list(dict(size).values()), {dims[-1]: list(dict(size))}, dims[-1:])
     if isinstance(size, xr.DataArray):
         size = size.rename({dim: of_other(dim) for dim in size.dims if dim not in dims})

@@ -198,6 +198,7 @@ def _with_one_key_that_varies(
         )
     *rest, last = keys = coordinate_keys(x, roles[0])
     numbers = _number_combinations(x, keys)
+    x = x.reset_index([dim for dim in numbers.dims if dim in x.xindexes])  # Keys may be its levels.
     return x.assign_coords(dict.fromkeys(rest, 0 * numbers) | {last: numbers})
 
 

@@ -32,14 +32,14 @@ CALLS = {
     "contrast": lambda x, by: x.sim.contrast(Y, by=by)["stderr"],
     "contrast of other": lambda x, by: Y.sim.contrast(x, by_other=by)["value"],
     "subjects": lambda x, by: x.sim.contrast(Y, by=by, subject="mouse")["subject_value"],
-    "resolvable": lambda x, by: x.sim.resolvable(by=by).to_array()[0],
+    "resolvable": lambda x, by: x.sim.resolvable(by=by).to_dataarray()[0],
     "cka_curve": lambda x, by: x.sim.cka_curve(Y, by=by, n_neurons=[4, 50])["predicted"],
     "compare_matched": lambda x, by: x.sim.compare_matched(Y, by=by, n_neurons=12)["cka"],
-    "spectrum": lambda x, by: x.sim.spectrum(by=by).to_array()[0],
-    "overlap": lambda x, by: x.sim.overlap(Y, by=by).to_array()[0],
+    "spectrum": lambda x, by: x.sim.spectrum(by=by).to_dataarray()[0],
+    "overlap": lambda x, by: x.sim.overlap(Y, by=by).to_dataarray()[0],
     "null_test": lambda x, by: x.sim.null_test(Y, by=by, n_draws=9)["p_value"],
-    "cca": lambda x, by: x.sim.cca(Y, by=by).to_array()[0],
-    "rrr": lambda x, by: x.sim.rrr(Y, by=by).to_array()[0],
+    "cca": lambda x, by: x.sim.cca(Y, by=by).to_dataarray()[0],
+    "rrr": lambda x, by: x.sim.rrr(Y, by=by).to_dataarray()[0],
     "rdm": lambda x, by: x.sim.rdm(by=by),
     "rsa": lambda x, by: x.sim.rsa(Y, by=by),
     "procrustes": lambda x, by: x.sim.procrustes(Y, by=by),
@@ -106,3 +106,11 @@ def test_mistakes_are_named():
         X.isel(neuron=X["both"] != "0c").sim.cka(by=KEYS)
     with pytest.raises(ValueError, match="has a name twice"):
         X.sim.cka(by=("step", "step"))
+    with pytest.raises(ValueError, match="pass a DataArray with those dims"):
+        X.sim.cka(Y, by=KEYS, correct="neurons", population_size={(0, "a"): 99})
+
+
+def test_keys_that_are_levels_of_an_index():
+    x = X.isel(neuron=X["layer"] != "a")
+    result = x.set_index(neuron=KEYS).sim.cka(by=KEYS, missing="per_group")
+    assert_allclose(result, x.sim.cka(by=KEYS))
