@@ -14,6 +14,8 @@ _MANY = 100
 """Spikes that are enough to show how long a recording ran."""
 _SLOW = 2.0
 """Half of the busiest unit's gaps are shorter than this in seconds, and longer in milliseconds."""
+_FAR = 500
+"""Times in milliseconds go on at least this many times as long as their windows in seconds."""
 _VOUCH = "If the times are right as they are, pass sampling_rate=1."
 
 
@@ -79,7 +81,7 @@ def check_clock(survey: Survey, windows: Windows, used: Mask, sampling_rate: flo
         if few_ticks or (last > 100 * end and (windows.edges % 1 > 0).any()):
             refuse("The spike times are whole numbers: if they are samples, pass sampling_rate=.")
     # A short task at the start of a long recording looks the same, but for the firing rates.
-    if last > 500 * end and typical_gap() > _SLOW * (1 if longest < 100 else longest):
+    if last > _FAR * end and typical_gap() > _SLOW * (1 if longest < 100 else longest):
         refuse(
             "The spike times seem to be in a smaller unit: pass sampling_rate=1000 for "
             "milliseconds, or the rate for samples."
@@ -93,8 +95,27 @@ def check_clock(survey: Survey, windows: Windows, used: Mask, sampling_rate: flo
         return
     check_onsets_differ(windows)
     steps = np.diff(np.unique(starts))
-    if len(steps) >= 10 and longest >= 50 * np.median(steps).clip(1) and typical_gap() < _SLOW:
+    if len(steps) < 10:
+        return
+    if longest >= max(50, 10 * np.median(steps)) and typical_gap() < _SLOW:
         refuse("Each window holds many onsets: if its length is in milliseconds, give seconds.")
+    if _FAR * longest < np.median(steps) and typical_gap() > _SLOW * max(1, longest):
+        refuse(
+            "The windows are too brief to hold spikes: if the spike times and the onsets are in "
+            "milliseconds, give the window in milliseconds too."
+        )
+
+
+def check_frames(times: Floats, windows: Windows) -> None:
+    """Refuse the times of frames that seem to be in milliseconds, by the same signs as spikes."""
+    times = np.unique(times[np.isfinite(times)])
+    end = np.nanmax(np.abs(windows.edges))
+    if len(times) > 10 and times[-1] > _FAR * end and np.median(np.diff(times)) > _SLOW:
+        raise ValueError(
+            f"The frames run from {times[0]:.6g} to {times[-1]:.6g}, but the windows end by "
+            f"{end:.6g}, so the frames' times seem to be in a smaller unit, such as milliseconds. "
+            "Pass intervals= a DataFrame in that unit."
+        )
 
 
 def check_onsets_differ(windows: Windows) -> None:

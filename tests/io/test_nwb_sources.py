@@ -1,7 +1,7 @@
 """NWB files that are open, in Zarr or at a URL, and the quirks of published ones."""
 
 import re
-import sys
+import shutil
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -105,6 +105,8 @@ def test_a_file_that_is_open_or_not_yet_written(path, monkeypatch):
     assert_array_equal(expected.sel(stimulus="b"), COUNTS[::2])
     xr.testing.assert_identical(unwritten, expected)
     with pynwb.NWBHDF5IO(path) as io:
+        with pytest.raises(TypeError, match=r"what its read\(\) returns"):
+            ls.from_nwb(io)
         nwb = io.read()
         for _ in range(2):
             xr.testing.assert_identical(ls.from_nwb(nwb, stimulus="image"), expected)
@@ -126,12 +128,7 @@ def test_frames_outlast_the_file_that_they_came_from(path, site):
 @pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")  # From writing the store.
 @pytest.mark.filterwarnings("ignore::zarr.errors.UnstableSpecificationWarning")
 def test_zarr(path, site, tmp_path):
-    store = tmp_path / "no-suffix"
-    if sys.version_info < (3, 12):
-        store.mkdir()
-        with pytest.raises(OSError, match=r"needs Python 3\.12"):
-            ls.from_nwb(store)
-        return
+    store = tmp_path / "folder.nwb"
     hdmf_zarr = pytest.importorskip("hdmf_zarr")
     with written(path, TRIALS) as nwb:
         add_session(nwb)
@@ -139,9 +136,12 @@ def test_zarr(path, site, tmp_path):
         nwb.add_invalid_time_interval(3.0, 4.0, tags=["shank"])
     with pynwb.NWBHDF5IO(path) as source, hdmf_zarr.NWBZarrIO(str(store), "w") as io:
         io.export(src_io=source, write_args={"link_data": False})
-    for series, place in [("units", store), ("traces", store), ("units", f"{site.url}/no-suffix")]:
+    for series, place in [("units", store), ("traces", store), ("units", f"{site.url}/folder.nwb")]:
         options = {"series": series, "stimulus": "image"}
         xr.testing.assert_identical(ls.from_nwb(place, **options), ls.from_nwb(path, **options))
+    shutil.rmtree(store / "units" / "spike_times" / "c")
+    with pytest.raises(OSError, match=r"folder\.nwb has spike times .* lost"):
+        ls.from_nwb(store, series="units")
 
 
 def test_spike_times_in_milliseconds(path, capsys):
@@ -153,6 +153,23 @@ def test_spike_times_in_milliseconds(path, capsys):
     out, edges = str(path.with_suffix(".zarr")), ["0", "0.1", "0.7"]
     main(["convert", str(path), "--out", out, "--sampling-rate", "1000", "--bin-edges", *edges])
     assert_array_equal(ls.open(out), plain(TRAINS, ONSETS, [0, 0.1, 0.7]))
+
+
+@pytest.mark.parametrize("unit", [1, 1e3])
+def test_observations_in_seconds_or_in_the_unit_of_the_spikes(path, unit):
+    with written(path, TRIALS) as nwb:
+        nwb.add_unit(
+            spike_times=TRAINS[0] * 1e3, obs_intervals=unit * np.array([[0, 20], [40, 60.0]])
+        )
+    expected = np.where((ONSETS >= 20) & (ONSETS < 40), nan, COUNTS[:, 0])
+    assert_array_equal(ls.from_nwb(path, sampling_rate=1000)[:, 0], expected)
+
+
+def test_timestamps_in_milliseconds(path):
+    with written(path, TRIALS) as nwb:
+        add_series(nwb, np.ones(1800), [0], timestamps=np.arange(1800) * 1e3 / 30)
+    with pytest.raises(ValueError, match="frames' times seem to be in a smaller unit"):
+        ls.from_nwb(path)
 
 
 def test_trials_that_all_start_at_zero(path):

@@ -1,5 +1,6 @@
 """Neurodata Without Borders files, through pynwb."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -10,7 +11,8 @@ from pandas.api.types import is_scalar
 
 from labeledsim.extras import need
 from labeledsim.io.arrays import from_array
-from labeledsim.io.clock import Spikes, check_onsets_differ
+from labeledsim.io.arrays.matlab import is_a
+from labeledsim.io.clock import Spikes, check_frames, check_onsets_differ
 from labeledsim.io.nwb.electrodes import area_column, unit_areas, unit_probes
 from labeledsim.io.nwb.invalid import invalid_times
 from labeledsim.io.nwb.opening import opened
@@ -212,9 +214,25 @@ def _coords(neurons: Columns, rows: Columns) -> dict[str, Any]:
 
 
 def _counts(units: Any, sampling_rate: float | None, windows: Windows) -> Floats:
-    trains = (Spikes(as_times("spike_times", each)) for each in cells(units, "spike_times"))
-    n_units = len(units)
-    return count_spikes(steps(trains, n_units), n_units, windows, _observed(units), sampling_rate)
+    trains, observed = steps(_trains(units), len(units)), _observed(units)
+    if observed and sampling_rate not in (None, 1):
+        # The intervals are in the unit of the spikes if they end nearer to those than to seconds.
+        end = max(each[np.isfinite(each)].max(initial=0) for each in observed)
+        last = max(np.nanmax(each, initial=0) for each in cells(units, "spike_times"))
+        if end > last / np.sqrt(sampling_rate):
+            observed = [each / sampling_rate for each in observed]
+    return count_spikes(trains, len(units), windows, observed, sampling_rate)
+
+
+def _trains(units: Any) -> Iterator[Spikes]:
+    in_zarr = is_a(units["spike_times"].target.data, "zarr", "Array")
+    for each in cells(units, "spike_times"):
+        if in_zarr and np.count_nonzero(each == 0) > 1:  # Zarr reads an absent chunk as zeros.
+            raise OSError(
+                f"{units.container_source} has spike times that are all 0, so a chunk of them "
+                "seems to be lost. Copy the store again."
+            )
+        yield Spikes(as_times("spike_times", each))
 
 
 def _observed(units: Any) -> list[Floats]:
@@ -233,6 +251,7 @@ def _means(series: Any, sampling_rate: float | None, windows: Windows) -> Floats
             f"The series {series.name!r} has no timestamps, and a rate of {series.rate}. Give its "
             "frames a second with sampling_rate=."
         )
+    check_frames(times.values, windows)
     return traces.means(times, windows)
 
 

@@ -1,6 +1,5 @@
 """Open an NWB file wherever it lies, and put other libraries' failures in one line."""
 
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -28,6 +27,8 @@ def opened(source: Any, storage_options: StorageOptions | None) -> Iterator[tupl
         with _in_one_line(name, Path(), " If it has been closed, pass its path instead."):
             yield source, name
         return
+    if isinstance(source, import_module("hdmf.backends.io").HDMFIO):
+        raise TypeError("This is the reader of an NWB file. Pass what its read() returns.")
     place = locate(source, storage_options)
     in_zarr = _is_zarr(place)
     if not in_zarr and not exists(place):
@@ -50,16 +51,13 @@ def opened(source: Any, storage_options: StorageOptions | None) -> Iterator[tupl
 def _is_zarr(place: Place) -> bool:
     if isinstance(place, Path):
         return place.is_dir()
-    if place.name.lower().endswith((".zarr", ".nwb")):
-        return place.name.lower().endswith(".zarr")
-    with suppress(OSError):  # DANDI's addresses have no suffix.
+    # The name says little: DANDI's have no suffix, and published stores often end in ".nwb".
+    with suppress(OSError):
         return exists(place / ".zgroup") or exists(place / "zarr.json")
-    return False
+    return place.name.lower().endswith(".zarr")
 
 
 def _zarr_io(place: Place) -> Any:
-    if sys.version_info < (3, 12):  # Older releases of hdmf-zarr would replace zarr 3 with zarr 2.
-        raise OSError(f"{place} is a folder, and reading NWB-Zarr needs Python 3.12 or later.")
     hdmf_zarr = need("hdmf_zarr", "Reading NWB-Zarr")
     options = None if isinstance(place, Path) else dict(place.site.options)
     older = hdmf_zarr.is_zarr_v2_file(str(place), options)
@@ -71,7 +69,7 @@ def _zarr_io(place: Place) -> Any:
 def _in_one_line(name: str, place: Place, hint: str = "") -> Iterator[None]:
     try:
         yield
-    except (ImportError, MemoryError, Warning):
+    except ImportError, MemoryError, Warning:
         raise
     except Exception as error:
         *_, (frame, _) = walk_tb(error.__traceback__)
