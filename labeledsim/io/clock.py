@@ -26,6 +26,8 @@ class Spikes(NamedTuple):
     units: Ints | None = None
     """The number of each spike's unit, unless there is just one."""
     n_units: int = 1
+    recorded: Floats | None = None
+    """The start and the stop of the recording, if the spikes carry them as Neo's do."""
 
 
 @dataclass

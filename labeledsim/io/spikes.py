@@ -8,8 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from labeledsim.io.arrays import from_array
+from labeledsim.io.arrays.containers import is_sparse
 from labeledsim.io.arrays.labels import as_labels
-from labeledsim.io.arrays.matlab import is_encoded, loaded
+from labeledsim.io.arrays.matlab import is_encoded, loaded, refuse_struct
 from labeledsim.io.clock import Spikes, Survey, check_clock
 from labeledsim.io.times import as_spans, as_times, positive, read_times
 from labeledsim.io.windows import Windows
@@ -116,7 +117,7 @@ def count_spikes(
     done = 0
     for train in trains:
         survey.add(train)
-        times, units, size = train
+        times, units, size, recorded = train
         spikes = times.latest
         if times.rounding is not None:
             in_use = (edges.times[0] <= spikes) & (spikes < edges.times[-1] + 2 * times.rounding)
@@ -126,6 +127,8 @@ def count_spikes(
         if len(spikes) > _EXACT_IN_FLOAT32 and counts[rows].max() >= _EXACT_IN_FLOAT32:
             counts = counts.astype(np.float64, copy=False)
             count(spikes, units, counts[rows], *edges)
+        if recorded is not None:
+            counts[rows, ~windows.within(recorded).ravel()] = np.nan
     counts = counts.reshape(n_units, *exist.shape)
     counts[:, ~exist] = np.nan
     previous, used = None, np.zeros(len(exist), bool)
@@ -141,6 +144,9 @@ def count_spikes(
 
 def _by_unit(times: Any) -> tuple["pd.Index[Any]", list[Spikes]]:
     times = loaded(times) if is_encoded(times) else times
+    refuse_struct(times)
+    if is_sparse(times):
+        raise TypeError("times is a sparse matrix. If it holds counts, pass it to ls.from_array.")
     if isinstance(times, np.ndarray) and times.dtype == object:
         if times.size != max(times.shape, default=1):
             raise ValueError(
@@ -154,8 +160,16 @@ def _by_unit(times: Any) -> tuple["pd.Index[Any]", list[Spikes]]:
             "an array for each unit."
         )
     pairs = list(times.items() if isinstance(times, Mapping | pd.Series) else enumerate(times))
-    trains = [Spikes(as_times(f"The times of unit {label!r}", train)) for label, train in pairs]
+    trains = [
+        Spikes(as_times(f"The times of unit {label!r}", train), recorded=_recorded(train))
+        for label, train in pairs
+    ]
     return pd.Index([label for label, _ in pairs], tupleize_cols=False), trains
+
+
+def _recorded(train: Any) -> Floats | None:
+    has_ends = hasattr(train, "t_start") and hasattr(train, "t_stop")
+    return as_spans("t_start and t_stop", [train.t_start, train.t_stop]) if has_ends else None
 
 
 def _is_one_run(times: Any) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import scipy.io
 from numpy.testing import assert_array_equal
+from scipy.sparse import csc_array
 
 import labeledsim as ls
 
@@ -137,3 +138,24 @@ def test_masks_within_containers_become_nan():
     assert_array_equal(ls.from_layers({"a": list(masked)}), expected.reshape(2, 6))
     assert_array_equal(ls.from_array(np.ones((3, 2)), run=masked[1, :, 1])["run"], [nan, 9, 11])
     assert_array_equal(ls.from_spikes([list(masked[1].ravel())], [0], (0, 20)), [[5]])
+
+
+def test_structs_char_matrices_and_single_values(tmp_path):
+    session = {"rates": np.eye(2, 3), "name": np.array(["cat", "mouse"], object)}
+    stored = {"session": session, "area": ["V1", "LM", "VISp"], "subject": "m1", "day": 3}
+    scipy.io.savemat(tmp_path / "x.mat", stored | {"raster": csc_array(np.eye(3))})
+    file = scipy.io.loadmat(tmp_path / "x.mat", spmatrix=False)
+    labels = {name: file[name] for name in ("area", "subject", "day")}
+    x = ls.from_array(file["session"]["rates"], stimulus=file["session"]["name"], **labels)
+    assert_array_equal(x, np.eye(2, 3))
+    assert {name: each.values.tolist() for name, each in x.coords.items()} == {
+        "stimulus": ["cat", "mouse"],
+        "area": ["V1", "LM", "VISp"],
+        "subject": "m1",
+        "day": 3,
+    }
+    with pytest.raises(TypeError, match=r"struct.*'rates', 'name'"):
+        ls.from_array(file["session"])
+    for name, message in [("session", "struct"), ("raster", "sparse matrix")]:
+        with pytest.raises(TypeError, match=message):
+            ls.from_spikes(file[name], [0, 1], (0, 1))

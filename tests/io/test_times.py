@@ -178,3 +178,13 @@ def test_bins_of_any_lengths():
     ]:
         with pytest.raises(ValueError, match=message):
             ls.from_spikes(TRAINS, ONSETS, **options)
+
+
+def test_a_neo_train_was_observed_from_its_start_to_its_stop():
+    neo, inside = pytest.importorskip("neo"), (ONSETS >= 10) & (ONSETS < 50)
+    times = TRAINS[1][abs(TRAINS[1] - 30) < 20]
+    train = neo.SpikeTrain(times * 1e3, units="ms", t_start=1e4, t_stop=5e4)
+    x = ls.from_spikes([train, TRAINS[0]], ONSETS, (0, 0.5))
+    expected = plain([times, TRAINS[0]], ONSETS)[..., 0].astype(float)
+    expected[~inside, 0] = nan
+    assert_array_equal(x, expected)

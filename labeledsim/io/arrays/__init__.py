@@ -72,7 +72,7 @@ def _placed(name: str, labels: Any, sizes: Mapping[Hashable, int]) -> Any:
         return labels[0], as_coordinate(labels[1], 1 if along_one else len(labels[0]))
     if isinstance(labels, xr.DataArray | xr.Variable) or np.isscalar(labels):
         return labels
-    if np.ndim(vector := as_coordinate(labels)) == 0:
+    if np.ndim(vector := as_coordinate(given := labels)) == 0:
         return labels if vector.dtype == object else vector
     if np.ndim(labels := vector) > 1:
         raise ValueError(
@@ -81,6 +81,8 @@ def _placed(name: str, labels: Any, sizes: Mapping[Hashable, int]) -> Any:
         )
     home = name if name in sizes else NEURON if name in _ON_NEURONS and NEURON in sizes else None
     fitting = [dim for dim, size in sizes.items() if size == len(labels) and home in (None, dim)]
+    if not fitting and home is None and isinstance(given, np.ndarray) and given.size == 1:
+        return labels[0]  # MATLAB has no scalars.
     if len(fitting) != 1:
         raise ValueError(
             f"{name} has {len(labels)} labels, and the array has the sizes {dict(sizes)}. Give one "

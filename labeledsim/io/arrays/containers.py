@@ -16,7 +16,7 @@ import numpy as np
 from dask.array.utils import meta_from_array
 
 from labeledsim.io.arrays.checksums import checksummed
-from labeledsim.io.arrays.matlab import is_a, is_encoded, loaded, out_of_cell
+from labeledsim.io.arrays.matlab import is_a, is_encoded, loaded, out_of_cell, refuse_struct
 from labeledsim.io.chunk_files import ChunkFiles, watch
 from labeledsim.io.chunks import Shape, read_chunk
 from labeledsim.io.lazy import Stored, Watched, lazily, while_unchanged
@@ -28,7 +28,7 @@ def with_shape(a: Any) -> Any:
     """Return a NumPy array, or else an array whose values ``as_array`` need not load."""
     if isinstance(a, str | os.PathLike):
         raise TypeError(f"Expected an array, not the path {str(a)!r}. Files are read by ls.open.")
-    if _is_sparse(a):  # Before the mappings, as one of its formats is a dict.
+    if is_sparse(a):  # Before the mappings, as one of its formats is a dict.
         return a
     if isinstance(a, Mapping) or is_a(a, "zarr", "Group"):
         raise TypeError(f"This {type(a).__name__} is not an array. Choose one of {list(a)}.")
@@ -40,6 +40,7 @@ def with_shape(a: Any) -> Any:
         return a
     a = unmasked(a if isinstance(a, list | tuple | da.Array) else np.asanyarray(a))
     a = a if isinstance(a, da.Array) else np.asanyarray(a)
+    refuse_struct(a)
     cells = isinstance(a, np.ndarray) and a.dtype == object and a.size
     if cells and isinstance(first := loaded(a.flat[0]), np.ndarray):
         raise TypeError(
@@ -67,7 +68,7 @@ def as_array(a: Any, dims: Sequence[Hashable]) -> Any:
     """Return what ``with_shape`` gave as a NumPy array, or as a Dask array that streams well."""
     if a.dtype.kind not in "biuf" or not a.size or not a.ndim:
         return a if isinstance(a, np.ndarray | da.Array) else da.empty(a.shape, dtype=a.dtype)
-    if _is_sparse(a):
+    if is_sparse(a):
         return _from_sparse(a, read_chunk(a, None, dims))
     if is_a(a, "zarr", "Array"):
         stored, in_memory = _from_zarr(a, dims), not is_a(a.store, "zarr.storage", "LocalStore")
@@ -85,7 +86,7 @@ def is_on_disk(a: Any) -> bool:
     return is_a(a, "zarr", "Array") or (is_a(a, "h5py", "Dataset") and a.file.driver == "sec2")
 
 
-def _is_sparse(a: Any) -> bool:
+def is_sparse(a: Any) -> bool:
     return is_a(a, "scipy.sparse", "sparray") or is_a(a, "scipy.sparse", "spmatrix")
 
 

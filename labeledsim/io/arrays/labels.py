@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from labeledsim.io.arrays.containers import unmasked, with_shape
-from labeledsim.io.arrays.matlab import cell_labels, loaded
+from labeledsim.io.arrays.matlab import cell_labels, out_of_cell, unpadded
 from labeledsim.kernels.types import Array
 
 
@@ -28,13 +28,13 @@ def as_coordinate(labels: Any, ndim: int = 1) -> Any:
 
 
 def _array(labels: Any) -> Array:
-    labels = unmasked(with_shape(labels) if hasattr(labels, "detach") else loaded(labels))
+    labels = unmasked(with_shape(labels) if hasattr(labels, "detach") else out_of_cell(labels))
     array = np.asarray(labels)
     if array.dtype.kind == "U" and not isinstance(labels, np.ndarray):
         # NumPy makes text of the numbers and NaN in a list of texts.
         objects = np.array(labels, object)
         return array if all(isinstance(each, str) for each in objects.flat) else objects
-    array = cell_labels(array)
+    array = unpadded(cell_labels(array))
     if array.dtype.kind in "SO" and array.size and all(isinstance(v, bytes) for v in array.flat):
         with suppress(UnicodeDecodeError):  # h5py gives text as bytes.
             return np.char.decode(array.astype(bytes), "utf-8")

@@ -60,6 +60,11 @@ def out_of_cell(a: Any) -> Any:
     return a
 
 
+def refuse_struct(a: Any) -> None:
+    if isinstance(a, np.ndarray) and a.dtype.names:
+        raise TypeError(f"This is a struct. Pass one of its fields, {list(a.dtype.names)}.")
+
+
 def cell_labels(cells: Array) -> Array:
     """Return cells that each hold one text or number as plain labels, and other arrays as is."""
     kinds = {type(each): each for each in cells.flat} if cells.dtype == object else {}
@@ -71,6 +76,12 @@ def cell_labels(cells: Array) -> Array:
     labels = [each.item() if each.size else np.nan for each in inner]
     plain = len({isinstance(each, str) for each in labels}) == 1
     return np.array(labels, None if plain else object).reshape(cells.shape)
+
+
+def unpadded(labels: Array) -> Array:
+    """Strip the spaces that give the rows of a char matrix one length, which merges no labels."""
+    padded = labels.dtype.kind == "U" and labels.size > 1 and not np.ptp(np.strings.str_len(labels))
+    return np.strings.rstrip(labels, " ") if padded else labels
 
 
 def _class_of(dataset: Any) -> str:
