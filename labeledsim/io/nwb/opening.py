@@ -14,6 +14,10 @@ from labeledsim.io.versions import exists
 
 _BLOCK_BYTES = 2**16
 """HDF5 scatters small records among the bulk, and each that is read costs a block."""
+_IF_TRUSTED = (
+    " If you trust it, start Python with NUMCODECS_ALLOW_UNSAFE_PICKLE_DECODE=1 in its environment,"
+    " and pass hdmf_zarr.NWBZarrV2IO(path, 'r', allow_pickle=True).read()."
+)
 
 
 @contextmanager
@@ -80,7 +84,7 @@ def _in_one_line(name: str, place: Place, hint: str = "") -> Iterator[None]:
             # Its first argument prints all that the part holds.
             cause = f"its part {error.args[0].path.removeprefix('root')} is flawed. {error.args[1]}"
         if "allow_pickle" in cause:
-            hint = " If you trust it, read it with hdmf_zarr.NWBZarrV2IO, and pass the NWBFile."
+            cause, hint = "it holds pickles, which can run any code", _IF_TRUSTED
         cause = " ".join(cause.split())[:500].rstrip(".")
         # The error behind a URL's may show its credentials.
         raise OSError(f"{name} cannot be read as an NWB file: {cause}.{hint}") from (
