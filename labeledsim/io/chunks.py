@@ -90,7 +90,7 @@ def slab(chunk: Shape, array: Any, *, strided: bool) -> Shape | None:
     if strided:
         return grow_chunk(chunk, shape, [len(shape) - 1], itemsize, _RECHUNK_BYTES // 2)
     units = array.unit or [1] * len(shape)
-    box = tuple(map(min, map(lcm, chunk, units), shape))
+    box = tuple(map(min, map(lcm, chunk, units, strict=True), shape, strict=True))
     return box if prod(box) * itemsize <= _RECHUNK_BYTES else None
 
 

@@ -99,7 +99,7 @@ def check_clock(survey: Survey, windows: Windows, used: Mask, sampling_rate: flo
     steps = np.diff(np.unique(starts))
     if len(steps) < 10:
         return
-    if longest >= max(50, 10 * np.median(steps)) and typical_gap() < _SLOW:
+    if longest >= max(50, 10 * float(np.median(steps))) and typical_gap() < _SLOW:
         refuse("Each window holds many onsets: if its length is in milliseconds, give seconds.")
     if _FAR * longest < np.median(steps) and typical_gap() > _SLOW * max(1, longest):
         refuse(
@@ -136,14 +136,14 @@ def _had_unit(survey: Survey) -> bool:
 
 def _why_apart(first: float, last: float, starts: Floats, longest: float) -> str:
     steps = np.diff(np.unique(starts))
-    if max(first, starts.min()) > 1e8 > min(last, starts.max()):
+    if max(first, float(starts.min())) > 1e8 > min(last, float(starts.max())):
         return "One of them seems to be on the Unix clock: subtract the start of the session."
     if np.median(starts) > 100 * abs(last) and (longest >= 10 or last - first > 20 * longest):
         return (
             "The windows seem to be in a smaller unit, such as milliseconds or samples. With "
             "sampling_rate=, only the spike times are in samples."
         )
-    if len(steps) and max(abs(first), abs(last)) < 5 * np.median(steps).clip(longest):
+    if len(steps) and float(np.abs([first, last]).max()) < 5 * np.median(steps).clip(longest):
         return "The spike times seem to be measured from the start of each trial: add that start."
     return (
         "The onsets may be in another unit, or their clock may have started at another time. If "

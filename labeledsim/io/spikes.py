@@ -142,7 +142,7 @@ def count_spikes(
     return counts.swapaxes(0, 1)
 
 
-def _by_unit(times: Any) -> tuple["pd.Index[Any]", list[Spikes]]:
+def _by_unit(times: Any) -> tuple[pd.Index[Any], list[Spikes]]:
     times = loaded(times) if is_encoded(times) else times
     refuse_struct(times)
     if is_sparse(times):
@@ -182,7 +182,7 @@ def _is_one_run(times: Any) -> bool:
     return isinstance(times, Sized) and len(times) > 0 and all(single)
 
 
-def _flat(times: Any, units: Any) -> tuple["pd.Index[Any]", list[Spikes]]:
+def _flat(times: Any, units: Any) -> tuple[pd.Index[Any], list[Spikes]]:
     try:
         spikes = as_times("times", times)
     except (TypeError, ValueError) as error:
@@ -199,7 +199,7 @@ def _flat(times: Any, units: Any) -> tuple["pd.Index[Any]", list[Spikes]]:
     return pd.Index(labels), [Spikes(spikes, rows, len(labels))]
 
 
-def _spans_by_unit(observed: Any, labels: "pd.Index[Any]", named: bool) -> list[Floats]:
+def _spans_by_unit(observed: Any, labels: pd.Index[Any], named: bool) -> list[Floats]:
     observed = loaded(observed)
     if _is_keyed(observed, labels, named):
         observed = _look_up("observed", observed, labels)
@@ -219,7 +219,7 @@ def _is_one_table(observed: Any) -> bool:
     return all(read_times("observed", each).values.ndim < 2 for each in observed)
 
 
-def _is_keyed(values: Any, labels: "pd.Index[Any]", named: bool) -> bool:
+def _is_keyed(values: Any, labels: pd.Index[Any], named: bool) -> bool:
     """Say whether to look the units up in ``values``, rather than take it in order."""
     if not isinstance(values, pd.Series):
         return isinstance(values, Mapping)
@@ -227,7 +227,7 @@ def _is_keyed(values: Any, labels: "pd.Index[Any]", named: bool) -> bool:
     return named and (not numbered or bool(labels.isin(values.index).all()))
 
 
-def _look_up(name: str, by_unit: Any, labels: "pd.Index[Any]") -> list[Any]:
+def _look_up(name: str, by_unit: Any, labels: pd.Index[Any]) -> list[Any]:
     if len(absent := labels[[label not in by_unit for label in labels]]):
         raise ValueError(f"{name} has no entry for the units {sample(absent)}.")
     return [by_unit[label] for label in labels]

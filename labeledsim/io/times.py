@@ -69,7 +69,7 @@ def positive(name: str, given: Any, *, is_time: bool = False) -> float:
     try:
         (value,) = as_typed(name, given)
         fine = 0 < value < np.inf and (is_time or not _carries_unit(given))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         fine = False
     if not fine:
         raise ValueError(f"{name} must be a positive number; got {given!r}.")
@@ -116,5 +116,5 @@ def _seconds_in(name: str, unit: Any) -> float:
     """Ask the library of a quantity: Neo's and ``quantities``' rescale, and pint's convert."""
     try:
         return float((unit.rescale if hasattr(unit, "rescale") else unit.to)("s").magnitude)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"{name} must be times, but came in units of {unit}.") from None

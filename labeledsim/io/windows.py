@@ -49,7 +49,7 @@ class Windows:
             binned = size is not None or bin_edges is not None
             edges = starts.values[:, None] + steps
             windows = cls(starts.values, edges, steps[:-1] if binned else None, _rounding(starts))
-        windows.check_precision("The onsets", windows.rounding.max())
+        windows.check_precision("The onsets", float(windows.rounding.max()))
         return windows
 
     @classmethod

@@ -202,7 +202,7 @@ def _with_one_key_that_varies(
     return x.assign_coords(dict.fromkeys(rest, 0 * numbers) | {last: numbers})
 
 
-def _number_combinations(x: xr.DataArray, keys: Names) -> xr.Variable:
+def _number_combinations(x: xr.DataArray, keys: Names) -> Any:
     combined = xr.Variable((), 0)
     for numbers, labels in (number_groups(x[key]) for key in keys):
         combined = combined * len(labels) + numbers

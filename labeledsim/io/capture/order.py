@@ -9,6 +9,8 @@ import numpy as np
 from labeledsim.io.capture.batches import Labels, arrays_in, pytorch
 from labeledsim.io.capture.state import seeded
 
+_IN_TURN: tuple[type, ...] = Sequence, type(iter([])), type(iter(()))
+
 
 def check_batches(batches: Any, labels: Labels) -> None:
     """Refuse, before any work is done, what would give rows other than the user expects."""
@@ -29,7 +31,7 @@ def check_batches(batches: Any, labels: Labels) -> None:
             f"{doubt}, so the order of the stimuli could be lost. Change that, or put labels in "
             "the batches and give their index or key as stimulus=."
         )
-    in_sight = (Sequence, type(iter([])), type(iter(())), data.DataLoader, data.IterableDataset)
+    in_sight = (*_IN_TURN, data.DataLoader, data.IterableDataset)
     if labels.are_listed and not isinstance(batches, in_sight):
         raise ValueError(
             f"batches is a {type(batches).__name__}, so the order of the stimuli is not known. "
@@ -83,7 +85,7 @@ def _collates_in_order(loader: Any) -> bool:
         return bool(a.shape == b.shape and a.flip(0).allclose(b, equal_nan=True))
 
     # One part is proof enough, since others may be masked or augmented at random.
-    turned = list(map(is_reverse, ahead, back))
+    turned = list(map(is_reverse, ahead, back, strict=False))
     return all(turned) or any(
         t and not is_reverse(a, a) for t, a in zip(turned, ahead, strict=False)
     )

@@ -86,6 +86,8 @@ def _at_peaks(sites: list[Array], peaks: Array, ids: Array) -> list[Array]:
     ]
     possible = [reading for reading in readings if all(map(len, reading))]
     firsts = [each[:1] for each in sites]
-    listed_first = [each for each in possible if all(map(np.array_equal, each, firsts))]
+    listed_first = [
+        each for each in possible if all(map(np.array_equal, each, firsts, strict=True))
+    ]
     chosen = listed_first or possible or [sites]
     return [np.concatenate(each) for each in zip(*chosen, strict=True)]
