@@ -220,8 +220,8 @@ def test_too_little_signal_is_nan_and_only_unclipped_keeps_it():
         found, others = x.sim.cka_denoised(y), x.sim.compare(y, correct=True)
     faint = found["status"] == "x has too little signal"
     assert (found["status"] != "ok").mean() > 0.98
-    assert found[["cka", "stderr", "low", "high"]].to_array()[:, faint].isnull().all()
-    assert others[["cka", "ensd", "distance", "pr"]].to_array()[:, faint].isnull().all()
+    assert found[["cka", "stderr", "low", "high"]].to_dataarray()[:, faint].isnull().all()
+    assert others[["cka", "ensd", "distance", "pr"]].to_dataarray()[:, faint].isnull().all()
     assert found["unclipped"][faint].notnull().all()
     assert faint.any()
 
