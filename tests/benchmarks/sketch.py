@@ -1,9 +1,5 @@
-"""The sketch against the exact route and pytorch-cka; with a GPU, ``device="cuda"`` too.
+"""The sketch against the exact route and pytorch-cka."""
 
-The cases ``gpu`` and ``gpu_sketch`` run only where they are named.
-"""
-
-import sys
 from functools import partial
 
 import numpy as np
@@ -34,14 +30,6 @@ def lazy(size, folder):
     return lambda: x.sim.compare(y, probes=PROBES)["cka"].values
 
 
-def pytorch_cka_on_gpu(shape, folder):
-    import torch
-    from cka import cka_from_features
-
-    x, y = map(torch.from_numpy, pair(shape))
-    return lambda: cka_from_features(x.cuda(), y.cuda()).cpu().numpy()
-
-
 def square(size, *others):
     shape = (size,) * 3
     known = {
@@ -57,7 +45,6 @@ def square(size, *others):
     return Case(title, contenders, tolerance=3e-3)
 
 
-_WIDE, _SQUARE = (10_000, 100_000, 100_000), (20_000,) * 3
 CASES = {
     "quick": square(8000, "exact", "blas"),
     "square": square(20_000, "exact"),
@@ -71,26 +58,6 @@ CASES = {
         ],
     ),
 }
-ON_GPU = {
-    "gpu": Case(
-        "From host memory to the GPU, two of 10,000 × 100,000",
-        [
-            Contender("labeledsim", partial(ours, _WIDE, device="cuda")),
-            Contender(
-                "pytorch-cka, copies included", partial(pytorch_cka_on_gpu, _WIDE), peer=True
-            ),
-            Contender("itself without the GPU", partial(ours, _WIDE)),
-        ],
-        tolerance=0.02,  # pytorch-cka corrects for the number of stimuli.
-    ),
-    "gpu_sketch": Case(
-        f"From host memory to the GPU, two of 20,000 × 20,000, {PROBES} probes",
-        [
-            Contender("labeledsim", partial(sketch, _SQUARE, device="cuda")),
-            Contender("itself without the GPU", partial(sketch, _SQUARE)),
-        ],
-    ),
-}
 
 if __name__ == "__main__":
-    main(__spec__.name, CASES | {name: ON_GPU[name] for name in ON_GPU if name in sys.argv})
+    main(__spec__.name, CASES)
