@@ -1,5 +1,6 @@
 """Tiny random language models, against each input run alone."""
 
+import gc
 import tracemalloc
 from functools import cache
 
@@ -199,6 +200,20 @@ def test_many_tokens_take_flat_memory_and_the_neuron_route(tmp_path, monkeypatch
     covariance = np.cov(table.numpy().T, aweights=shares, bias=True)
     norms = [np.linalg.norm(covariance[:a, :b]) for a, b in [(192, 16), (192, 192), (16, 16)]]
     assert_close(x.sim.cka(y), norms[0] ** 2 / (norms[1] * norms[2]))
+
+
+def test_no_tensor_outlasts_its_batch(path):
+    alive = []
+
+    def batches():
+        for at in range(12):
+            if at in (3, 11):
+                gc.collect()
+                alive.append(sum(type(each) is torch.Tensor for each in gc.get_objects()))
+            yield torch.ones(2, 5, 3)
+
+    ls.capture(torch.nn.Identity(), batches(), path, "", pool="tokens", channel_axis=-1)
+    assert alive[0] == alive[1]
 
 
 def test_checkpoints_open_as_one_array(tmp_path):

@@ -118,7 +118,8 @@ def capture(
                     "The model has no dropout or other noise, so all trials would be the same. "
                     "Give it dropout with p > 0, or leave out trials=."
                 )
-            lengths += [] if rows[0].lengths is None else [rows[0].lengths]
+            # As plain numbers: small tensors that stay keep the heap from reusing its space.
+            lengths += [] if rows[0].lengths is None else rows[0].lengths.tolist()
             store.append(
                 rows[0].values if trials is None else np.stack([r.values for r in rows], 1)
             )

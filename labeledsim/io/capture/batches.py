@@ -14,7 +14,6 @@ import xarray as xr
 from labeledsim.extras import need
 from labeledsim.io.arrays.labels import as_labels
 from labeledsim.io.stores.variables import encode_variable
-from labeledsim.kernels.types import Ints
 from labeledsim.model.roles import STIMULUS
 
 SEQUENCE, POSITION = "sequence", "position"
@@ -126,15 +125,15 @@ class Labels:
                 f"stimulus has {len(self._listed)} labels, but the batches hold {total} stimuli."
             )
 
-    def finish(self, lengths: Sequence[Ints]) -> xr.Coordinates:
-        """Label the rows: the stimuli, or their tokens if each batch's ``lengths`` are given."""
+    def finish(self, lengths: Sequence[int]) -> xr.Coordinates:
+        """Label the rows: the stimuli, or their tokens if their ``lengths`` are given."""
         if not self._seen:
             raise ValueError("batches is empty. If it is an iterator, it may have been used up.")
         self.check_total(self._seen)
         labels = self._listed if self.key is None else np.concatenate(self._gathered)
         if not lengths:
             return xr.Coordinates({} if labels is None else {STIMULUS: labels})
-        sizes = np.concatenate(lengths)
+        sizes = np.array(lengths)
         if not sizes.any():
             raise ValueError("The batches hold nothing but padding. Check their masks.")
         sequences = (np.arange(len(sizes)) if labels is None else labels).repeat(sizes)
