@@ -93,7 +93,7 @@ def capture(
     whole, labels = _whole_labels(coords or {}), Labels(stimulus)
     check_batches(batches, labels)
     recorder = Recorder(model, choose_layers(model, layers), pool, channel_axis)
-    device, lengths = device_of(model), []
+    device, lengths = device_of(model), list[int]()
 
     with (
         stores.staged(path, overwrite) as new,
