@@ -19,7 +19,7 @@ _NEEDED = "r2", "ceiling", "score", "low", "high", "status"
 _MOST_POINTS, _LOWEST = 1000, -0.5
 
 
-def predictivity(result: xr.Dataset, *, ax: "Axes | None" = None) -> "Axes":
+def predictivity(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """Draw ``sim.predictivity``: the neurons' held-out R², in rising order, below their ceilings.
 
     Each group of the model has a line, and the legend gives its score and 95% interval. Each line

@@ -119,7 +119,7 @@ def plan_encoding(
     n_folds: int = N_FOLDS,
     penalties: ArrayLike | None = None,
     seed: int = 0,
-) -> tuple[list[Route], "Design"]:
+) -> tuple[list[Route], Design]:
     from labeledsim.kernels.matrices.predictivity import Design, predict, prepare
 
     job, ours = comparison.job, comparison.job.sources[0]

@@ -198,10 +198,11 @@ def _with_one_key_that_varies(
         )
     *rest, last = keys = coordinate_keys(x, roles[0])
     numbers = _number_combinations(x, keys)
+    x = x.reset_index([dim for dim in numbers.dims if dim in x.xindexes])  # Keys may be its levels.
     return x.assign_coords(dict.fromkeys(rest, 0 * numbers) | {last: numbers})
 
 
-def _number_combinations(x: xr.DataArray, keys: Names) -> xr.Variable:
+def _number_combinations(x: xr.DataArray, keys: Names) -> Any:
     combined = xr.Variable((), 0)
     for numbers, labels in (number_groups(x[key]) for key in keys):
         combined = combined * len(labels) + numbers

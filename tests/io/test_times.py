@@ -37,6 +37,8 @@ def poisson(rate, *stretches):
         (lambda t: t, ONSETS * 1e3, (0, 500), "windows seem to be in a smaller unit"),
         (lambda t: t, ONSETS * 1e3, (0, 0.5), "windows seem to be in a smaller unit"),
         (lambda t: t, ONSETS, (0, 250), "length is in milliseconds"),
+        (lambda t: t * 6, ONSETS * 6, (50, 250), "length is in milliseconds"),
+        (lambda t: t * 1e3, ONSETS * 1e3, (0, 0.5), "window in milliseconds too"),
         (lambda t: t + 1.6e9, ONSETS, (0, 0.5), "Unix clock"),
         (lambda t: t, ONSETS + 1.6e9, (0, 0.5), "Unix clock"),
         (lambda t: t, ONSETS + 70, (0, 0.5), "started at another time"),
@@ -68,6 +70,7 @@ def test_another_unit_or_clock_is_named(change, onsets, window, cause, form):
         pytest.param([[], [0.3], poisson(90, (0, 2)), TRAINS[0]], ONSETS, id="silent units"),
         pytest.param([[], [], [3.2, 3.3]], ONSETS * 60, id="all nearly silent"),
         pytest.param([poisson(9, (0, 25))], ONSETS, id="one unit that was lost"),
+        pytest.param([poisson(1, (0, 7e3))], ONSETS * 120, id="a trial every two minutes"),
         pytest.param([[*TRAINS[0], 1e9]], ONSETS, id="a stray spike"),
         pytest.param([TRAINS[0] + 1.6e9], ONSETS + 1.6e9, id="all on the Unix clock"),
         pytest.param([TRAINS[0] - 30], ONSETS - 30, id="negative times"),
@@ -175,3 +178,13 @@ def test_bins_of_any_lengths():
     ]:
         with pytest.raises(ValueError, match=message):
             ls.from_spikes(TRAINS, ONSETS, **options)
+
+
+def test_a_neo_train_was_observed_from_its_start_to_its_stop():
+    neo, inside = pytest.importorskip("neo"), (ONSETS >= 10) & (ONSETS < 50)
+    times = TRAINS[1][abs(TRAINS[1] - 30) < 20]
+    train = neo.SpikeTrain(times * 1e3, units="ms", t_start=1e4, t_stop=5e4)
+    x = ls.from_spikes([train, TRAINS[0]], ONSETS, (0, 0.5))
+    expected = plain([times, TRAINS[0]], ONSETS)[..., 0].astype(float)
+    expected[~inside, 0] = nan
+    assert_array_equal(x, expected)

@@ -1,6 +1,5 @@
 """Open an NWB file wherever it lies, and put other libraries' failures in one line."""
 
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,6 +14,10 @@ from labeledsim.io.versions import exists
 
 _BLOCK_BYTES = 2**16
 """HDF5 scatters small records among the bulk, and each that is read costs a block."""
+_IF_TRUSTED = (
+    " If you trust it, start Python with NUMCODECS_ALLOW_UNSAFE_PICKLE_DECODE=1 in its environment,"
+    " and pass hdmf_zarr.NWBZarrV2IO(path, 'r', allow_pickle=True).read()."
+)
 
 
 @contextmanager
@@ -28,6 +31,8 @@ def opened(source: Any, storage_options: StorageOptions | None) -> Iterator[tupl
         with _in_one_line(name, Path(), " If it has been closed, pass its path instead."):
             yield source, name
         return
+    if isinstance(source, import_module("hdmf.backends.io").HDMFIO):
+        raise TypeError("This is the reader of an NWB file. Pass what its read() returns.")
     place = locate(source, storage_options)
     in_zarr = _is_zarr(place)
     if not in_zarr and not exists(place):
@@ -50,16 +55,13 @@ def opened(source: Any, storage_options: StorageOptions | None) -> Iterator[tupl
 def _is_zarr(place: Place) -> bool:
     if isinstance(place, Path):
         return place.is_dir()
-    if place.name.lower().endswith((".zarr", ".nwb")):
-        return place.name.lower().endswith(".zarr")
-    with suppress(OSError):  # DANDI's addresses have no suffix.
+    # The name says little: DANDI's have no suffix, and published stores often end in ".nwb".
+    with suppress(OSError):
         return exists(place / ".zgroup") or exists(place / "zarr.json")
-    return False
+    return place.name.lower().endswith(".zarr")
 
 
 def _zarr_io(place: Place) -> Any:
-    if sys.version_info < (3, 12):  # Older releases of hdmf-zarr would replace zarr 3 with zarr 2.
-        raise OSError(f"{place} is a folder, and reading NWB-Zarr needs Python 3.12 or later.")
     hdmf_zarr = need("hdmf_zarr", "Reading NWB-Zarr")
     options = None if isinstance(place, Path) else dict(place.site.options)
     older = hdmf_zarr.is_zarr_v2_file(str(place), options)
@@ -71,7 +73,7 @@ def _zarr_io(place: Place) -> Any:
 def _in_one_line(name: str, place: Place, hint: str = "") -> Iterator[None]:
     try:
         yield
-    except (ImportError, MemoryError, Warning):
+    except ImportError, MemoryError, Warning:
         raise
     except Exception as error:
         *_, (frame, _) = walk_tb(error.__traceback__)
@@ -82,7 +84,7 @@ def _in_one_line(name: str, place: Place, hint: str = "") -> Iterator[None]:
             # Its first argument prints all that the part holds.
             cause = f"its part {error.args[0].path.removeprefix('root')} is flawed. {error.args[1]}"
         if "allow_pickle" in cause:
-            hint = " If you trust it, read it with hdmf_zarr.NWBZarrV2IO, and pass the NWBFile."
+            cause, hint = "it holds pickles, which can run any code", _IF_TRUSTED
         cause = " ".join(cause.split())[:500].rstrip(".")
         # The error behind a URL's may show its credentials.
         raise OSError(f"{name} cannot be read as an NWB file: {cause}.{hint}") from (
