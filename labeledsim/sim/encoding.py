@@ -68,8 +68,8 @@ def predictivity(
     Examples
     --------
     >>> rng = np.random.default_rng(0)
-    >>> features = rng.normal(size=(300, 10))
-    >>> trials = features @ rng.normal(size=(10, 40)) + rng.normal(0, 6, size=(4, 300, 40))
+    >>> features = rng.normal(size=(1000, 10))
+    >>> trials = features @ rng.normal(size=(10, 40)) + rng.normal(0, 6, size=(4, 1000, 40))
     >>> x = ls.from_array(trials, ("trial", "stimulus", "neuron"))
     >>> result = x.sim.predictivity(ls.from_array(features))
     >>> [round(result[name].mean().item(), 1) for name in ("r2", "ceiling", "score")]
