@@ -151,3 +151,15 @@ def test_gpus_are_found_by_number():
 def test_other_devices_are_refused(unknown):
     with pytest.raises(ValueError, match="device must be 'cuda'"):
         oracles.population().sim.cka(device=unknown)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_model_on_the_gpu_is_captured_there(tmp_path):
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        model = torch.nn.Sequential(torch.nn.Linear(6, 5), torch.nn.Tanh()).double()
+        inputs = torch.randn(9, 6, dtype=torch.float64)
+    expected, state = model(inputs).detach().numpy(), torch.cuda.get_rng_state()
+    found = ls.capture(model.cuda(), inputs.split(4), tmp_path / "model.zarr", "1")
+    np.testing.assert_allclose(found, expected, 1e-6)
+    assert torch.equal(torch.cuda.get_rng_state(), state)
