@@ -12,6 +12,7 @@ import xarray as xr
 
 from labeledsim.kernels.types import Ints
 from labeledsim.model.options import Join
+from labeledsim.model.roles import POSITION, SEQUENCE
 
 _NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]+)?")
 
@@ -158,6 +159,12 @@ def _mismatch(ours: "pd.Index[Any]", theirs: "pd.Index[Any]", found: Ints, dim: 
         f"{len(left)} only in {side} ({sample(left)})" for side, left in only.items() if len(left)
     ]
     remedy = "Pass join='inner' to use the shared ones." if shared else "Give both the same labels."
+    tokens = ours.names == theirs.names == [SEQUENCE, POSITION]
+    if tokens and {*ours.get_level_values(SEQUENCE)} == {*theirs.get_level_values(SEQUENCE)}:
+        remedy = (
+            "The tokens of different tokenizers cannot be paired: capture with pool='mean'. If "
+            "the texts were only cut to different lengths, pass join='inner'."
+        )
     loose = [{loosely(label): label for label in left.tolist()} for left in only.values()]
     if (alike := next((key for key in loose[0] if key in loose[1]), None)) is not None:
         remedy = (

@@ -9,6 +9,8 @@ import xarray as xr
 from labeledsim.model.options import Dims
 
 STIMULUS, TRIAL, NEURON = "stimulus", "trial", "neuron"
+SEQUENCE, POSITION = "sequence", "position"
+"""The levels that label a stimulus which is a token."""
 COMPONENT, DRAW = "component", "draw"
 Names = tuple[Hashable, ...]
 

@@ -490,6 +490,10 @@ def largest_first(items):
     return torch.stack(items), torch.ones(len(items))
 
 
+def large_ones_first(items):
+    return torch.stack(sorted(items, key=lambda item: item[0] < 8))
+
+
 def with_noise(items):
     return torch.stack(items), torch.rand(len(items))
 
@@ -515,7 +519,10 @@ def with_noise(items):
         (lambda: (each for each in data.DataLoader(ROWS, 2, shuffle=True)), "a generator"),
         (lambda: map(torch.clone, data.DataLoader(ROWS, 2, shuffle=True)), "a map"),
         (lambda: data.DataLoader(ROWS, 3, collate_fn=largest_first), "collate_fn"),
+        (lambda: data.DataLoader(ROWS, 3, collate_fn=large_ones_first), "collate_fn"),
+        (lambda: tqdm(data.DataLoader(ROWS, 3, collate_fn=largest_first), disable=True), "collate"),
         (lambda: data.DataLoader(ROWS, 3, collate_fn=with_noise), None),
+        (lambda: data.DataLoader(ROWS, 3, collate_fn=torch.stack, num_workers=1), None),
         (lambda: data.DataLoader(ROWS, 3, collate_fn=np.stack), None),
         (lambda: data.DataLoader(Stream(), 2), None),
         (lambda: data.DataLoader(ROWS, None, sampler=in_pairs(data.SequentialSampler)), None),

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
+import labeledsim as ls
 from tests.oracles import assert_measures, measures, population
 
 X, Y = population(96), population(96, seed=1)
@@ -81,3 +82,14 @@ def test_labels_under_another_name_are_not_overruled_by_position():
 def test_big_endian_labels():
     x = X.assign_coords(stimulus=np.arange(96, dtype=">i4"), area=("neuron", np.zeros(20, ">i4")))
     np.testing.assert_allclose(x.sim.cka(X[ORDER], by="area"), 1)
+
+
+@pytest.mark.parametrize(("sequences", "remedy"), [("aaab", "tokenizers"), ("aabc", "shared ones")])
+def test_texts_with_other_tokens_are_not_simply_to_be_joined(sequences, remedy):
+    def tokens(names):
+        positions = [names[:at].count(name) for at, name in enumerate(names)]
+        x = ls.from_array(np.eye(4, 3), sequence=list(names), position=positions)
+        return x.set_index(stimulus=["sequence", "position"])
+
+    with pytest.raises(ValueError, match=remedy):
+        tokens("aabb").sim.cka(tokens(sequences))

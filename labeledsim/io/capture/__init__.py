@@ -10,15 +10,15 @@ import numpy as np
 import xarray as xr
 
 from labeledsim.io import stores
-from labeledsim.io.capture.batches import POSITION, SEQUENCE, Batch, Labels, pytorch
+from labeledsim.io.capture.batches import Batch, Labels, pytorch
 from labeledsim.io.capture.layers import Recorder, choose_layers
-from labeledsim.io.capture.order import check_batches
+from labeledsim.io.capture.order import in_known_order
 from labeledsim.io.capture.pooling import Pool
 from labeledsim.io.capture.state import device_of, modes, seeded, uncompiled
 from labeledsim.io.places import PathLike
 from labeledsim.kernels.steps import steps
 from labeledsim.model.options import whole_number
-from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
+from labeledsim.model.roles import NEURON, POSITION, SEQUENCE, STIMULUS, TRIAL
 from labeledsim.model.sampling import CAPTURED
 from labeledsim.progress import Work
 
@@ -91,7 +91,7 @@ def capture(
     passes = 1 if trials is None else whole_number("trials", trials, 1)
     seed = whole_number("seed", seed, 0, 2**63)
     whole, labels = _whole_labels(coords or {}), Labels(stimulus)
-    check_batches(batches, labels)
+    batches = in_known_order(batches, labels)
     recorder = Recorder(model, choose_layers(model, layers), pool, channel_axis)
     device, lengths = device_of(model), list[int]()
 

@@ -14,9 +14,8 @@ import xarray as xr
 from labeledsim.extras import need
 from labeledsim.io.arrays.labels import as_labels
 from labeledsim.io.stores.variables import encode_variable
-from labeledsim.model.roles import STIMULUS
+from labeledsim.model.roles import POSITION, SEQUENCE, STIMULUS
 
-SEQUENCE, POSITION = "sequence", "position"
 _TARGETS = ("label", "labels")
 
 

@@ -1,7 +1,8 @@
 """Whether batches are known to come in the order of their dataset."""
 
-from collections.abc import Mapping, Sequence
-from copy import deepcopy
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy, deepcopy
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,13 @@ from labeledsim.io.capture.state import seeded
 _IN_TURN: tuple[type, ...] = Sequence, type(iter([])), type(iter(()))
 
 
-def check_batches(batches: Any, labels: Labels) -> None:
-    """Refuse, before any work is done, what would give rows other than the user expects."""
+def in_known_order(batches: Any, labels: Labels) -> Any:
+    """Return the batches to run, or refuse what would give rows other than the user expects."""
     torch = pytorch()
     data = torch.utils.data
     if type(batches).__module__.startswith("tqdm"):
-        batches = batches.iterable
+        batches.iterable = in_known_order(batches.iterable, labels)
+        return batches
     unbatched = isinstance(batches, data.Dataset) and not isinstance(batches, data.IterableDataset)
     if unbatched or isinstance(batches, torch.Tensor | np.ndarray | Mapping):
         raise TypeError(
@@ -25,12 +27,9 @@ def check_batches(batches: Any, labels: Labels) -> None:
             "tensor.split(32) or a DataLoader."
         )
     if labels.key is not None:
-        return
+        return batches
     if doubt := _doubt(batches):
-        raise ValueError(
-            f"{doubt}, so the order of the stimuli could be lost. Change that, or put labels in "
-            "the batches and give their index or key as stimulus=."
-        )
+        raise _refusal(doubt)
     in_sight = (*_IN_TURN, data.DataLoader, data.IterableDataset)
     if labels.are_listed and not isinstance(batches, in_sight):
         raise ValueError(
@@ -41,6 +40,14 @@ def check_batches(batches: Any, labels: Labels) -> None:
     sized = isinstance(batches, data.DataLoader) and batches.batch_size
     if sized and isinstance(batches.sampler, data.SequentialSampler):
         labels.check_total(min(len(batches.sampler), len(batches) * batches.batch_size))
+    return _with_checked_collation(batches) if isinstance(batches, data.DataLoader) else batches
+
+
+def _refusal(doubt: str) -> ValueError:
+    return ValueError(
+        f"{doubt}, so the order of the stimuli could be lost. Change that, or put labels in "
+        "the batches and give their index or key as stimulus=."
+    )
 
 
 def _doubt(batches: Any) -> str | None:
@@ -61,23 +68,25 @@ def _doubt(batches: Any) -> str | None:
     else:
         in_turn = type(sampler) is data.DistributedSampler and not sampler.shuffle
         rising = type(sampler) is data.SequentialSampler or in_turn
-    if not rising:
-        return f"The DataLoader shuffles or reorders with its {type(sampler).__name__}"
-    return None if _collates_in_order(batches) else "The DataLoader's collate_fn may reorder rows"
+    return (
+        None if rising else f"The DataLoader shuffles or reorders with its {type(sampler).__name__}"
+    )
 
 
-def _collates_in_order(loader: Any) -> bool:
-    """See that the first batch's rows turn round with its items, unlike those sorted by length."""
-    torch = pytorch()
-    if loader.batch_sampler is None or loader.collate_fn is torch.utils.data.default_collate:
-        return True
+def _with_checked_collation(loader: Any) -> Any:
+    if loader.batch_sampler is None or loader.collate_fn is pytorch().utils.data.default_collate:
+        return loader
+    checked = copy(loader)
+    checked.collate_fn = partial(_collate_in_order, loader.collate_fn)
+    checked._iterator = None  # Persistent workers that are running have the unchecked function.
+    return checked
+
+
+def _collate_in_order(collate: Callable[[Any], Any], items: Any) -> Any:
+    """See that a batch's rows turn round with its items, unlike those sorted by length."""
     with seeded(None, 0):
-        items = [loader.dataset[at] for at in next(iter(loader.batch_sampler), ())]
-        if len(items) < 2:
-            return True
-        ahead, back = (
-            [*arrays_in(loader.collate_fn(deepcopy(each)))] for each in (items, items[::-1])
-        )
+        back = [*arrays_in(collate(deepcopy(items[::-1])))]
+    ahead = [*arrays_in(batch := collate(items))]
 
     def is_reverse(a: Any, b: Any) -> bool:
         if isinstance(a, np.ndarray):
@@ -86,6 +95,7 @@ def _collates_in_order(loader: Any) -> bool:
 
     # One part is proof enough, since others may be masked or augmented at random.
     turned = list(map(is_reverse, ahead, back, strict=False))
-    return all(turned) or any(
-        t and not is_reverse(a, a) for t, a in zip(turned, ahead, strict=False)
-    )
+    proofs = (t and not is_reverse(a, a) for t, a in zip(turned, ahead, strict=False))
+    if len(items) > 1 and not (all(turned) or any(proofs)):
+        raise _refusal("The DataLoader's collate_fn may reorder rows")
+    return batch
