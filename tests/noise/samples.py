@@ -55,3 +55,20 @@ def assorted(rng, shape):
     makers = gaussian, lognormal, shifted_lognormal, poisson, negative_binomial, dropout
     parts = np.stack([make(rng, shape) for make in makers])
     return parts[np.arange(shape[0]) % len(makers), np.arange(shape[0])]
+
+
+def student(rng, shape):
+    return rng.standard_t(4, shape)
+
+
+def skewed_tail(rng, shape):
+    """Gaussian noise, and events that are mostly too small to see."""
+    return rng.normal(size=shape) + rng.lognormal(-1, 1.5, shape)
+
+
+def noisy_dropout(rng, shape):
+    return rng.normal(size=shape) + 5 * rng.integers(2, size=shape)
+
+
+def root_poisson(rng, shape):
+    return np.sqrt(poisson(rng, shape))

@@ -32,7 +32,7 @@ def test_the_size_of_the_pieces_changes_nothing(module, monkeypatch):
         return pieces.pieces(length, 3)
 
     monkeypatch.setattr(module, "pieces", in_threes)
-    tables.forget_tables()
+    tables._kept.clear()
     xr.testing.assert_identical(analyse(x), expected)
     assert max(lengths) > 3
 

@@ -38,9 +38,63 @@ def test_mixtures_are_found():
     assert share(simulated(samples.six_sds_apart, 30), "mixture") >= 0.95
 
 
-@pytest.mark.parametrize("make", [samples.dropout, samples.dropout_counts])
+@pytest.mark.parametrize("make", [samples.dropout, samples.dropout_counts, samples.noisy_dropout])
 def test_dropout_is_found(make):
     assert simulated(make, 30)["dropout_like"].mean() >= 0.9
+
+
+@pytest.mark.parametrize("n_trials", [30, 98])
+@pytest.mark.parametrize("make", [samples.student, samples.skewed_tail])
+def test_heavy_tails_are_not_dropout(make, n_trials):
+    assert simulated(make, n_trials)["dropout_like"].mean() <= 0.05
+
+
+@pytest.mark.parametrize("make", [samples.poisson, samples.dropout_counts])
+@pytest.mark.parametrize(
+    ("name", "transform"),
+    [
+        ("sqrt", lambda counts: np.sqrt(counts / 0.3)),
+        ("cbrt", np.cbrt),
+        ("log1p", np.log1p),
+        ("log2p", lambda counts: np.log2(1 + counts)),
+        ("log10p", lambda counts: np.log10(1 + counts)),
+    ],
+)
+def test_transformed_counts_get_the_verdict_of_the_counts(make, name, transform):
+    counts = as_neurons(make(np.random.default_rng(0), (20, 98)))
+    found = transform(counts).astype(np.float32).noise.fit(n_draws=99)
+    expected = counts.noise.fit(n_draws=99)
+    assert (found["transform"] == name).all()
+    assert (expected["transform"] == "none").all()
+    for variable in ("aic", "best", "dropout_like"):
+        np.testing.assert_array_equal(found[variable], expected[variable])
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda counts: 2 * np.sqrt(counts + 3 / 8), "counts after an unknown transform"),
+        (lambda counts: np.sqrt(counts).round(2) - 1, "counts after an unknown transform"),
+        (lambda counts: counts.clip(max=1), "only two values"),
+    ],
+)
+def test_counts_that_cannot_be_recovered_get_no_verdict(spoil, reason):
+    fit = spoil(as_neurons(np.random.default_rng(0).poisson(1.5, (20, 98)))).noise.fit(n_draws=99)
+    assert (fit["status"] == reason).all()
+    assert (fit["best"] == "none").all()
+    assert not fit["dropout_like"].any()
+
+
+@pytest.mark.parametrize("n_trials", [10, 30, 300])
+def test_rounded_values_are_not_transformed_counts(n_trials):
+    values = np.random.default_rng(0).gamma(4, size=(200, n_trials))
+    for rounded in (
+        values.round(1),
+        values.round(2) - 4,
+        values.astype(np.float16),
+        values.clip(3, 5),
+    ):
+        assert (as_neurons(rounded).noise.fit(families="gaussian")["transform"] == "none").all()
 
 
 @pytest.mark.parametrize("offset", [5, -10])

@@ -6,12 +6,12 @@ import numpy as np
 
 from labeledsim.kernels.compiling import compiled, inner
 from labeledsim.kernels.noise.distributions.counts import (
-    fit_binned_mixture,
     fit_single,
     histogram,
     log_probability,
 )
 from labeledsim.kernels.noise.distributions.families import GAUSSIAN
+from labeledsim.kernels.noise.distributions.mixture import BINNED, fit_mixture
 from labeledsim.kernels.noise.distributions.normal import moments
 from labeledsim.kernels.noise.pieces import pieces
 from labeledsim.kernels.steps import steps
@@ -77,7 +77,7 @@ def _reaches(null: int, sample: Floats, ratio: float) -> bool:
     for weight in weights:
         saturated += weight * math.log(weight / len(sample))
     # No distribution fits better than the histogram itself.
-    return saturated >= target and fit_binned_mixture(values, weights, target)[0] >= target
+    return saturated >= target and fit_mixture(values, weights, BINNED, target)[0] >= target
 
 
 @inner
@@ -87,11 +87,11 @@ def _is_clear(reached: int, done: int, most: int, alpha: float) -> bool:
     This is Chernoff's bound on a tally, with the correction for sampling from a finite set.
     """
     if done < _FEWEST_DRAWS:
-        return done == most
+        return False
     evidence = 0.0
     for found, chance in ((reached, alpha), (done - reached, 1 - alpha)):
         evidence += found * math.log(found / (done * chance)) if found else 0.0
-    return done == most or evidence > -math.log(_DOUBT) * (1 - done / most)
+    return evidence > -math.log(_DOUBT) * (1 - done / most)
 
 
 @compiled

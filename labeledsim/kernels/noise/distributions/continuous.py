@@ -8,7 +8,15 @@ from labeledsim.kernels.compiling import compiled
 from labeledsim.kernels.noise.distributions.families import FIT_SIZE, GAUSSIAN, LOGNORMAL, MIXTURE
 from labeledsim.kernels.noise.distributions.mixture import Search, fit_mixture
 from labeledsim.kernels.noise.distributions.normal import LOG_ROOT_2PI, moments
-from labeledsim.kernels.noise.distributions.vectorised import LN2, ONE, WIDTH, exp2, fused, log2
+from labeledsim.kernels.noise.distributions.vectorised import (
+    LN2,
+    ONE,
+    WIDTH,
+    argmax,
+    exp2,
+    fused,
+    log2,
+)
 from labeledsim.kernels.types import Array, Floats
 
 _GAPS = (0.04, 100.0)
@@ -57,7 +65,7 @@ def fit_lognormals(samples: Floats, shifts: Floats) -> Floats:
 def fit_mixtures(samples: Floats, search: Search) -> Floats:
     fits, weights = np.empty((len(samples), FIT_SIZE)), np.ones(samples.shape[1])
     for at in range(len(samples)):
-        fits[at, 0], mixture = fit_mixture(samples[at], weights, False, search, -math.inf)
+        fits[at, 0], mixture = fit_mixture(samples[at], weights, search, -math.inf)
         for number, parameter in enumerate(mixture):
             fits[at, 1 + number] = parameter
     return fits
@@ -68,7 +76,8 @@ def best_shifts(samples: Floats) -> Floats:
     """Return what to add to each sample to make it most nearly log-normal."""
     shifts, weights = np.empty(len(samples)), np.ones(samples.shape[1])
     heights, grids = np.empty(samples.shape[1], np.float32), np.empty(1, _GRID)
-    for at, sample in enumerate(samples):
+    for at in range(len(samples)):
+        sample = samples[at]
         sd = math.sqrt(moments(sample, weights)[2])
         for i, value in enumerate(sample):
             heights[i] = (value - sample[0]) / sd
@@ -79,8 +88,11 @@ def best_shifts(samples: Floats) -> Floats:
 @fused
 def _best_gap(heights: Floats, grids: Array) -> float:
     """Maximise the profile likelihood on ever finer grids of log₂ gap."""
+    n_lowest = 0
+    for height in heights:
+        n_lowest += height == 0
     # A narrow gap would make a spike of tied zeros, sharper than the mixture is allowed to be.
-    tied = (np.count_nonzero(heights == 0) - 1) / len(heights)
+    tied = (n_lowest - 1) / len(heights)
     low, high = math.log2(max(_GAPS[0], tied)), math.log2(_GAPS[1])
     grid, n, median = grids[0], np.float32(len(heights)), heights[len(heights) // 2]
     for _ in range(5):
@@ -100,6 +112,6 @@ def _best_gap(heights: Floats, grids: Array) -> float:
             mean = grid.total[k] / n
             spread = np.float32(0.5) * log2(grid.squares[k] / n - mean * mean)
             grid.loglik[k] = -grid.log_gap[k] - grid.middle[k] - mean - spread
-        best = grid.loglik.argmax()
+        best = argmax(grid.loglik, WIDTH)
         low, high = grid.log_gap[max(best - 1, 0)], grid.log_gap[min(best + 1, WIDTH - 1)]
     return math.exp(grid.log_gap[best] * LN2)

@@ -12,7 +12,7 @@ from labeledsim.kernels.noise.distributions.families import (
     MIXTURE,
     POISSON,
 )
-from labeledsim.kernels.noise.distributions.mixture import Search, fit_mixture
+from labeledsim.kernels.noise.distributions.mixture import BINNED, fit_mixture
 from labeledsim.kernels.noise.distributions.normal import (
     ROUNDING_VARIANCE,
     fit_intervals,
@@ -20,7 +20,6 @@ from labeledsim.kernels.noise.distributions.normal import (
     moments,
 )
 from labeledsim.kernels.noise.distributions.search import Mixture
-from labeledsim.kernels.noise.distributions.vectorised import WIDTH
 from labeledsim.kernels.types import Floats
 
 _LOG_OF_ZERO = -1e4
@@ -36,7 +35,7 @@ def fit_counts(family: int, samples: Floats) -> Floats:
         single = family if family != MIXTURE else GAUSSIAN
         fits[at, 0], fits[at, 1], fits[at, 2] = fit_single(single, values, weights)
         if family == MIXTURE:
-            loglik, mixture = fit_binned_mixture(values, weights, -math.inf)
+            loglik, mixture = fit_mixture(values, weights, BINNED, -math.inf)
             if loglik > fits[at, 0]:
                 fits[at, 0] = loglik
             else:  # The search crawls towards two equal components, and stops short.
@@ -56,12 +55,6 @@ def histogram(sample: Floats) -> tuple[Floats, Floats]:
         values[size - 1] = value
         weights[size - 1] += 1
     return values[:size], weights[:size]
-
-
-@inner
-def fit_binned_mixture(values: Floats, weights: Floats, target: float) -> tuple[float, Mixture]:
-    # Bins leave few places for a clump, so one round of starts is enough.
-    return fit_mixture(values, weights, True, Search(WIDTH, 1e-6), target)
 
 
 @inner

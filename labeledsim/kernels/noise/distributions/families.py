@@ -1,7 +1,12 @@
 """The families, and the layout in which kernels return their fits."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, get_args
+
+import numpy as np
+
+from labeledsim.kernels.types import Floats
 
 Family = Literal["gaussian", "mixture", "lognormal", "poisson", "negative_binomial"]
 Kind = Literal["auto", "counts", "continuous"]
@@ -21,6 +26,16 @@ negative_binomial  mean, dispersion
 """
 FIT_SIZE = 1 + max(N_PARAMETERS)
 FEWEST_TRIALS = 1 + max(N_PARAMETERS)
+
+NO_TRANSFORM = "none"
+INVERSES: dict[str, Callable[[Floats], Floats]] = {
+    "sqrt": np.square,
+    "cbrt": lambda values: values**3,
+    "log1p": np.expm1,
+    "log2p": lambda values: np.expm1(values * np.log(2)),
+    "log10p": lambda values: np.expm1(values * np.log(10)),
+}
+"""What undoes each transform that counts are often given."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from labeledsim.kernels.compiling import compiled, inner
-from labeledsim.kernels.types import Floats
+from labeledsim.kernels.types import Floats, Mask
 
 _ROUNDING = 1e-6
 """The relative error of a value that has been through a few float32 operations."""
@@ -30,10 +30,15 @@ def count_steps(rows: Floats, *, certain: bool = False) -> Floats:
 
 def own_steps(samples: Floats, steps: Floats) -> Floats:
     """Widen the steps of samples that skip counts, as rates from a shorter stimulus do."""
-    clear = ~np.isnan(steps) & ((samples > 0).sum(axis=1) >= _WITNESSES)
+    clear = ~np.isnan(steps) & shows_step(samples)
     own = np.full(len(steps), np.nan)
     own[clear] = count_steps(samples[clear])
     return np.where(own > (1 + _SLACK) * steps, own, steps)
+
+
+def shows_step(samples: Floats) -> Mask:
+    """Say which samples (..., trial) have enough values above zero to tell their own step."""
+    return np.asarray((samples > 0).sum(axis=-1) >= _WITNESSES)
 
 
 def offset_steps(rows: Floats, origins: Floats) -> Floats:

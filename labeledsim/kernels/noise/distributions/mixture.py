@@ -19,25 +19,33 @@ from labeledsim.kernels.types import Floats
 
 _VARIANCE_FLOOR = 0.01
 """A component's least variance, as a share of the sample's."""
+_TOLERANCE = 1e-6
+"""The change in log-likelihood for each trial at which a start has converged."""
 
 
 class Search(NamedTuple):
     n_starts: int = N_STARTS
-    tolerance: float = 1e-6
-    """The change in log-likelihood for each trial at which a start has converged."""
+    most_steps: int = 300
+    binned: bool = False
+    """Whether each value stands for a bin of width 1."""
+
+
+QUICK = Search(WIDTH, 5)
+"""For the test of continuous samples. It only has to treat the data and the draws alike."""
+BINNED = Search(WIDTH, binned=True)
+"""Bins leave few places for a clump, so one round of starts is enough."""
 
 
 @inner
 def fit_mixture(
-    values: Floats, weights: Floats, binned: bool, search: Search, target: float
+    values: Floats, weights: Floats, search: Search, target: float
 ) -> tuple[float, Mixture]:
     """Return the log-likelihood and the best mixture of sorted values, lower component first.
 
-    If ``binned``, each value stands for a bin of width 1. The search ends early, with a
-    log-likelihood of -inf, once it is clear that ``target`` is out of reach.
+    The search ends early, with -inf, once it is clear that ``target`` is out of reach.
     """
     n, mean, variance = moments(values, weights)
-    sd = math.sqrt(variance)
+    sd, binned = math.sqrt(variance), search.binned
     z, shares = np.empty(len(values), np.float32), np.empty(len(values), np.float32)
     for i in range(len(values)):
         z[i], shares[i] = (values[i] - mean) / sd, weights[i]
@@ -48,12 +56,12 @@ def fit_mixture(
     # Integrating over bins at a few points errs a little, so leave room.
     goal = (target + n * (math.log(sd) + LOG_ROOT_2PI)) / LN2 - 1e-3 * n * step**2
     weight, a, b = math.nan, (math.nan, math.nan), (math.nan, math.nan)
-    states = np.zeros(1, STATE)
+    states, close = np.zeros(1, STATE), _TOLERANCE * n / LN2
     for first in range(0, search.n_starts, WIDTH):
         count = min(WIDTH, search.n_starts - first)
         for k in range(count):
             states[0].low[k], states[0].high[k] = window(z, shares, n, step, first + k)
-        reached, fit = climb(states, count, z, shares, floor, search.tolerance * n / LN2, goal)
+        reached, fit = climb(states, count, z, shares, floor, search.most_steps, close, goal)
         if reached > goal:
             goal, weight = reached, fit.weight
             a = mean + sd * fit.mean_a, variance * fit.variance_a

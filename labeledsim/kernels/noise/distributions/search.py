@@ -7,7 +7,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from labeledsim.kernels.noise.distributions.vectorised import LN2, ONE, WIDTH, exp2, fused, log2
+from labeledsim.kernels.noise.distributions.vectorised import (
+    LN2,
+    ONE,
+    WIDTH,
+    argmax,
+    exp2,
+    fused,
+    log2,
+)
 from labeledsim.kernels.types import Array, Floats
 
 Real: TypeAlias = Any
@@ -15,7 +23,6 @@ Real: TypeAlias = Any
 Record: TypeAlias = Any
 _ZERO, _HALF, _TWO, _FOUR = np.array([0, 0.5, 2, 4], np.float32)
 _LEAST_WEIGHT = np.float32(1e-6)
-_MOST_STEPS = 300
 _REACH = np.float32(15)
 """A start is given up when this many more steps like its last would not make it matter."""
 _NODE = 0.219099713
@@ -67,7 +74,14 @@ class Floor(NamedTuple):
 
 @fused
 def climb(
-    states: Array, count: int, z: Floats, weights: Floats, floor: Floor, close: float, goal: float
+    states: Array,
+    count: int,
+    z: Floats,
+    weights: Floats,
+    floor: Floor,
+    most_steps: int,
+    close: float,
+    goal: float,
 ) -> tuple[float, Mixture]:
     """Run EM from ``count`` windows of ranks in one ``STATE``, and return the best that it finds.
 
@@ -76,7 +90,7 @@ def climb(
     """
     state, node = states[0], np.float32(_NODE * floor.step)
     _start(state, count, z, weights, floor)
-    for _ in range(_MOST_STEPS):
+    for _ in range(most_steps):
         for k in range(count):
             state.loglik[k], state.factor[k] = _ZERO, ONE
             _prepare(state.a, k, state.weight[k], node)
@@ -95,7 +109,7 @@ def climb(
             going |= (pace > np.float32(close)) & (state.best_loglik[k] + _REACH * pace > top)
         if not going:
             break
-    k = state.best_loglik[:count].argmax()
+    k = argmax(state.best_loglik, count)
     a, b = state.a, state.b
     parts = a.best_mean[k], a.best_variance[k], b.best_mean[k], b.best_variance[k]
     return state.best_loglik[k], Mixture(state.best_weight[k], *parts)
@@ -118,7 +132,7 @@ def _start(state: Record, count: int, z: Floats, weights: Floats, floor: Floor) 
             _add(state.b, k, weight - inside, (ONE, value, value * value))
         rank += weight
     for k in range(count):
-        _maximise(state, k, floor, _ZERO, False)
+        _maximise(state, k, floor, _ZERO, np.False_)
 
 
 @fused

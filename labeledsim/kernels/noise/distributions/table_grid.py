@@ -9,8 +9,8 @@ SPACING = 0.25
 LAST_NODE = 14
 """σ = 16.5, where a sample already spans 30 powers of ten. It serves any larger σ too."""
 SIZES = sorted(
-    {*range(1, 10)}
-    | {lead * 10**power for power in range(9) for lead in (12, 15, 25, *range(10, 100, 10))}
+    {*range(1, 11), 15, 20, 30, 50}
+    | {lead * 10**power for power in range(1, 9) for lead in (12, 15, 25, *range(10, 100, 10))}
 )
 PIECE_VALUES = 2**16
 N_NODES = LAST_NODE + 3

@@ -18,7 +18,7 @@ from labeledsim.kernels.noise.distributions.continuous import (
     fit_lognormals,
     fit_mixtures,
 )
-from labeledsim.kernels.noise.distributions.mixture import Search
+from labeledsim.kernels.noise.distributions.mixture import QUICK
 from labeledsim.kernels.noise.distributions.table_grid import (
     LAST_NODE,
     PIECE_VALUES,
@@ -46,11 +46,6 @@ class _Table:
 _kept: dict[tuple[int, int, int, int], _Table] = {}
 """The tables that later blocks and calls may reuse, with the last used at the end."""
 _lookup = threading.Lock()
-
-
-def forget_tables() -> None:
-    """Free the tables that this process keeps for later calls."""
-    _kept.clear()
 
 
 def table_p_values(
@@ -132,5 +127,5 @@ def _simulate(table: _Table) -> Floats:
         samples = np.exp(sigma * z) if sigma else z
         plain = fit_lognormals(samples, np.zeros(len(z))) if sigma else fit_gaussians(z)
         shifted = fit_lognormals(samples, best_shifts(samples))
-        ratios[:, draws] = fit_mixtures(samples, Search())[:, 0] - [plain[:, 0], shifted[:, 0]]
+        ratios[:, draws] = fit_mixtures(samples, QUICK)[:, 0] - [plain[:, 0], shifted[:, 0]]
     return np.sort(ratios)

@@ -12,6 +12,7 @@ import numba
 import numpy as np
 
 from labeledsim.kernels.compiling import Function
+from labeledsim.kernels.types import Floats
 
 WIDTH = 8
 LN2 = math.log(2)
@@ -47,6 +48,16 @@ def log2(x: np.float32) -> np.float32:
     whole = np.int32((bits >> _MANTISSA_BITS) - _BIAS)
     t = (x - _power_of_two(whole)) / (x + _power_of_two(whole))
     return np.float32(whole) + t * _polynomial(_ARTANH_SERIES, t * t)
+
+
+@fused
+def argmax(values: Floats, count: int) -> int:
+    """Return the first of the largest of ``count`` values. NumPy's takes far longer to compile."""
+    best = 0
+    for k in range(count):
+        if values[k] > values[best]:
+            best = k
+    return best
 
 
 @fused

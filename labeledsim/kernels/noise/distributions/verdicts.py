@@ -3,16 +3,18 @@
 import numpy as np
 
 from labeledsim.kernels.noise.distributions.bootstrap import bootstrap_p_values
-from labeledsim.kernels.noise.distributions.continuous import fit_continuous
+from labeledsim.kernels.noise.distributions.continuous import fit_continuous, fit_mixtures
 from labeledsim.kernels.noise.distributions.counts import fit_counts
 from labeledsim.kernels.noise.distributions.families import (
     FAMILIES,
     FEWEST_TRIALS,
     FIT_SIZE,
+    INVERSES,
     LOGNORMAL,
     MIXTURE,
     N_PARAMETERS,
     NEGATIVE_BINOMIAL,
+    NO_TRANSFORM,
     POISSON,
     FitOptions,
 )
@@ -22,12 +24,16 @@ from labeledsim.kernels.noise.distributions.lattice import (
     offset_steps,
     own_steps,
 )
+from labeledsim.kernels.noise.distributions.mixture import QUICK
 from labeledsim.kernels.noise.distributions.tables import table_p_values
+from labeledsim.kernels.noise.distributions.transforms import UNKNOWN, find_transform
 from labeledsim.kernels.noise.pieces import pieces
 from labeledsim.kernels.reasons import OK, first_reason
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
 _PIECE_SAMPLES, _PIECE_VALUES = 256, 2**16
+_LEAST_STATE = 0.1
+"""The share of trials below which a component is a few outliers, and no state."""
 _NAMES = np.array([*FAMILIES, "none"], object)
 
 
@@ -36,8 +42,12 @@ def judge(responses: Floats, samples: Floats, options: FitOptions) -> dict[str, 
 
     The last axis of each result runs over the samples as (stimulus, neuron), flattened.
     """
-    step = np.tile(_steps(responses, options), samples.shape[1])
-    samples = np.sort(samples.swapaxes(0, 1).reshape(len(step), -1))  # NaN goes last.
+    samples, steps = np.sort(samples), _steps(responses, options)  # NaN goes last.
+    transforms = np.full(len(steps), NO_TRANSFORM, object)
+    if options.kind == "auto" and options.step is None:
+        transforms = _undo_transforms(responses, samples, steps)
+    transform, common = (np.tile(each, samples.shape[1]) for each in (transforms, steps))
+    samples, step = samples.swapaxes(0, 1).reshape(len(common), -1), common.copy()
     n_trials, origin = (samples == samples).sum(axis=1), np.zeros(len(step))
     if options.step is None and responses.shape[1] > 1:
         step = own_steps(samples, step)
@@ -48,8 +58,10 @@ def judge(responses: Floats, samples: Floats, options: FitOptions) -> dict[str, 
     binned = ~np.isnan(step)
     origin[~binned] = np.nan
     samples[binned] = np.rint((samples[binned] - origin[binned, None]) / step[binned, None])
+    # Rates from stimuli of different lengths are uneven together, but each has a step of its own.
+    transform[(transform == UNKNOWN) & binned & (step != common)] = NO_TRANSFORM
 
-    status = _status(samples, n_trials, binned, options)
+    status = _status(samples, n_trials, binned, transform, options)
     shifted = np.where(binned, origin != 0, samples[:, 0] <= 0)
     fits = np.full((len(FAMILIES), len(step), FIT_SIZE), np.nan)
     p_mixture = np.full(len(step), np.nan)
@@ -63,8 +75,13 @@ def judge(responses: Floats, samples: Floats, options: FitOptions) -> dict[str, 
     best_aic = _lowest(aic)
     rejected = (best_aic == MIXTURE) & ~(p_mixture <= options.alpha)
     best = np.where(rejected, _best_single(aic), best_aic)
+    # Any family with two parameters fits 0s and 1s exactly, so none can be preferred to another.
+    binary = binned & (samples[:, 0] == 0) & (np.fmax.reduce(samples, axis=1) == 1)
+    undecided = binary & (status == OK) & (best != POISSON)
+    status[undecided], best[undecided], best_aic[undecided] = "only two values", -1, -1
+
     parameters = _parameters(fits, np.where(binned, step, 1), np.where(binned, origin, 0))
-    near_zero = np.abs(parameters["mixture_mean"][0]) < 2 * parameters["mixture_sd"][0]
+    exact_zeros = np.where(binned, 0, (samples == 0).sum(axis=1)) / np.maximum(n_trials, 1)
     wanted = [FAMILIES.index(family) for family in options.families]
     return parameters | {
         "best": _NAMES[best],
@@ -72,10 +89,11 @@ def judge(responses: Floats, samples: Floats, options: FitOptions) -> dict[str, 
         "aic": aic[wanted],
         "loglik": fits[wanted, :, 0],
         "p_mixture": p_mixture,
-        "dropout_like": (best == MIXTURE) & near_zero,
+        "dropout_like": (best == MIXTURE) & _has_silent_state(parameters, exact_zeros),
         "n_trials": n_trials,
         "step": step,
         "origin": origin,
+        "transform": transform,
         "status": status,
     }
 
@@ -104,17 +122,44 @@ def _steps(responses: Floats, options: FitOptions) -> Floats:
     return steps
 
 
-def _status(samples: Floats, n_trials: Ints, binned: Mask, options: FitOptions) -> Array:
-    def ranked(rank: Ints) -> Floats:
+def _undo_transforms(responses: Floats, samples: Floats, steps: Floats) -> Array:
+    """Name each neuron's transform. If it is known, undo it in ``samples``, and set the step."""
+    transforms = np.full(len(steps), NO_TRANSFORM, object)
+    tied = (samples[..., 1:] == samples[..., :-1]).any(axis=(1, 2))
+    for neuron in np.flatnonzero(tied & (steps != 1)):
+        transforms[neuron] = find_transform(responses[neuron])
+        if inverse := INVERSES.get(transforms[neuron]):
+            samples[neuron] = inverse(samples[neuron])
+            steps[neuron] = count_steps(inverse(responses[neuron]).reshape(1, -1))[0]
+    return transforms
+
+
+def _has_silent_state(parameters: dict[str, Array], exact_zeros: Floats) -> Mask:
+    """Say whether the mixture has two real states, the lower of which is at zero.
+
+    A heavy tail also makes a mixture, but its components overlap, or one is a few outliers.
+    """
+    weights, means, sds = (parameters[f"mixture_{name}"] for name in ("weight", "mean", "sd"))
+    apart = means[1] - means[0] > 2 * np.sqrt((sds**2).mean(axis=0))
+    # Continuous noise gives no exact zeros, so those are a state however broad the other is.
+    two_states = (apart | (exact_zeros >= _LEAST_STATE)) & (weights.min(axis=0) >= _LEAST_STATE)
+    return np.asarray(two_states & (np.abs(means[0]) < 2 * sds[0]))
+
+
+def _status(
+    samples: Floats, n_trials: Ints, binned: Mask, transform: Array, options: FitOptions
+) -> Array:
+    def at_rank(rank: Ints) -> Floats:
         return samples[np.arange(len(samples)), np.clip(rank, 0, samples.shape[1] - 1)]
 
-    least, second = samples[:, 0], ranked(np.array(1))
-    last_but_one, last = ranked(n_trials - 2), ranked(n_trials - 1)
+    least, second = samples[:, 0], at_rank(np.array(1))
+    last_but_one, last = at_rank(n_trials - 2), at_rank(n_trials - 1)
     reasons = {
         "no trials": n_trials == 0,
         f"fewer than {FEWEST_TRIALS} trials": n_trials < FEWEST_TRIALS,
         "constant": least == last,
         "only one trial differs": (least == last_but_one) | (second == last),
+        "counts after an unknown transform": transform == UNKNOWN,
         "not counts": ~binned & {"gaussian", "lognormal"}.isdisjoint(options.families),
     }
     return first_reason(reasons)
@@ -125,7 +170,8 @@ def _fit_and_test(
 ) -> tuple[Floats, Floats]:
     """Return the fits (family, sample, fit) and p-values of samples of one size and kind."""
     fits = np.full((len(FAMILIES), len(samples), FIT_SIZE), np.nan)
-    for rows in pieces(len(samples), min(_PIECE_SAMPLES, _PIECE_VALUES // samples.shape[1])):
+    at_once = min(_PIECE_SAMPLES, _PIECE_VALUES // samples.shape[1])
+    for rows in pieces(len(samples), at_once):
         for family in map(FAMILIES.index, options.families):
             fits[family, rows] = (fit_counts if binned else fit_continuous)(family, samples[rows])
     if "mixture" not in options.families:
@@ -134,12 +180,13 @@ def _fit_and_test(
     aic = _aic(fits, shifted)
     nulls = _best_single(aic)
     null_fits = fits[nulls, np.arange(len(samples))]
-    ratios = fits[MIXTURE, :, 0] - null_fits[:, 0]
     if binned:
+        ratios = fits[MIXTURE, :, 0] - null_fits[:, 0]
         seed = np.random.SeedSequence(options.seed).generate_state(1, np.uint64)[0]
         test = _lowest(aic) == MIXTURE, options.n_draws, options.alpha, seed
         return fits, bootstrap_p_values(samples, nulls, null_fits, ratios, *test)
-    skewed = nulls == LOGNORMAL
+    quick = [fit_mixtures(samples[rows], QUICK)[:, 0] for rows in pieces(len(samples), at_once)]
+    ratios, skewed = np.concatenate(quick) - null_fits[:, 0], nulls == LOGNORMAL
     null = np.where(skewed, null_fits[:, 2], 0), skewed & shifted, samples.shape[1]
     return fits, table_p_values(ratios, *null, options.n_draws, options.seed)
 
