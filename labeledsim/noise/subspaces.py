@@ -92,7 +92,8 @@ def subspaces(
           independent ones and often rejects a true null, so use it only to compare with the paper;
         - ``p_value``: one-sided, against noise that does not depend on the stimulus;
         - ``surrogate_effect``: the effect of independent noise that depends on each neuron's mean
-          as its real noise does; ``p_excess``: one-sided, against that noise;
+          as its real noise does; ``p_excess``: one-sided, against that noise, with room for noise
+          that neurons share;
         - ``status``: "ok", or the reason for a NaN.
 
         Also ``n_neurons``, and with ``masks``: ``noise_mask``, ``clip_variance_mask``,
@@ -180,7 +181,8 @@ def _statistics(
     exchanges = 8 * len(SUBSPACES) * n_stimuli**2
     excesses = 16 * len(SUBSPACES) * analysis.n_draws
     # Concluding holds one population's distances at a time, in float64.
-    summed = n_populations * (overlaps + exchanges + excesses) + 16 * n_pairs
+    by_trial = 16 * (len(SUBSPACES) + 1) * len(layout.trial_order)
+    summed = n_populations * (overlaps + exchanges + excesses + by_trial) + 16 * n_pairs
     drawing = 3 * excesses + 40 * min(PIECE_VALUES, n_stimuli * analysis.n_draws)
     job = repeats.needing(
         per_sample=_BYTES_PER_SAMPLE * (analysis.n_draws > 0),

@@ -9,6 +9,7 @@ from scipy import stats
 import labeledsim as ls
 from labeledsim.kernels.noise.subspaces import surrogates
 from labeledsim.kernels.noise.subspaces.masks import Responses
+from tests.benchmarks import shared_noise
 from tests.benchmarks.subspaces_calibration import SCENARIOS, SIZES, rejections
 from tests.noise.test_subspaces import assert_same, continuous, counts, labelled, literal_sets
 
@@ -30,13 +31,19 @@ def test_skewed_noise_does_not_pass_for_an_excess_in_a_large_population():
     assert (x.noise.subspaces(masks=False)["p_excess"] > 0.005).all()
 
 
-@pytest.mark.parametrize(("rate", "standardise"), [(0.3, False), (0.3, True), (3, False)])
+@pytest.mark.parametrize(("rate", "standardise"), [(0.3, True), (3, False), (3, True)])
 def test_counts_less_a_baseline_count_show_no_excess(rate, standardise):
     x, _ = ls.datasets.aligned_noise(3000, 6, 5, 20, family="poisson", alignment=0, mean=rate)
     x = x.compute() - np.random.default_rng(0).poisson(rate, x.shape)
     if standardise:
         x = (x - x.mean(["stimulus", "trial"])) / x.std(["stimulus", "trial"])
     assert (x.noise.subspaces(masks=False)["p_excess"] > 0.005).all()
+
+
+def test_a_shared_gain_does_not_pass_for_an_excess():
+    options = {"gain": 0.5, "n_neurons": 400, "n_trials": 8}
+    found = shared_noise.simulate(shared_noise.excess, options, 50)
+    assert found.sum().to_dataarray().max() <= stats.binom.ppf(0.99, 50, 0.05)
 
 
 def test_choosing_reliable_neurons_does_not_link_the_halves():
@@ -130,7 +137,7 @@ def test_surrogates_vary_about_as_much_as_poisson_data_do(mean, n_trials):
     x, _ = ls.datasets.aligned_noise(2000, 6, 5, n_trials, family="poisson", alignment=0, mean=mean)
     responses = Responses.of(np.array(x.transpose("neuron", ...), float, order="C"))
     found = np.array([*surrogates._excesses(responses, responses, x["clip"].values, 9, 0)])
-    assert 0.75 < found[..., 0].std() / found[..., 1:].std() < 1.05
+    assert 0.75 < found[..., 0].std() / found[..., 1:10].std() < 1.05
 
 
 def test_the_seed_changes_only_the_p_values():
@@ -146,12 +153,12 @@ def test_the_seed_changes_only_the_p_values():
 def test_tests_that_cannot_be_made_are_nan_with_the_reason():
     with pytest.warns(RuntimeWarning, match="p_value: too few trials"):
         result = counts(lost=0).isel(trial=[0, 1]).noise.subspaces()
-    assert result["p_value"].isnull().all()
-    assert result["p_excess"].notnull().all()
+    assert result[["p_value", "p_excess"]].to_dataarray().isnull().all()
+    assert result["surrogate_effect"].notnull().all()
 
     two_clips = {"clip": ("stimulus", [0, 1] * 9)}
     assert (counts().assign_coords(two_clips).noise.subspaces()["status"] == "ok").all()
-    with pytest.warns(RuntimeWarning, match="p_excess: too few stimuli or clips"):
+    with pytest.warns(RuntimeWarning, match="p_excess: too few trials, stimuli or clips"):
         result = continuous().assign_coords(two_clips).noise.subspaces()
     assert result["p_excess"].isnull().all()
     assert result["p_value"].notnull().all()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtr
 
 from labeledsim.kernels.noise.subspaces.design import SUBSPACES, pairings, subspace_rows
 from labeledsim.kernels.noise.subspaces.distances import Overlaps, describe
@@ -26,7 +27,7 @@ _ROUNDING = 2.0**-42
 _UNDEFINED = {
     "projection": "projection: a set is empty in every pair",
     "p_value": "p_value: too few trials or neurons to split",
-    "p_excess": "p_excess: too few stimuli or clips",
+    "p_excess": "p_excess: too few trials, stimuli or clips",
 }
 
 
@@ -137,7 +138,7 @@ def _tally(analysis: Analysis, responses: Responses) -> Tally:
     return sums | {
         "exchanges": exchanges(kept[tested], held[tested], clips),
         "n_tested": tested.sum(),
-        "excesses": excesses(included, *split, clips, *draws),
+        **excesses(included, *split, clips, *draws),
         "n_values": included.n_trials.sum(),
     }
 
@@ -185,8 +186,22 @@ def _tests(analysis: Analysis, sums: Tally) -> dict[str, Floats]:
     excess, surrogates = np.split(sums["excesses"] / sums["n_values"], [1], axis=-1)
     # Where the means account for a whole contrast, the surrogates can only repeat the data.
     varies = (np.abs(surrogates[0]) > _ROUNDING).any(axis=1)
+    over_neurons = gain_p_values((surrogates - excess).T).max(axis=1)
+    # Surrogates take neurons to be independent. Noise that they share shows between trials instead.
+    passes = zip(sums["by_trial"], sums["in_trial"], strict=True)
+    over_trials = np.max([_p_positive(parts[:, n > 0]) for parts, n in passes], axis=0)
+    # Two trials lie equally far from their mean, so they cannot show how much trials differ.
+    testable = varies & (np.count_nonzero(sums["in_trial"][0]) > 2)
     return {
         "p_value": p_values,
         "excess": np.where(varies, excess[0, :, 0], np.nan),
-        "p_excess": np.where(varies, gain_p_values((surrogates - excess).T).max(axis=1), np.nan),
+        "p_excess": np.where(testable, np.maximum(over_neurons, over_trials), np.nan),
     }
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def _p_positive(parts: Floats) -> Floats:
+    """Return Student's one-sided p-value for a mean above zero along the last axis."""
+    freedom = parts.shape[-1] - 1
+    t = parts.mean(axis=-1) / parts.std(axis=-1) * np.sqrt(freedom)
+    return np.asarray(stdtr(freedom, -np.nan_to_num(t)))

@@ -27,6 +27,8 @@ class Responses:
     values: Floats
     counted: Mask
     """Which neurons' values could be counts of events, less the least of them."""
+    from_zero: Mask
+    """Which were whole numbers of steps from zero, unlike z-scores."""
     n_trials: Ints
     signal: Floats
     squares: Floats
@@ -35,15 +37,15 @@ class Responses:
     @classmethod
     def of(cls, values: Floats) -> Self:
         """Take over a contiguous float64 array, which is overwritten."""
-        found = cls._with_moments(values, _remove_units(values.reshape(len(values), -1)))
+        found = cls._with_moments(values, *_remove_units(values.reshape(len(values), -1)))
         poisson = np.nansum((found.n_trials - 1) * found.signal, axis=1)
         regular = np.nansum(found.squares, axis=1) < _LEAST_COUNT_FANO * poisson
         return replace(found, counted=found.counted & ~regular)
 
     @classmethod
-    def _with_moments(cls, values: Floats, counted: Mask) -> Self:
+    def _with_moments(cls, values: Floats, counted: Mask, from_zero: Mask) -> Self:
         count, mean, squares = trial_moments(values)
-        return cls(values, counted, count.astype(np.int64), mean, squares)
+        return cls(values, counted, from_zero, count.astype(np.int64), mean, squares)
 
     def __getitem__(self, neurons: Mask) -> "Responses":
         if neurons.all():
@@ -73,17 +75,16 @@ class Responses:
 
         A neuron holds out the same number for each stimulus, so that noise which does not depend
         on the stimulus is exchangeable. A stimulus with too few trials for that holds out none.
+        Those held out keep their places, so that they line up with other neurons' trials.
         """
         wanted = np.ceil(np.median(self.n_trials, axis=1, keepdims=True) / 2).astype(int)
         held = np.where(self.n_trials > wanted, wanted, 0)
-        kept_values, held_values = (
-            np.full((*held.shape, counts.max(initial=1)), np.nan)
-            for counts in (self.n_trials - held, held)
-        )
+        kept_values = np.full((*held.shape, (self.n_trials - held).max(initial=1)), np.nan)
+        held_values = np.full(self.values.shape, np.nan)
         _deal(self.values, self.n_trials, held, kept_values, held_values)
         return (
-            self._with_moments(kept_values, self.counted),
-            self._with_moments(held_values, self.counted),
+            self._with_moments(kept_values, self.counted, self.from_zero),
+            self._with_moments(held_values, self.counted, self.from_zero),
         )
 
 
@@ -107,10 +108,11 @@ def exemplar_subspaces(responses: Responses) -> Mask:
     return np.asarray(responses.signal > mean + responses.rounding)
 
 
-def _remove_units(rows: Floats) -> Mask:
+def _remove_units(rows: Floats) -> tuple[Mask, Mask]:
     """Turn rates back into whole numbers, where ties are exact, and scale the rest to span 0 to 1.
 
-    Return which rows are whole numbers, other than signed ones such as differences of counts.
+    Return which rows are whole numbers, other than signed ones such as differences of counts,
+    and which lie whole steps from zero.
     """
     least = np.fmin.reduce(rows, axis=1)
     # Values were rounded at the size that their offset gave them, which subtracting it would hide.
@@ -124,8 +126,9 @@ def _remove_units(rows: Floats) -> Mask:
         np.rint(rows[row], out=rows[row])
     zero = -least / steps
     whole = np.rint(zero)
-    signed = np.isclose(zero, whole, atol=0) & (whole > 0) & (whole <= np.rint(spans / steps))
-    return np.asarray(counted & ~signed)
+    on_a_step = np.isclose(zero, whole, atol=0)
+    signed = on_a_step & (whole > 0) & (whole <= np.rint(spans / steps))
+    return counted & ~signed, on_a_step
 
 
 @compiled
@@ -146,15 +149,15 @@ def _deal(values: Floats, n_trials: Ints, n_held: Ints, kept: Floats, held: Floa
     for neuron in range(values.shape[0]):
         for stimulus in range(values.shape[1]):
             total, share = n_trials[neuron, stimulus], n_held[neuron, stimulus]
-            credit = kept_so_far = held_so_far = 0
+            credit = kept_so_far = 0
             for at in range(values.shape[2]):
                 value = values[neuron, stimulus, at]
                 if value != value:
                     continue
                 credit += share
                 if credit >= total:
-                    held[neuron, stimulus, held_so_far] = value
-                    held_so_far, credit = held_so_far + 1, credit - total
+                    held[neuron, stimulus, at] = value
+                    credit -= total
                 else:
                     kept[neuron, stimulus, kept_so_far] = value
                     kept_so_far += 1

@@ -9,7 +9,6 @@ the chance that Poisson noise gives when the total is known. That is exact whate
 where drawing around an estimated rate would count the error of the estimate twice.
 """
 
-import hashlib
 import math
 from collections.abc import Iterator
 
@@ -17,6 +16,7 @@ import numpy as np
 
 from labeledsim.kernels.compiling import compiled, inner
 from labeledsim.kernels.noise.pieces import pieces
+from labeledsim.kernels.noise.seeding import own_generator
 from labeledsim.kernels.noise.subspaces.design import SUBSPACES, clip_means, contrasts
 from labeledsim.kernels.noise.subspaces.masks import (
     Responses,
@@ -39,32 +39,41 @@ _COLLINEAR = 1e-7
 
 def excesses(
     responses: Responses, kept: Responses, held: Responses, clips: Ints, n_draws: int, seed: int
-) -> Floats:
-    """Return (2, kind, 1 + n_draws): by how much effects exceed the expected one.
+) -> dict[str, Array]:
+    """Return by how much effects exceed the expected one, summed over neurons by their values.
 
-    It is summed over neurons, each weighted by its number of values. Along the last axis, the first
-    is the data's, and the rest are the surrogates'. The first axis has all trials, and then the
-    means of the ``kept`` trials with the noise of those ``held`` out. The error of a mean misleads
-    the former if noise is skewed, and the latter if it varies with the mean, in opposite
-    directions; a real excess shows in both. Counts need only the former, which is then repeated.
+    ``excesses`` is (2, kind, 1 + n_draws): the data's, and then the surrogates'. ``by_trial`` is
+    (2, kind, trial), each trial's part of the data's, and ``in_trial`` counts the values in it.
+
+    The first axis has all trials, and then the means of the ``kept`` trials with the noise of those
+    ``held`` out. The error of a mean misleads the former if noise is skewed, and the latter if it
+    varies with the mean, in opposite directions; a real excess shows in both. Counts need only the
+    former, which is then repeated.
     """
-    total = np.zeros((2, len(SUBSPACES), 1 + n_draws))
-    n_values, split = responses.n_trials.sum(axis=1), ~_is_discrete(responses) & held.repeated
+    n_trials = responses.values.shape[-1]
+    total = np.zeros((2, len(SUBSPACES), 1 + n_draws + n_trials))
+    n_values, split = responses.n_trials.sum(axis=1), ~_is_counts(responses) & held.repeated
     for neuron, excess in enumerate(_excesses(responses, responses, clips, n_draws, seed)):
         total[: 1 if split[neuron] else 2] += n_values[neuron] * excess
     across = _excesses(kept[split], held[split], clips, n_draws, seed)
     for weight, excess in zip(n_values[split], across, strict=True):
         total[1] += weight * excess
-    return total
+    whole, part = ((each.values == each.values).sum(axis=1) for each in (responses, held[split]))
+    return {
+        "excesses": total[..., :-n_trials],
+        "by_trial": total[..., -n_trials:],
+        "in_trial": np.stack([whole.sum(axis=0), whole[~split].sum(axis=0) + part.sum(axis=0)]),
+    }
 
 
 def _excesses(
     means: Responses, noise: Responses, clips: Ints, n_draws: int, seed: int
 ) -> Iterator[Floats]:
-    """Yield (kind, 1 + n_draws) for each neuron."""
+    """Yield (kind, 1 + n_draws + n_trials) for each neuron: the data, the draws and the trials."""
     if not len(means.values):
         return
-    counts, n_trials = noise_subspaces(noise).sum(axis=-1), np.maximum(noise.n_trials, 1)
+    mask, n_trials = noise_subspaces(noise), np.maximum(noise.n_trials, 1)
+    counts = mask.sum(axis=-1)
     # In these units, least squares weighs each stimulus by its trials. A lone one has no noise.
     root = np.where(n_trials > 1, np.sqrt(n_trials), 0)
     poisson, overdispersed, freedom = _count_chances(noise)
@@ -72,29 +81,25 @@ def _excesses(
     basis = _orthonormal([regressor * root for regressor in regressors])
 
     residual = _unexplained(((counts / n_trials - poisson) * root)[:, None], basis)[:, 0]
-    chances = np.clip((counts - residual * root) / n_trials, 0, 1)
+    fitted = (counts - residual * root) / n_trials
+    chances = np.clip(fitted, 0, 1)
     # Fitting the regression to each surrogate is the same as taking it out of the contrasts.
     weights = contrasts(signal_subspaces(means, clips), clips, n_trials)
     weights = _unexplained(weights * root[:, None], basis)
-    observed = np.einsum("nks,ns->nk", weights, residual)
+    surprises = (mask - fitted[..., None]) * (noise.values == noise.values)
+    by_trial = (weights * (root / n_trials)[:, None]) @ surprises
 
     # Trials about their own mean are not independent: the two of a pair are in a mask together.
     scale = freedom * root**2 / np.maximum(n_trials - 1, 1)
     scale *= _dispersion(residual, chances * (1 - chances) * scale, basis)
     weights *= np.sqrt(scale / n_trials)[:, None]
     for at in steps(range(len(counts)), len(counts)):
-        rng, excess = _generator(seed, counts[at]), np.zeros((len(SUBSPACES), 1 + n_draws))
-        excess[:, 0] = observed[at]
+        rng, excess = own_generator(seed, counts[at]), np.zeros((len(SUBSPACES), 1 + n_draws))
+        excess[:, 0] = by_trial[at].sum(axis=-1)
         for some in pieces(len(clips), PIECE_VALUES // n_draws):
             uniforms = rng.random((some.stop - some.start, n_draws), np.float32)
             _draw(n_trials[at, some], chances[at, some], weights[at].T[some], uniforms, excess)
-        yield excess
-
-
-def _generator(seed: int, counts: Ints) -> np.random.Generator:
-    """Seed a neuron by its own mask, so that neither its place nor its company changes a draw."""
-    digest = hashlib.blake2b(counts.astype("<i4").tobytes(), digest_size=8).digest()
-    return np.random.default_rng([seed, 2, int.from_bytes(digest)])
+        yield np.hstack([excess, by_trial[at]])
 
 
 def _functions_of_mean(responses: Responses, clips: Ints) -> list[Array]:
@@ -114,7 +119,7 @@ def _functions_of_mean(responses: Responses, clips: Ints) -> list[Array]:
     # mean, of which the clip's mean says more, and a floor of values joins the mask all at once.
     pull = clip_means(mean, clips)[:, clips] - mean
     floor_in_mask = responses.signal > responses.noise_sd + responses.rounding
-    continuous = ~_is_discrete(responses)[:, None]
+    continuous = ~_is_counts(responses)[:, None]
     return [*regressors, *(each * continuous for each in (pull, pull * mean, floor_in_mask))]
 
 
@@ -143,6 +148,11 @@ def _dispersion(residual: Floats, variance: Floats, basis: Floats) -> Floats:
 
 def _is_discrete(responses: Responses) -> Mask:
     return responses.counted & (responses.noise_sd[:, 0] < _SMOOTH_SD)
+
+
+def _is_counts(responses: Responses) -> Mask:
+    """An offset hides whether whole steps are counts or, say, counts less a baseline count."""
+    return _is_discrete(responses) & responses.from_zero
 
 
 def _count_chances(responses: Responses) -> tuple[Floats, Floats, Floats]:
