@@ -76,7 +76,7 @@ def figure_3(x, reliable, n_draws):
     figure, axes = plt.subplots(1, 2, figsize=(14, 4), layout="constrained")
     ls.plot.best_family(fits, "area", "best_aic", ax=axes[0]).set_title("residuals, by AIC")
     ls.plot.best_family(fits, "area", ax=axes[1]).set_title("residuals, with the test")
-    print(f"Figure 3: median held-out R² {coupling['r2'].median():.2f}")
+    print(f"Figure 3: median held-out R² {coupling['r2_total'].median():.2f}")
     report_families("Figure 3, the residuals", fits)
     return figure
 

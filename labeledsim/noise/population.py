@@ -33,6 +33,7 @@ Split = Literal["interleaved", "halves"]
 Clustering = Literal["each", "shared"]
 _NEURONS_PER_TASK = 32
 _MOST_CLUSTERS = 2000
+_RESIDUALS = "residual", "raw_residual"
 
 
 class _CouplingOptions(NamedTuple):
@@ -40,6 +41,7 @@ class _CouplingOptions(NamedTuple):
     split: Split
     ridge: bool
     clustering: Clustering
+    seed: int
 
 
 @documents(NoiseOptions)
@@ -51,6 +53,7 @@ def coupling(
     ridge: bool = True,
     clustering: Clustering = "each",
     by: Hashable | None = None,
+    seed: int = 0,
     **options: Unpack[NoiseOptions],
 ) -> xr.Dataset:
     """Predict each neuron's single trials from the pooled activity of clusters of the others.
@@ -72,11 +75,16 @@ def coupling(
         Cluster anew without each neuron or, for many thousands, once on the training trials.
     by : name, optional
         A coordinate on the neurons, or a dim, such as the session. Groups are modelled apart.
+    seed : int, default 0
+        Seeds the residuals of counts.
 
     Returns
     -------
     xarray.Dataset
-        ``residual``, which is NaN in training trials; ``r2`` in the test trials; and ``status``.
+        On the test trials: ``r2``, the share of trial-to-trial variance that is predicted;
+        ``r2_total``, the paper's share of all variance, tuning included; ``raw_residual``, the
+        response less the paper's prediction; and ``residual``, the one to fit. That is the same
+        for continuous responses, and a randomised quantile residual for counts. Also ``status``.
         The coordinate ``preferred_stimulus`` tells ``.noise.fit`` where the responses peaked.
 
     Examples
@@ -94,7 +102,9 @@ def coupling(
         raise TypeError(
             f"ridge must be True or False, as the data set its strength; got {ridge!r}."
         )
-    chosen = _CouplingOptions(n_clusters, split, bool(ridge), clustering)
+    chosen = _CouplingOptions(
+        n_clusters, split, bool(ridge), clustering, whole_number("seed", seed, 0)
+    )
     repeats = describe(x, options, related=True, by=by)
     if x.sizes[TRIAL] < 2:
         raise ValueError("coupling needs at least 2 trials, one to train on and one to test.")
@@ -109,24 +119,26 @@ def coupling(
     unique_labels(x, "x", TRIAL)
 
     stimuli = Stimuli.of(repeats.stimuli)
+    each_response = Field(repeats.stimuli + repeats.trials, repeats.job.sources[0].exact_dtype)
     fields = {
-        "residual": Field(repeats.stimuli + repeats.trials, repeats.job.sources[0].exact_dtype),
-        "r2": Field(Labelling()),
+        **dict.fromkeys(_RESIDUALS, each_response),
+        **dict.fromkeys(("r2", "r2_total"), Field(Labelling())),
         "status": Field(Labelling(), STATUS),
         **stimuli.fields(),
     }
-    prepare = partial(_prepare, stimuli, label_order(x[TRIAL].to_numpy()), chosen)
-    kernel = partial(_predict, ridge)
+    trial_order = label_order(x[TRIAL].to_numpy())
+    prepare = partial(_prepare, stimuli, trial_order, chosen)
+    kernel = partial(_predict, np.argsort(stimuli.rows_in_order(trial_order)), chosen)
     run = partial(map_populations, job, prepare, kernel, neurons_per_task=_NEURONS_PER_TASK)
     attrs = {"estimator": "coupling", **chosen._asdict(), "ridge": int(ridge)}
     result = per_neuron(repeats, run, fields, attrs | ({} if by is None else {"by": str(by)}))
     # The preferred stimuli are labels, which must still mean the same after a selection.
     positions = {dim: x[dim].variable for dim in repeats.stimuli.sizes if dim not in x.coords}
-    residual = like(x, result["residual"]).drop_vars(fields, errors="ignore")
+    marked = x.drop_vars(fields, errors="ignore").assign_attrs(estimator="coupling")
     # Assigning a whole DataArray would replace the indexes, and take a MultiIndex apart.
-    more = {name: v for name, v in residual.coords.variables.items() if name not in result.coords}
-    result = result.assign(residual=residual.variable).set_coords(stimuli.labels)
-    return result.assign_coords(more | positions)
+    more = {name: v for name, v in marked.coords.variables.items() if name not in result.coords}
+    result = result.assign({name: like(marked, result[name]).variable for name in _RESIDUALS})
+    return result.set_coords(stimuli.labels).assign_coords(more | positions)
 
 
 def _with_room(repeats: Repeats, chosen: _CouplingOptions) -> Neuronwise:
@@ -136,7 +148,7 @@ def _with_room(repeats: Repeats, chosen: _CouplingOptions) -> Neuronwise:
     largest, n_clusters = max(sizes), min(chosen.n_clusters, max(sizes))
     responses, distances = 8 * job.n_rows * sum(sizes), sum(size**2 for size in sizes)
     strips = 10 * min(largest, 256) * largest
-    regression = job.n_rows * (4 * n_clusters + 100) + 5 * n_clusters**2
+    regression = job.n_rows * (4 * n_clusters + 160) + 5 * n_clusters**2
     at_work = max(strips, each * largest**2 + regression)
     remedy = "pass clustering='shared' or " * each + f"divide the {largest} neurons with by="
     held = 8 * (responses + distances + job.resources.threads * at_work)
@@ -156,10 +168,13 @@ def _prepare(
 
 
 def _predict(
-    ridge: bool, prepared: tuple["PeerActivity", dict[str, Array]], neurons: range
+    ranks: Ints,
+    chosen: _CouplingOptions,
+    prepared: tuple["PeerActivity", dict[str, Array]],
+    neurons: range,
 ) -> dict[str, Array]:
     from labeledsim.kernels.noise.coupling import predict
 
     peers, preferred = prepared
     labels = {name: each[neurons.start : neurons.stop] for name, each in preferred.items()}
-    return predict(peers, neurons, ridge=ridge) | labels
+    return predict(peers, neurons, ranks, ridge=chosen.ridge, seed=chosen.seed) | labels

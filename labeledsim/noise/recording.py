@@ -90,6 +90,10 @@ class Stimuli:
         """Turn a block (row, neuron) into float64 (neuron, stimulus, trial)."""
         return np.array(np.moveaxis(self.by_stimulus(values), -1, 0), np.float64, order="C")
 
+    def rows_in_order(self, trial_order: Ints) -> Ints:
+        """List a block's rows by the label of the stimulus, and then in the order of the trials."""
+        return np.ravel(np.argsort(self.ranks)[:, None] * len(trial_order) + trial_order)
+
     def preferred(self, means: Floats) -> tuple[Ints, dict[str, Array]]:
         """Return the position and the labels of the stimulus with each neuron's highest mean."""
         from labeledsim.kernels.noise.variability import preferred

@@ -2,10 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from sklearn.linear_model import RidgeCV
+from sklearn.linear_model import LinearRegression, RidgeCV
 
 from tests.harness import Reads
 from tests.noise import oracles
+from tests.noise.recordings import coupled_counts
 
 
 @pytest.fixture
@@ -23,7 +24,7 @@ def test_the_papers_recipe_is_scikit_learn_with_statsmodels(x, n_clusters):
     for neuron in range(24):
         residual, r2 = oracles.paper_coupling(x.values, neuron, min(n_clusters, 23))
         np.testing.assert_allclose(found["residual"][:, 6:, neuron], residual, atol=1e-9)
-        assert found["r2"][neuron] == pytest.approx(r2)
+        assert found["r2_total"][neuron] == pytest.approx(r2)
 
 
 def test_the_default_is_ridge_chosen_by_leave_one_out_on_every_other_trial(x):
@@ -35,6 +36,56 @@ def test_the_default_is_ridge_chosen_by_leave_one_out_on_every_other_trial(x):
         model = RidgeCV(np.logspace(-6, 4, 31)).fit(sums[::2], y[::2])
         expected = y[1::2] - model.predict(sums[1::2])
         np.testing.assert_allclose(found["residual"][:, 1::2, neuron].values.ravel(), expected)
+
+
+def test_r2_is_that_of_a_regression_on_the_noise_alone(x):
+    found = x.noise.coupling(6, ridge=False)["r2"]
+    for neuron in range(0, 24, 5):
+        clusters = oracles.cluster_activity(x.values.reshape(-1, 24), neuron, 6, np.sum)
+        both = np.dstack([clusters.reshape(8, 12, 6), x.values[..., neuron]])
+        train, test = (
+            (part - part.mean(axis=1, keepdims=True)).reshape(-1, 7)
+            for part in (both[:, ::2], both[:, 1::2])
+        )
+        model = LinearRegression().fit(train[:, :6], train[:, 6])
+        assert found[neuron] == pytest.approx(model.score(test[:, :6], test[:, 6]))
+
+
+def test_shared_tuning_is_not_coupling():
+    rng = np.random.default_rng(0)
+    rates = rng.gamma(2, size=(20, 1, 1)) * rng.gamma(9, size=(1, 1, 30))
+    x = xr.DataArray(rng.poisson(rates, (20, 20, 30)), dims=("stimulus", "trial", "neuron"))
+    found = x.noise.coupling()
+    assert found["r2_total"].median() > 0.7
+    assert abs(found["r2"].median()) < 0.02
+
+
+def test_r2_needs_repeats_among_the_test_trials(x):
+    with pytest.warns(RuntimeWarning, match="r2: too few repeats"):
+        found = x[:, :3].noise.coupling(3)
+    assert found["r2"].isnull().all()
+    assert found["r2_total"].notnull().all()
+
+
+@pytest.mark.parametrize("spoil", [lambda counts: counts / 0.3, np.sqrt, lambda x: x.clip(max=1)])
+def test_residuals_of_sparse_counts_are_standard_normal_and_not_mixtures(spoil):
+    residual = spoil(coupled_counts(0, 0.7, 40)).noise.coupling(5)["residual"]
+    np.testing.assert_allclose([residual.mean(), residual.std()], [0, 1], atol=0.05)
+    fit = residual.noise.fit("all", n_draws=999)
+    assert (fit["best"] == "mixture").mean() <= 0.08
+    assert fit["dropout_like"].isnull().all()
+
+
+def test_dropout_survives_in_the_residuals_of_counts():
+    residual = coupled_counts(0, 25, 40, gain=0.3, active=0.5).noise.coupling(5)["residual"]
+    assert (residual.noise.fit(n_draws=999)["best"] == "mixture").mean() >= 0.9
+
+
+def test_the_seed_moves_only_the_residuals_of_counts():
+    x = coupled_counts(0, 2, 6)
+    first, other = (x.noise.coupling(seed=seed) for seed in (0, 1))
+    assert not first["residual"].equals(other["residual"])
+    assert first.drop_vars("residual").equals(other.drop_vars("residual"))
 
 
 @pytest.mark.parametrize("clustering", ["each", "shared"])

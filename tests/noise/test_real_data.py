@@ -30,6 +30,8 @@ def test_calcium_is_continuous_and_its_mixtures_are_at_least_scikit_learns(recor
     x = recording("allen_dff").rename(sweep="trial")[:, ::2]
     fit = x.noise.fit(n_draws=19)
     assert fit["step"].isnull().all()
+    assert (fit["best"] == "mixture").mean() > 0.9
+    assert fit["dropout_like"].mean() <= 0.05
     assert (fit["lognormal_shift"] > 0).all()
     theirs = [oracles.sklearn_mixture(sample) for sample in x.values.T.astype(float)]
     assert (fit["loglik"].sel(family="mixture") >= theirs).mean() >= 0.99
@@ -46,13 +48,13 @@ def test_coupling_survives_drift_only_by_default(recording):
     paper = x.noise.coupling(split="halves", ridge=False)
     for neuron in range(0, 555, 111):
         residual, r2 = oracles.paper_coupling(x.values, neuron, 100)
-        np.testing.assert_allclose(paper["residual"][:, 10:, neuron], residual, 1e-5, 1e-5)
-        assert paper["r2"][neuron] == pytest.approx(r2)
-    assert paper["r2"].median() == pytest.approx(-1.34, abs=0.005)
+        np.testing.assert_allclose(paper["raw_residual"][:, 10:, neuron], residual, 1e-5, 1e-5)
+        assert paper["r2_total"][neuron] == pytest.approx(r2)
+    assert paper["r2_total"].median() == pytest.approx(-1.34, abs=0.005)
     default = x.noise.coupling()
-    assert default["r2"].median() > 0.35
+    assert default["r2_total"].median() > 0.35 > default["r2"].median() > 0
     assert (default["residual"].noise.fit(n_draws=199)["status"] == "ok").all()
 
 
 def test_coupling_with_trials_missing_for_single_neurons(recording):
-    assert recording("v1_clips").noise.coupling()["r2"].median() > 0.2
+    assert recording("v1_clips").noise.coupling()["r2_total"].median() > 0.2

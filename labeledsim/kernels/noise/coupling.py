@@ -6,6 +6,8 @@ from typing import Self
 import numpy as np
 
 from labeledsim.kernels.noise.clustering import cluster, cluster_sums, correlation_distances
+from labeledsim.kernels.noise.distributions.transforms import find_counts
+from labeledsim.kernels.noise.quantile_residuals import quantile_residuals
 from labeledsim.kernels.noise.variability import trial_moments
 from labeledsim.kernels.products.product import product
 from labeledsim.kernels.reasons import OK
@@ -24,6 +26,7 @@ class PeerActivity(SizedRecord):
     responses: Floats
     """(neuron, row), with NaN."""
     training: Mask
+    """(stimulus, trial)"""
     places: Ints
     """Each neuron's number among those that vary, or -1. Only those predict others."""
     activity: Floats
@@ -42,7 +45,7 @@ class PeerActivity(SizedRecord):
         varies = trial_moments(seen).squares > 0 if seen.size else np.zeros(len(rows), bool)
         activity = _filled(responses[varies], training).reshape(-1, rows.shape[1])
         places = np.where(varies, np.cumsum(varies) - 1, -1)
-        common = rows, training.ravel(), places, activity, n_clusters
+        common = rows, training, places, activity, n_clusters
         if len(activity) < 2:
             return cls(*common, None, None)
         distances = correlation_distances(seen[varies])
@@ -73,23 +76,75 @@ def training_rows(responses: Floats, order: Ints, *, interleaved: bool) -> Mask:
     return training
 
 
-def predict(peers: PeerActivity, neurons: range, *, ridge: bool) -> dict[str, Array]:
-    """Return ``residual`` (row, neuron), which is NaN in training rows, ``r2`` and ``status``."""
-    residual = np.full((len(peers.training), len(neurons)), np.nan)
-    r2, status = np.full(len(neurons), np.nan), np.full(len(neurons), OK, object)
+def predict(
+    peers: PeerActivity, neurons: range, ranks: Ints, *, ridge: bool, seed: int
+) -> dict[str, Array]:
+    """Return both residuals (row, neuron), which are NaN in training rows, both R² and ``status``.
+
+    ``ranks`` orders the rows by label, so that no random draw depends on how they are stored.
+    """
+    residual, raw = np.full((2, peers.training.size, len(neurons)), np.nan)
+    r2, r2_total = np.full((2, len(neurons)), np.nan)
+    status, training = np.full(len(neurons), OK, object), peers.training.ravel()
     for at, neuron in steps(enumerate(neurons), len(neurons)):
         y = peers.responses[neuron]
-        train, test = (y == y) & peers.training, (y == y) & ~peers.training
-        if min(train.sum(), test.sum()) < _FEWEST_ROWS:
+        train, test = np.flatnonzero((y == y) & training), np.flatnonzero((y == y) & ~training)
+        if min(len(train), len(test)) < _FEWEST_ROWS:
             status[at] = "too few trials" if (y == y).any() else "no trials"
         elif np.ptp(y[train]) == 0 or np.ptp(y[test]) == 0:
             status[at] = "constant in training or test trials"
-        elif not len(predictors := peers.predictors(neuron)):
+        elif not len(x := peers.predictors(neuron)):
             status[at] = "no other neuron varies"
         else:
-            errors = y[test] - _regress(predictors[:, train], y[train], predictors[:, test], ridge)
-            residual[test, at], r2[at] = errors, 1 - np.mean(errors**2) / y[test].var()
-    return {"residual": residual, "r2": r2, "status": status}
+            errors = y[test] - _predict_responses(x, y, train, test, ridge)
+            raw[test, at], r2_total[at] = errors, 1 - np.mean(errors**2) / y[test].var()
+
+            trained, tested = (
+                _Rows(rows, rows // peers.training.shape[1]) for rows in (train, test)
+            )
+            counts, noise = find_counts(y), tested.centred(y)
+            if counts is None:
+                residual[test, at] = errors
+            if min(trained.freedom, tested.freedom) < _FEWEST_ROWS - 1 or not noise.any():
+                status[at] = "r2: too few repeats that differ"
+                continue
+            shared = _weights(x, y, trained, ridge) @ tested.centred(x)
+            r2[at] = 1 - np.sum((noise - shared) ** 2) / (noise @ noise)
+            if counts is not None:
+                # In counts, whatever unit or transform the responses have.
+                shared *= (tested.centred(counts) @ noise) / (noise @ noise)
+                order = np.argsort(ranks[test])
+                model = counts[test][order], tested.means(counts)[order], shared[order]
+                residual[test[order], at] = quantile_residuals(*model, seed)
+    return {
+        "residual": residual,
+        "raw_residual": raw,
+        "r2": r2,
+        "r2_total": r2_total,
+        "status": status,
+    }
+
+
+class _Rows:
+    """Some rows, in runs that each have their own mean: all of them, or those of a stimulus."""
+
+    def __init__(self, rows: Ints, runs: Ints) -> None:
+        self.rows = rows
+        _, self.starts, self.sizes = np.unique(runs, return_index=True, return_counts=True)
+        self.freedom = len(rows) - len(self.starts)
+
+    def means(self, values: Floats) -> Floats:
+        return self._means(values[..., self.rows])
+
+    def centred(self, values: Floats) -> Floats:
+        # About one of its values, a run that is constant becomes exactly zero.
+        own = values[..., self.rows]
+        own -= own[..., self.starts].repeat(self.sizes, axis=-1)
+        return np.subtract(own, self._means(own), out=own)
+
+    def _means(self, own: Floats) -> Floats:
+        means = np.add.reduceat(own, self.starts, axis=-1) / self.sizes
+        return np.asarray(means.repeat(self.sizes, axis=-1))
 
 
 def _filled(responses: Floats, training: Mask) -> Floats:
@@ -101,28 +156,33 @@ def _filled(responses: Floats, training: Mask) -> Floats:
     return np.where(gaps, np.where(np.isnan(local), overall, local)[..., None], responses)
 
 
-def _regress(x: Floats, y: Floats, unseen: Floats, ridge: bool) -> Floats:
-    """Fit y to x (predictor, row) with an intercept, and return the predictions for ``unseen``."""
-    varies = np.ptp(x, axis=1) > 0
-    if not varies.any():
-        return np.full(unseen.shape[1], y.mean())
-    mean = x[varies].mean(axis=1, keepdims=True)
-    x, unseen, deviations = x[varies] - mean, unseen[varies] - mean, y - y.mean()
+def _predict_responses(x: Floats, y: Floats, train: Ints, test: Ints, ridge: bool) -> Floats:
+    """Predict y, tuning and all, from x (predictor, row) and one intercept."""
+    weights = _weights(x, y, _Rows(train, np.zeros_like(train)), ridge)
+    return np.asarray(y[train].mean() + weights @ (x[:, test] - x[:, train].mean(axis=1)[:, None]))
+
+
+def _weights(x: Floats, y: Floats, rows: _Rows, ridge: bool) -> Floats:
+    """Fit y to x (predictor, row), with an intercept for each run of the rows."""
+    x, y, weights = rows.centred(x), rows.centred(y), np.zeros(len(x))
+    if not (varies := x.any(axis=1)).any():
+        return weights
+    x = x[varies]
     # One scale for all makes ridge shrink small and quiet clusters most, which predicts better.
     scale = np.linalg.norm(x) / len(x) ** 0.5 if ridge else np.linalg.norm(x, axis=1, keepdims=True)
     x /= scale
     power, axes = np.linalg.eigh(product(x, x))
     resolved = power > np.finfo(float).eps * max(x.shape) * power.max()
     power, axes = power[resolved], axes[:, resolved]
-    scores = axes.T @ x
-    penalty = _best_penalty(scores, power, deviations) if ridge else 0.0
-    weights = axes @ (scores @ deviations / (power + penalty))
-    predictions: Floats = y.mean() + weights @ (unseen / scale)
-    return predictions
+    penalty = _best_penalty(axes.T @ x, power, y, rows.sizes) if ridge else 0.0
+    weights[varies] = axes @ (axes.T @ (x @ y) / (power + penalty)) / np.ravel(scale)
+    return weights
 
 
-def _best_penalty(scores: Floats, power: Floats, y: Floats) -> float:
+def _best_penalty(scores: Floats, power: Floats, y: Floats, sizes: Ints) -> float:
     """Choose by leave-one-out error, which for ridge is each residual over 1 - its leverage."""
     gains = 1 / (power + _PENALTIES[:, None])
-    errors = (y - (gains * (scores @ y)) @ scores) / (1 - 1 / len(y) - gains @ scores**2)
+    # A run of one row is all zeros, and has no error whatever its leverage is taken to be.
+    leverage = np.repeat(1 / np.maximum(sizes, 2), sizes) + gains @ scores**2
+    errors = (y - (gains * (scores @ y)) @ scores) / (1 - leverage)
     return float(_PENALTIES[(errors**2).sum(axis=1).argmin()])
