@@ -1,8 +1,8 @@
 """The control for eye movements, running and the like."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from itertools import combinations
+from math import prod
 from typing import Literal, NamedTuple, Unpack, get_args
 
 import numpy as np
@@ -11,7 +11,7 @@ import xarray as xr
 from labeledsim.engine import Neurons, Neuronwise, map_neurons
 from labeledsim.kernels.blocks.magnitudes import check_neurons
 from labeledsim.kernels.reasons import STATUS
-from labeledsim.kernels.types import Array, Floats, Ints, Mask
+from labeledsim.kernels.types import Array, Floats, Ints
 from labeledsim.model.labelling import Labelling
 from labeledsim.model.labels import match
 from labeledsim.model.options import check_choice, documents
@@ -24,6 +24,7 @@ from labeledsim.noise.recording import (
     Stimuli,
     describe,
     keep_preferred,
+    label_order,
     per_neuron,
 )
 
@@ -31,6 +32,9 @@ Over = Literal["pooled", "preferred", "all"]
 _ARRAY = "x_or_v"
 _BYTES_PER_SAMPLE = 128
 """Five sums, and the results that are made from them."""
+_COPIES_OF_INFLUENCE = 4
+"""Its blocks, those joined and put in order, and a family's part."""
+_Correlate = Callable[[Floats, Floats, Ints], dict[str, Array]]
 
 
 class _Table(NamedTuple):
@@ -71,7 +75,8 @@ def covariate(
     xarray.Dataset
         ``correlation``, ``n_trials`` and ``status``. With ``fit``, also ``n_neurons`` and
         ``mean_correlation`` by ``family``, and the two-sample Kolmogorov-Smirnov test of each two
-        families: ``ks_statistic`` and ``ks_p_value``, which takes neurons to be independent.
+        families: ``ks_statistic`` and ``ks_p_value``. That is never below the p-value of a test of
+        their means which allows for noise that neurons share.
 
     Examples
     --------
@@ -88,9 +93,10 @@ def covariate(
     shown = keep_preferred(x, repeats) if at == "preferred" else x
     # A coordinate of the trials is as small as other labels, and is loaded like them.
     is_label = isinstance(v, Hashable) and not repeats.neurons.sizes.keys() & found.dims
+    correlate = partial(_correlate, stimuli, at, fit is not None)
     if x.chunks and found.chunks and not is_label:
         job = _read_together(shown, found.variable.isel(picks), repeats, options)
-        kernel = partial(_of_both, stimuli, at)
+        kernel = partial(_of_both, stimuli, correlate)
     else:
         # Sorting v copies it, as does a lazy result. Loading it holds its chunks as well.
         copies = bool(picks) + 2 * bool(found.chunks) + repeats.job.lazy
@@ -100,13 +106,17 @@ def covariate(
         )
         if copies:
             job.check_memory()
-        kernel = partial(_of_table, stimuli, at, _tabulate(found.variable.isel(picks), repeats))
+        kernel = partial(_of_table, correlate, _tabulate(found.variable.isel(picks), repeats))
     labelling = repeats.stimuli if at == "all" else Labelling()
     fields = {
         "correlation": Field(labelling),
         "n_trials": Field(labelling, np.int64),
         "status": Field(labelling, STATUS),
     }
+    if fit is not None:
+        fields["influence"] = Field(Labelling({TRIAL: x.sizes[TRIAL]}) + labelling)
+        n_values = prod(fields["influence"].shape) * prod(repeats.neurons.sizes.values())
+        job = job._replace(held_bytes=job.held_bytes + _COPIES_OF_INFLUENCE * 8 * n_values)
     run = partial(map_neurons, job, kernel)
     attrs = {"estimator": "covariate", "at": at, "covariate": str(found.name or "")}
     result = per_neuron(repeats, run, fields, attrs)
@@ -114,7 +124,9 @@ def covariate(
         return result
     kept = describe(x, options, related=True).populations.sizes
     features = [dim for dim in repeats.neurons.sizes if dim not in kept]
-    return result.assign(_by_family(result["correlation"], fit, features))
+    influence = result["influence"].variable.isel({TRIAL: label_order(x[TRIAL].to_numpy())})
+    families = _by_family(result["correlation"], influence, fit, features)
+    return result.drop_vars("influence").assign(families)
 
 
 def _find(x: xr.DataArray, v: Hashable | xr.DataArray) -> xr.DataArray:
@@ -184,25 +196,26 @@ def _finite(v: Array) -> Array:
     return v
 
 
-def _of_both(stimuli: Stimuli, at: Over, block: Neurons) -> dict[str, Array]:
+def _of_both(stimuli: Stimuli, correlate: _Correlate, block: Neurons) -> dict[str, Array]:
     x, v = np.split(block.values, 2)
-    return _correlate(stimuli, at, x, stimuli.by_neuron(v), np.arange(x.shape[1]))
+    return correlate(x, stimuli.by_neuron(v), np.arange(x.shape[1]))
 
 
-def _of_table(stimuli: Stimuli, at: Over, table: _Table, block: Neurons) -> dict[str, Array]:
+def _of_table(correlate: _Correlate, table: _Table, block: Neurons) -> dict[str, Array]:
     shape = table.values.shape[: len(table.neurons)]
     places = np.unravel_index(block.numbers, table.neurons)
     # Clipping sends all neurons to the one column along a dim that v lacks.
     columns, which = np.unique(np.ravel_multi_index(places, shape, "clip"), return_inverse=True)
     v = np.ascontiguousarray(table.values[np.unravel_index(columns, shape)], np.float64)
     check_neurons(v.reshape(len(v), -1).T)
-    return _correlate(stimuli, at, block.values, v.reshape(len(v), len(stimuli.ranks), -1), which)
+    return correlate(block.values, v.reshape(len(v), -1, v.shape[-1]), which)
 
 
 def _correlate(
-    stimuli: Stimuli, at: Over, values: Floats, v: Floats, which: Ints
+    stimuli: Stimuli, at: Over, by_trial: bool, values: Floats, v: Floats, which: Ints
 ) -> dict[str, Array]:
     """Correlate each column of a block with ``v[which[column]]``, which is (stimulus, trial)."""
+    from labeledsim.kernels.noise.family_tests import trial_influence
     from labeledsim.kernels.noise.variability import noise_correlation
 
     responses = np.moveaxis(stimuli.by_stimulus(values), -1, 0)
@@ -210,22 +223,27 @@ def _correlate(
         (neurons, chosen), _ = stimuli.at_preferred(stimuli.by_neuron(values))
         responses, v, which = responses[neurons, chosen], v[which[:, None], chosen], neurons[:, 0]
     found = noise_correlation(responses, v, which, pooled=at == "pooled")
+    if by_trial:
+        found["influence"] = trial_influence(responses, v[which], pooled=at == "pooled")
     return {name: each.T for name, each in found.items()}
 
 
 def _by_family(
-    correlation: xr.DataArray, fit: xr.Dataset, features: Sequence[Hashable]
+    correlation: xr.DataArray, influence: xr.Variable, fit: xr.Dataset, features: Sequence[Hashable]
 ) -> dict[str, xr.DataArray]:
+    from labeledsim.kernels.noise.family_tests import compare_families
+
     if not isinstance(fit, xr.Dataset) or "best" not in fit or "family" not in fit.dims:
         raise TypeError("fit must be the Dataset that x.noise.fit() returns.")
     best = fit["best"].variable.isel(_picks(fit["best"], correlation, "fit"))
     families = fit["family"].to_numpy()
     pairs = ["family", "family_other"]
     results = xr.apply_ufunc(
-        _compare,
+        compare_families,
         correlation,
+        influence,
         xr.Variable("family", families) == best.set_dims(correlation.sizes),
-        input_core_dims=[features, ["family", *features]],
+        input_core_dims=[features, [*features, TRIAL], ["family", *features]],
         output_core_dims=[pairs[:1], pairs[:1], pairs, pairs],
         vectorize=True,
         keep_attrs=False,
@@ -241,14 +259,3 @@ def _by_family(
         name: each.assign_coords({dim: families for dim in pairs if dim in each.dims})
         for name, each in zip(names, results, strict=True)
     }
-
-
-def _compare(correlation: Floats, members: Mask) -> tuple[Array, ...]:
-    from scipy.stats import ks_2samp
-
-    groups = [correlation[member & ~np.isnan(correlation)] for member in members]
-    tests = np.full((2, len(groups), len(groups)), np.nan)
-    for a, b in combinations(np.flatnonzero(list(map(len, groups))), 2):
-        tests[:, a, b] = tests[:, b, a] = ks_2samp(groups[a], groups[b])[:2]
-    means = [group.mean() if len(group) else np.nan for group in groups]
-    return np.array(list(map(len, groups))), np.array(means), *tests

@@ -4,6 +4,7 @@ import xarray as xr
 from scipy import stats
 
 from tests.noise import samples
+from tests.noise.recordings import two_families
 
 
 @pytest.fixture
@@ -49,8 +50,25 @@ def test_families_are_compared_by_kolmogorov_smirnov(x, chunks):
     found, best = found.compute(), fit["best"].values
     a, b = (found["correlation"].values[best == name] for name in ("gaussian", "mixture"))
     pair = found.sel(family="gaussian", family_other="mixture")
-    assert [pair["ks_statistic"], pair["ks_p_value"]] == pytest.approx(stats.ks_2samp(a, b)[:2])
+    assert pair["ks_statistic"] == pytest.approx(stats.ks_2samp(a, b).statistic)
+    assert 1 >= pair["ks_p_value"] >= stats.ks_2samp(a, b).pvalue
     assert [pair["n_neurons"], pair["mean_correlation"]] == pytest.approx([len(a), a.mean()])
+
+
+def p_between_families(seed, at="pooled", **options):
+    x, fit = two_families(seed, **options)
+    return x.noise.covariate("eye", at, fit=fit)["ks_p_value"][..., 0, 1]
+
+
+def test_noise_that_a_family_shares_does_not_set_it_apart():
+    """By itself, the KS test rejects most of these."""
+    rejected = sum(p_between_families(seed, memory=10) <= 0.05 for seed in range(40))
+    assert rejected <= stats.binom.ppf(0.99, 40, 0.05)
+    assert (p_between_families(0, "all") <= 0.05).sum() <= stats.binom.ppf(0.99, 20, 0.05)
+
+
+def test_families_that_follow_the_covariate_differently_are_told_apart():
+    assert all(p_between_families(seed, effect=0.2) <= 0.05 for seed in range(5))
 
 
 def test_a_covariate_fixed_by_the_stimulus_is_undefined(x):
