@@ -1,6 +1,6 @@
 """Each neuron's distribution of responses across trials."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import asdict
 from functools import partial
 from math import ceil, inf
@@ -17,8 +17,10 @@ from labeledsim.kernels.reasons import STATUS
 from labeledsim.kernels.types import Array
 from labeledsim.model.labelling import Labelling
 from labeledsim.model.options import check_choice, documents, whole_number
+from labeledsim.model.residuals import is_residual
 from labeledsim.model.results import Field
 from labeledsim.model.roles import TRIAL, as_names
+from labeledsim.noise.groups import Groups
 from labeledsim.noise.recording import (
     MOST_DRAWS,
     NoiseOptions,
@@ -51,6 +53,7 @@ def fit(
     n_draws: int = 10_000,
     alpha: float = 0.05,
     seed: int = 0,
+    by: Hashable | None = None,
     **options: Unpack[NoiseOptions],
 ) -> xr.Dataset:
     """Fit families of distributions to each neuron's trials, and say which fits best.
@@ -74,16 +77,22 @@ def fit(
     n_draws, alpha, seed
         The size, level and seed of the bootstrap test. For counts it stops once the verdict is
         clear. At most 10,000,000 draws.
+    by : name, optional
+        A coordinate on the neurons, or a dim. The result then also sums up each group.
 
     Returns
     -------
     xarray.Dataset
         ``best``, the family with the lowest AIC, where the mixture must also pass the bootstrap
         test against the best single family; ``best_aic``, without that test; ``aic`` and ``loglik``
-        by ``family``; ``p_mixture``; ``dropout_like``, whether the mixture is best and its lower
-        mean within two of its SDs of zero; each family's parameters, such as ``gaussian_sd``;
-        ``n_trials``; ``step`` and ``origin``, with which bins were made; and ``status``, which is
-        "ok" or the reason why ``best`` is "none".
+        by ``family``; ``p_mixture``; ``dropout_like``, whether the mixture is best and has two
+        distinct states, one of them at zero (NaN for residuals); each family's parameters, such as
+        ``gaussian_sd``; ``n_trials``; ``step`` and ``origin``, with which bins were made;
+        ``transform``, such as "sqrt", if one was recognised and undone to get back to counts;
+        and ``status``, which is "ok" or the reason why ``best`` is "none".
+
+        With ``by``, also each group's ``n_fits``, and the shares of them ``fraction`` (by best
+        ``family``), ``fraction_no_fit`` and ``fraction_dropout_like``.
 
     Examples
     --------
@@ -95,7 +104,8 @@ def fit(
     (['poisson', 'mixture'], [False, True])
     """
     chosen = _checked(FitOptions(at, _in_order(families), kind, step, n_draws, alpha, seed))
-    repeats = describe(x, options)
+    repeats, groups = describe(x, options), Groups.of(x, by, options)
+    zero_is_silence = not is_residual(x) and x.attrs.get("estimator") != "coupling"
     values_per_sample = repeats.job.n_rows if at == "preferred" else x.sizes[TRIAL]
     x = keep_preferred(x, repeats) if at == "preferred" else x
     repeats = describe(x, options, block_values=_SAMPLES_PER_TASK * values_per_sample)
@@ -112,7 +122,10 @@ def fit(
         remedy=remedy,
     )
     run = partial(map_neurons, job, partial(_fit, stimuli, chosen))
-    return per_neuron(repeats, run, fields, attrs)
+    result = per_neuron(repeats, run, fields, attrs)
+    if not zero_is_silence:
+        result["dropout_like"] = result["dropout_like"] * np.nan
+    return groups.with_fractions(result) if groups else result
 
 
 def _in_order(families: Family | Iterable[Family]) -> tuple[Family, ...]:
@@ -178,6 +191,7 @@ def _fields(samples: Labelling, families: tuple[Family, ...]) -> dict[str, Field
         },
         "n_trials": Field(samples, np.int64),
         **dict.fromkeys(("step", "origin"), Field(samples)),
+        "transform": Field(samples, STATUS),
         "status": Field(samples, STATUS),
     }
 

@@ -1,5 +1,6 @@
 """Reliability, Fano factor, signal-to-noise ratio and residuals."""
 
+from collections.abc import Hashable
 from functools import partial
 from typing import Unpack
 
@@ -14,6 +15,7 @@ from labeledsim.model.options import documents
 from labeledsim.model.residuals import MARK
 from labeledsim.model.results import Field
 from labeledsim.model.roles import TRIAL
+from labeledsim.noise.groups import Groups
 from labeledsim.noise.recording import (
     NoiseOptions,
     Stimuli,
@@ -25,20 +27,30 @@ from labeledsim.noise.recording import (
 
 
 @documents(NoiseOptions)
-def summary(x: xr.DataArray, **options: Unpack[NoiseOptions]) -> xr.Dataset:
+def summary(
+    x: xr.DataArray, *, by: Hashable | None = None, **options: Unpack[NoiseOptions]
+) -> xr.Dataset:
     """Return how reliable and how variable each neuron is.
 
     Lazy if ``x`` is; one pass, a block of neurons at a time. NaN is a missing trial.
+
+    Parameters
+    ----------
+    by : name, optional
+        A coordinate on the neurons, or a dim. The result then also sums up each group.
 
     Returns
     -------
     xarray.Dataset
         ``reliability``, the mean correlation across stimuli between two trials, leaving out pairs
         with a constant trial; ``fano``, the mean over stimuli of variance / mean, in counts if the
-        responses are counts times ``step``, and NaN if any is negative; ``snr``, the variance of
-        the true means, estimated without bias, over that of the noise; ``preferred_stimulus``, the
-        label with the highest mean; and ``status``, which is "ok" or the reason for a NaN
-        ``reliability`` or ``snr``.
+        responses are counts times ``step``, and NaN if any is negative or ``step`` could be a last
+        decimal; ``snr``, the variance of the true means, estimated without bias, over that of the
+        noise; ``preferred_stimulus``, the label with the highest mean; and ``status``, which is
+        "ok" or the reason for a NaN.
+
+        With ``by``, also each group's ``n_neurons``, ``median_reliability``, ``median_fano`` and
+        ``median_snr``.
 
     Examples
     --------
@@ -47,14 +59,15 @@ def summary(x: xr.DataArray, **options: Unpack[NoiseOptions]) -> xr.Dataset:
     >>> [round(result[name].item(), 2) for name in ("reliability", "fano", "preferred_stimulus")]
     [0.95, 0.67, 1]
     """
-    repeats = describe(x, options)
+    repeats, groups = describe(x, options), Groups.of(x, by, options)
     refuse_residuals(x, "so there is no signal to summarise. Pass the responses.")
     stimuli = Stimuli.of(repeats.stimuli)
     fields = dict.fromkeys(("reliability", "fano", "snr", "step"), Field(Labelling()))
     fields |= stimuli.fields() | {"status": Field(Labelling(), STATUS)}
     job = repeats.needing(per_sample=80)  # The moments, and the ratios of them.
     run = partial(map_neurons, job, partial(_summary, stimuli))
-    return per_neuron(repeats, run, fields, {"estimator": "summary"})
+    result = per_neuron(repeats, run, fields, {"estimator": "summary"})
+    return groups.with_medians(result) if groups else result
 
 
 @documents(NoiseOptions)

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 from dask.base import compute
 
-from labeledsim.kernels.noise.distributions.families import FAMILIES
+from labeledsim.kernels.noise.distributions.families import FAMILIES, INVERSES
 from labeledsim.kernels.types import Floats
 from labeledsim.model.options import check_choice
 from labeledsim.model.roles import COMPONENT, TRIAL, check_responses
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _PREFERRED = "preferred_"
+_OF_GROUPS = "fraction", "n_fits"
 _HATCHES = "", "//", "..", "xx", "\\\\", ""
 _MOST_BINS = 50
 
@@ -49,15 +50,20 @@ def fit(result: xr.Dataset, x: xr.DataArray, *, ax: "Axes | None" = None) -> "Ax
 
     variables(result, "noise.fit", ["best", "aic", "loglik", "n_trials", "step", "origin"])
     check_responses(x, "x")
+    # A result of fit(by=) also has the fractions of the groups.
+    result = result[[name for name in result if not str(name).startswith(_OF_GROUPS)]]
     result = over(result, *(dim for dim in ("family", COMPONENT) if dim in result.coords))
     result, x = compute(result, _neuron(x, result))
     trials = _trials(x, result)
     responses = trials.values[trials.notnull().values].astype(np.float64)
+    quantity = "response" if x.name is None else x.name
+    if "transform" in result and (transform := result["transform"].item()) in INVERSES:
+        responses, quantity = INVERSES[transform](responses), f"{quantity}, with {transform} undone"
     _check_same(responses, result)
 
     ax, counted = canvas.axes(ax), result["step"].notnull().item()
     name = "probability of a count" if counted else "density"
-    canvas.label_axes(ax, "response" if x.name is None else x.name, name, trials)
+    canvas.label_axes(ax, quantity, name, trials)
     if not responses.size:
         canvas.note(ax, why_nan(result))
         return ax
@@ -112,6 +118,8 @@ def best_family(
     """
     check_choice("variable", variable, ("best", "best_aic"))
     drawn = having(variables(result, "noise.fit", [variable, "n_trials"]))
+    if by not in drawn.variables and f"{by}_of_neuron" in drawn.coords:
+        drawn = drawn.rename({f"{by}_of_neuron": by})
     if by is not None and by not in drawn.coords and by not in drawn.dims:
         raise ValueError(
             f"by={by!r} is not a coordinate or dim of the result, which has "

@@ -24,6 +24,7 @@ X = xr.DataArray(
 X[1, 17:] = X[0, 3, 1, 2] = np.nan
 METHODS = {
     "summary": lambda x: x.noise.summary(),
+    "summary by area": lambda x: x.noise.summary(by="area"),
     "residuals": lambda x: x.noise.residuals().to_dataset(name="residual"),
     "fit": lambda x: x.noise.fit(n_draws=99),
     "fit all": lambda x: x.noise.fit("all", n_draws=99),

@@ -40,6 +40,22 @@ def test_snr_is_unbiased_and_poisson_rates_have_a_fano_factor_of_one():
     assert (rates - 10).noise.summary()["fano"].isnull().all()
 
 
+@pytest.mark.parametrize("decimals", [1, 2])
+def test_the_last_digit_of_rounded_values_is_no_count(decimals):
+    values = xr.DataArray(np.random.default_rng(0).gamma(4, size=(9, 20, 5)), dims=DIMS)
+    with pytest.warns(RuntimeWarning, match="5 of 5 .* rounded values"):
+        found = values.round(decimals).noise.summary()
+    assert found["fano"].isnull().all()
+    np.testing.assert_allclose(found["snr"], values.noise.summary()["snr"], atol=0.01)
+
+
+def test_rates_from_stimuli_of_different_lengths_have_the_fano_factor_of_their_counts():
+    counts = xr.DataArray(np.random.default_rng(0).poisson(2, (3, 40, 20)), dims=DIMS)
+    rates = counts / xr.DataArray([0.25, 0.3, 0.5], dims="stimulus")
+    np.testing.assert_allclose(rates.noise.summary()["fano"], counts.noise.summary()["fano"])
+
+
+@pytest.mark.filterwarnings("ignore:.*rounded values")
 def test_a_tie_goes_to_the_lowest_label_in_any_order_and_unit():
     x = xr.DataArray([[1, 5, 9], [4, 5, 6], [0, 1, 3]], {"stimulus": [7, 3, 1]}, DIMS[:2])
     for unit in np.geomspace(1e-6, 1e6, 12):

@@ -103,6 +103,20 @@ def test_residuals_of_coupling(x):
     assert legend(ax)[0] == "15 trials"
 
 
+def test_transformed_counts_are_drawn_as_counts():
+    counts = xr.DataArray(np.random.default_rng(0).poisson(4, 100), dims="trial")
+    plain, root = (ls.plot.fit(x.noise.fit(n_draws=19), x) for x in (counts, np.sqrt(counts)))
+    assert legend(root) == legend(plain)
+    assert root.get_xlabel() == "response, with sqrt undone"
+
+
+def test_a_fit_with_the_fractions_of_groups_is_drawn_like_any_other(x):
+    x = x.assign_coords(area=("neuron", np.arange(x.sizes["neuron"]) % 2))
+    plain, grouped = (x.noise.fit(n_draws=19, by=by) for by in (None, "area"))
+    for draw in ls.plot.best_family, lambda fits: ls.plot.fit(fits.sel(neuron="a"), x):
+        assert legend(draw(grouped)) == legend(draw(plain))
+
+
 def test_other_responses_are_refused(x):
     result = x.noise.fit(n_draws=19).sel(neuron="a")
     for wrong in x.sel(neuron="b"), x * 2, x.isel(trial=slice(20)):

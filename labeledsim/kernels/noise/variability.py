@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from labeledsim.kernels.compiling import compiled, inlined
-from labeledsim.kernels.noise.distributions.lattice import count_steps
+from labeledsim.kernels.noise.distributions.lattice import count_steps, own_steps, shows_step
 from labeledsim.kernels.noise.pieces import pieces
 from labeledsim.kernels.reasons import first_reason
 from labeledsim.kernels.types import Array, Floats, Ints
@@ -62,7 +62,10 @@ def summarise(responses: Floats, moments: Moments) -> dict[str, Array]:
     # Noise alone gives each mean a variance of noise / count.
     inflation = noise * trial_moments(np.where(count > 0, 1 / count, np.nan)).mean
     signal = np.where(tuning.n > 1, tuning.squares / (tuning.n - 1) - inflation, np.nan)
-    fano = trial_moments(variance / mean).mean / np.where(np.isnan(step), 1, step)
+    # Counts of 0.01 cannot be told from continuous values that were rounded to two decimals.
+    decimals = -np.log10(step)
+    rounded = (decimals > 0.5) & (np.abs(decimals - np.rint(decimals)) < 1e-5)
+    fano = trial_moments(variance / mean / _units(responses, step)).mean
     reliability = reliabilities(responses)
     reasons = {
         "no trials": tuning.n == 0,
@@ -70,14 +73,31 @@ def summarise(responses: Floats, moments: Moments) -> dict[str, Array]:
         "constant": (noise == 0) & (tuning.squares == 0),
         "only one stimulus": tuning.n == 1,
         "no two trials vary": np.isnan(reliability),
+        "fano: counts of a power of ten, or rounded values?": rounded,
     }
     return {
         "reliability": reliability,
-        "fano": np.where(signed, np.nan, fano),
+        "fano": np.where(signed | rounded, np.nan, fano),
         "snr": signal / noise,
         "step": step,
         "status": first_reason(reasons),
     }
+
+
+def _units(responses: Floats, step: Floats) -> Floats:
+    """Return what one count is for each (neuron, stimulus), and 1 for continuous responses.
+
+    Rates from stimuli of different lengths have different steps. Where they do, a stimulus with too
+    few counts to show its own is NaN.
+    """
+    _, n_stimuli, n_trials = responses.shape
+    units = np.repeat(np.nan_to_num(step, nan=1)[:, None], n_stimuli, axis=1)
+    rates = units[:, 0] != 1
+    samples, common = responses[rates].reshape(-1, n_trials), units[rates]
+    own = own_steps(samples, common.ravel()).reshape(common.shape)
+    differ = (own != common).any(axis=1, keepdims=True)
+    units[rates] = np.where(differ & ~shows_step(responses[rates]), np.nan, own)
+    return units
 
 
 @np.errstate(invalid="ignore")
