@@ -63,3 +63,4 @@ class NoiseAccessor(_Accessor):
     coupling = _method(noise.coupling)
     covariate = _method(noise.covariate)
     subspaces = _method(noise.subspaces)
+    alignment = _method(noise.alignment)

@@ -272,6 +272,15 @@ def test_noise_fit_gives_the_share_of_each_family(run):
     assert row["n_fits"] == 20 * 24
 
 
+@pytest.mark.parametrize("group", [None, "clip"])
+def test_noise_alignment(run, group):
+    flag = f"--group {group}" if group else ""
+    rows = table(run(f"noise @x.zarr --analysis alignment {flag}").out)
+    expected = X.noise.alignment(group)
+    np.testing.assert_allclose(rows["alignment"], expected["alignment"], rtol=1e-3)
+    np.testing.assert_allclose(rows["p_value"], expected["p_value"], rtol=1e-3)
+
+
 def test_noise_subspaces(run):
     rows = table(run("noise @x.zarr --analysis subspaces --by area --n-draws 9").out)
     expected = X.noise.subspaces(by="area", n_draws=9)[["effect", "p_excess"]].to_dataframe()

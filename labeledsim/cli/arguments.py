@@ -107,9 +107,7 @@ def _contrast(parser: ArgumentParser) -> None:
 def _noise(parser: ArgumentParser) -> None:
     parser.add_argument("x", help=f"{_SOURCE}, with a trial dim")
     parser.add_argument("--analysis", choices=commands.ANALYSES, help="(default: summary)")
-    parser.add_argument(
-        "--n-draws", type=int, metavar="N", help="for the tests of fit or subspaces"
-    )
+    parser.add_argument("--n-draws", type=int, metavar="N", help="for the tests of the analysis")
 
     add = parser.add_argument_group("with --analysis fit").add_argument
     add("--at", choices=get_args(At), help="which stimuli to fit (default: preferred)")
@@ -118,8 +116,10 @@ def _noise(parser: ArgumentParser) -> None:
     add("--step", type=float, help="the size of one count")
     add("--alpha", type=float, help="the level of the test for a mixture (default: 0.05)")
 
-    add = parser.add_argument_group("with --analysis subspaces").add_argument
-    add("--group", metavar="COORD", help="each stimulus's class (default: clip)")
+    add = parser.add_argument_group(
+        "with --analysis subspaces; --group also with alignment"
+    ).add_argument
+    add("--group", metavar="COORD", help="each stimulus's class (default: clip, for subspaces)")
     add("--min-reliability", type=float, metavar="R", help="leave out less reliable neurons")
     add("--min-neurons", type=int, metavar="N", help="give NaN for smaller populations")
 

@@ -16,7 +16,8 @@ from labeledsim.progress import with_bar
 ANALYSES = {
     "summary": set(),
     "fit": {"at", "families", "kind", "step", "alpha", "n_draws", "seed"},
-    "coupling": {"by"},
+    "coupling": {"by", "seed"},
+    "alignment": {"by", "group", "n_draws", "seed"},
     "subspaces": {"by", "group", "min_reliability", "min_neurons", "n_draws", "seed", "missing"},
 }
 """The options of each noise analysis, beyond those that all take."""
@@ -104,7 +105,7 @@ def noise(
     storage_options: Storage = None,
     **options: Any,
 ) -> None:
-    """Describe trial-to-trial variability: reliability, distributions, coupling or subspaces."""
+    """Describe trial-to-trial variability: reliability, distributions, coupling and alignment."""
     files.check_out(out, overwrite, x)
     responses, by = files.read_side([x], storage_options, options), options.get("by")
     if "by" not in ANALYSES[analysis]:  # Then it only groups the rows of the table.

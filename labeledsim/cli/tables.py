@@ -6,6 +6,7 @@ import xarray as xr
 
 from labeledsim.kernels.reasons import OK
 from labeledsim.model.roles import NEURON
+from labeledsim.noise.groups import is_recorded, measures, verdicts
 
 _MOST_ROWS, _MOST_GROUPS = 1000, 30
 _COMPARED = (
@@ -16,9 +17,8 @@ _WITH_INTERVALS = "ensd", "cka", "distance", "pr", "pr_other"
 _ESTIMATE = "value", "stderr", "low", "high"
 _CONTRASTED = *_ESTIMATE, "best", "ceiling_low", "ceiling_high", "n_subjects", "status"
 _OF_SUBSPACES = "effect", "p_value", "surrogate_effect", "p_excess", "n_neurons", "status"
-_MEDIANS = "reliability", "fano", "snr", "r2"
+_OF_ALIGNMENT = "alignment", "null", "p_value", "n_neurons", "status"
 _SHARES = "Share of fits that each family wins; dropout_like is part of mixture"
-_PADDING = "no trials"
 
 
 def shape(x: xr.DataArray | xr.Dataset) -> str:
@@ -94,23 +94,31 @@ def of_noise(result: xr.Dataset, by: str | None) -> str:
     """Return a row for each group: of medians over neurons, or of the shares of the families."""
     if "effect" in result:
         return _text(_rows(result, _OF_SUBSPACES))
+    if "alignment" in result:
+        return _text(
+            _rows(
+                result.assign(status=result["status"].broadcast_like(result["alignment"])),
+                _OF_ALIGNMENT,
+            )
+        )
     status = result["status"]
 
-    def flat(values: xr.DataArray) -> pd.Series:
-        return pd.Series(values.variable.to_base_variable().set_dims(status.sizes).values.ravel())
+    def flat(values: xr.Variable) -> pd.Series:
+        return pd.Series(values.to_base_variable().set_dims(status.sizes).values.ravel())
 
     pooled = [str(dim) for dim in status.dims if dim != by and status.sizes[dim] > 1]
     if "best" in result:
-        columns = {family: flat(result["best"] == family) for family in result["family"].values}
-        columns |= {"no_fit": flat(status != OK), "dropout_like": flat(result["dropout_like"])}
-        kept = flat(result["n_trials"] > 0)
+        shown = verdicts(result)
+        shown = dict(zip(result["family"].values, shown.pop("fraction"), strict=True)) | shown
         title, statistic, counted = _SHARES, "mean", "n_fits"
     else:
-        columns = {name: flat(result[name]) for name in _MEDIANS if name in result}
-        kept = flat(status != _PADDING)
+        shown = measures(result)
         title = f"Medians over {' × '.join(pooled) or 'one value'}, leaving out NaN"
         statistic, counted = "median", "n_neurons" if pooled == [NEURON] else "n_values"
-    groups = flat(xr.DataArray("all") if by is None else result[by]).rename(by or "neurons")
+    columns, kept = {name: flat(each) for name, each in shown.items()}, flat(is_recorded(result))
+    groups = flat(xr.Variable((), "all") if by is None else result[by].variable).rename(
+        by or "neurons"
+    )
     values = pd.DataFrame(columns, dtype=float).where(kept, axis=0)
     undefined = values.isna().mul(kept, axis=0).add_suffix("_nan")
     counts = undefined.loc[:, undefined.any()].assign(**{counted: kept})

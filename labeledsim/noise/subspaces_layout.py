@@ -50,7 +50,12 @@ class Layout:
             raise ValueError(f"{taken[0]!r} is a dim of the result. Rename that of x with rename.")
         if min(repeats.trials.sizes.values()) < 2:
             raise ValueError("Noise needs at least 2 trials of each stimulus, and x has 1.")
-        clips, names = _number_clips(x, group, repeats.stimuli)
+        clips, names = number_clips(x, group, repeats.stimuli)
+        if len(lone := names[np.bincount(clips) == 1]):
+            warn(
+                f"{len(lone)} of {len(names)} {group!r} classes have one exemplar "
+                f"({sample(pd.Index(lone))}), and are left out of clip_variance and sibling_coding."
+            )
         order = _label_order(repeats.stimuli)
         # The result has dims called group and by, so the coordinates of those names give way.
         stimuli = _renamed(repeats.stimuli, group, f"{group}_of_stimulus")
@@ -104,7 +109,7 @@ class Layout:
         }
 
 
-def _number_clips(x: xr.DataArray, group: Hashable, stimuli: Labelling) -> tuple[Ints, np.ndarray]:
+def number_clips(x: xr.DataArray, group: Hashable, stimuli: Labelling) -> tuple[Ints, np.ndarray]:
     """Return each stimulus's clip as a number, in order of first appearance, and their names."""
     known = [name for name in (*x.coords, *x.dims) if name in stimuli.names]
     if not isinstance(group, Hashable) or group not in known:
@@ -126,11 +131,6 @@ def _number_clips(x: xr.DataArray, group: Hashable, stimuli: Labelling) -> tuple
         raise ValueError(
             f"All stimuli have the same {group!r}, so there is no other to compare with. Use "
             "stimuli of at least two classes, or name another coordinate with group=."
-        )
-    if len(lone := names[np.bincount(clips) == 1]):
-        warn(
-            f"{len(lone)} of {len(names)} {group!r} classes have one exemplar "
-            f"({sample(pd.Index(lone))}), and are left out of clip_variance and sibling_coding."
         )
     return clips, names
 

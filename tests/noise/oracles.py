@@ -55,3 +55,43 @@ def paper_coupling(responses, neuron, n_clusters):
     x, y = sm.add_constant(cluster_activity(rows, neuron, n_clusters)), rows[:, neuron]
     predicted = sm.GLM(y[train], x[train], sm.families.Gaussian()).fit().predict(x[~train])
     return (y[~train] - predicted).reshape(n_stimuli, -1), r2_score(y[~train], predicted)
+
+
+def alignments(values, clips):
+    """Return (clip of the noise, clip of the signal), from whole neuron × neuron matrices."""
+    folds, n = [values[:, at::3] for at in range(3)], values.shape[2]
+    members = [np.flatnonzero(clips == clip) for clip in range(clips.max() + 1)]
+    variance = np.average(
+        [fold.var(axis=1, ddof=1) for fold in folds], 0, [fold.shape[1] - 1 for fold in folds]
+    )
+    along, usual = np.zeros((2, len(members), len(members)))
+    apart = ~np.eye(n, dtype=bool)
+    for turn, stimulus in np.ndindex(3, len(clips)):
+        own = members[clips[stimulus]]
+        scale = np.sqrt(variance[own].mean(axis=0) + 0.05 * variance.mean(axis=0))
+        noise = np.cov((folds[turn][stimulus] / scale).T)
+        means = [folds[(turn + at) % 3].mean(axis=1) / scale for at in (1, 2)]
+        mean, uniform = (means[0] + means[1])[stimulus] / 2, 1 / scale
+        common = np.column_stack([mean, uniform])
+
+        patterns = np.outer(mean, mean), np.outer(mean, uniform), np.outer(uniform, uniform)
+        patterns = np.array([each + each.T for each in patterns])
+        shared = np.tensordot(np.linalg.lstsq(patterns[:, apart].T, noise[apart])[0], patterns, 1)
+        private = np.diag(noise - shared)
+
+        error = (means[0] - means[1])[stimulus] / 2
+        error -= common @ np.linalg.lstsq(common, error)[0]
+        spread = mean @ mean - (mean @ uniform) ** 2 / (uniform @ uniform)
+        gram = common.T @ common
+        gram[0, 0] -= min(error @ error * (n - 4) / (n - 2), 0.75 * spread)
+        for clip, exemplars in enumerate(members):
+            kept = np.delete(exemplars, list(own).index(stimulus) % len(exemplars))
+            sides = []
+            for side, sign in zip(means, (1, -1), strict=True):
+                signal = side[kept] - side[kept].mean(axis=0)
+                slopes = np.linalg.solve(gram, common.T @ signal.T)
+                sides.append(signal - (common @ slopes).T - sign * np.outer(slopes[0], error))
+            a, b = np.array(sides) / np.sqrt(len(kept) - 1)
+            along[clips[stimulus], clip] += np.sum((noise - np.diag(private)) * (a.T @ b))
+            usual[clips[stimulus], clip] += private.mean() * np.linalg.norm(a) * np.linalg.norm(b)
+    return along / usual

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from labeledsim.kernels.noise.distributions.tables import forget_tables
+from labeledsim.kernels.noise.distributions import tables
 from tests.harness import Reads
 
 DIMS = "stimulus", "trial", "neuron"
@@ -31,7 +31,7 @@ def least_memory(analyse, x):
 
 def working_memory(analyse, x, memory):
     """Measure a call's peak, less its result, which a lazy one holds both in parts and joined."""
-    forget_tables()
+    tables._kept.clear()
     tracemalloc.start()
     try:
         result = analyse(x, memory=memory).compute()
@@ -71,6 +71,8 @@ CASES = {
     "subspaces": (method("subspaces", n_draws=9), (20, 500, 60), {"gaps": True}),
     "subspaces of few trials": (method("subspaces", n_draws=9), (200, 4, 200), {}),
     "subspaces with many draws": (method("subspaces", n_draws=100_000), (20, 6, 40), {}),
+    "alignment": (method("alignment"), (40, 30, 100), {"gaps": True}),
+    "alignment by clip": (method("alignment", group="clip"), (100, 6, 60), {}),
     "coupling": (method("coupling", n_clusters=20), (40, 50, 60), {"gaps": True}),
     "coupling of many neurons": (
         method("coupling", n_clusters=2, clustering="shared"),
