@@ -45,9 +45,9 @@ def labelled(values):
 
 def first_fit(x, **options):
     """Fit as a process does the first time: with no null tables at hand."""
-    from labeledsim.kernels.noise.distributions.tables import forget_tables
+    from labeledsim.kernels.noise.distributions import tables
 
-    forget_tables()
+    tables._kept.clear()
     return x.noise.fit(**options).compute()["p_mixture"].mean().values
 
 
@@ -85,7 +85,7 @@ def ours_mixtures(folder):
     from labeledsim.kernels.noise.distributions.mixture import Search
 
     def fit(block):
-        return fit_mixtures(np.sort(block), Search(n_starts=1, tolerance=1e-3))[:, :1]
+        return fit_mixtures(np.sort(block), Search(n_starts=1))[:, :1]
 
     blocks = da.from_array(pairs_of_clusters(), (5000, -1))
     return lambda: blocks.map_blocks(fit, chunks=(5000, 1), dtype=float).compute().mean() / 30
@@ -113,7 +113,7 @@ def movie():
 
 def ours_coupling(folder):
     x = labelled(movie().values)
-    return lambda: x.noise.coupling(split="halves", ridge=False)["r2"].values
+    return lambda: x.noise.coupling(split="halves", ridge=False)["r2_total"].values
 
 
 def loop_coupling(folder):
@@ -140,6 +140,36 @@ def ours_from_zarr(n_neurons, folder):
     import labeledsim as ls
 
     return lambda: first_fit(ls.open(folder / f"{n_neurons}.zarr"))
+
+
+def ours_calcium(folder):
+    import xarray as xr
+
+    return partial(first_fit, xr.load_dataarray(DATA / "allen_dff.nc").rename(sweep="trial"))
+
+
+def loop_calcium(folder):
+    import xarray as xr
+
+    return loop_fit(lambda: xr.load_dataarray(DATA / "allen_dff.nc").values[None], (), folder)
+
+
+def write_movies(folder):
+    import dask.array as da
+
+    import labeledsim as ls
+
+    for n_neurons in (100_000, 10_000):
+        shape, chunks = (110, 50, n_neurons), (-1, -1, 1000)
+        values = da.random.default_rng(0).integers(8, size=shape, dtype="u1", chunks=chunks)
+        ls.save(labelled(values), folder / f"{n_neurons}.zarr")
+
+
+def ours_alignment(n_neurons, folder):
+    import labeledsim as ls
+
+    x = ls.open(folder / f"{n_neurons}.zarr").assign_coords(clip=("stimulus", np.arange(110) // 10))
+    return lambda: x.noise.alignment("clip")["alignment"].values
 
 
 def new_process(cached, folder):
@@ -169,6 +199,13 @@ CASES = {
     "observatory": fits("11,428 neurons × 30 × 30, continuous", calcium, 30, 30, 11_428),
     "counts": fits("936 neurons × 110 × 98, counts", spikes, 110, 98, 936),
     "ragged": fits("3,000 neurons × 8 × 25 to 50, continuous", ragged, 8, 50, 3000),
+    "calcium": Case(
+        "212 neurons × 900 trials of dF/F",
+        [
+            Contender("labeledsim", ours_calcium),
+            Contender("scikit-learn and SciPy", loop_calcium, same_value=False),
+        ],
+    ),
     "few_counts": fits("1,000 neurons × 40 × 15, counts", spikes, 40, 15, 1000),
     "mixtures": Case(
         "20,000 mixtures of 30 values, one start",
@@ -190,6 +227,14 @@ CASES = {
             Contender("itself at a tenth", partial(ours_from_zarr, 100_000), same_value=False),
         ],
         write_observatories,
+    ),
+    "alignment": Case(
+        "Alignment by clip from Zarr, 110 × 50 trials × 100,000 neurons",
+        [
+            Contender("labeledsim", partial(ours_alignment, 100_000)),
+            Contender("itself at a tenth", partial(ours_alignment, 10_000), same_value=False),
+        ],
+        write_movies,
     ),
     "compile": Case(
         "A new process, to its first fits of both kinds",
