@@ -12,6 +12,7 @@ import xarray as xr
 from labeledsim.kernels.reasons import OK
 from labeledsim.kernels.types import Array, Floats
 from labeledsim.model.labelling import Labelling
+from labeledsim.model.roles import Names, as_names, listed
 from labeledsim.noise.recording import describe
 
 _MEDIANS = "reliability", "fano", "snr", "r2", "r2_total"
@@ -40,7 +41,7 @@ def is_recorded(result: xr.Dataset) -> xr.Variable:
 class Groups:
     """One group for each label of ``by``, and for each entry of any dim but the neurons'."""
 
-    by: Hashable
+    keys: Names
     labelling: Labelling
     numbers: xr.Variable
     """Each neuron's group."""
@@ -51,7 +52,8 @@ class Groups:
             return None
         repeats = describe(x, options, related=True, by=by)
         sizes, numbers = repeats.neurons.sizes, np.asarray(repeats.job.sources[0].populations)
-        return cls(by, repeats.populations, xr.Variable(sizes, numbers.reshape(*sizes.values())))
+        shaped = xr.Variable(sizes, numbers.reshape(*sizes.values()))
+        return cls(as_names(by), repeats.populations, shaped)
 
     def with_fractions(self, fits: xr.Dataset) -> xr.Dataset:
         named = {
@@ -67,18 +69,20 @@ class Groups:
     def _added(
         self, result: xr.Dataset, named: dict[str, xr.Variable], statistic: str, count: str
     ) -> xr.Dataset:
-        if self.by in result.data_vars or self.by in (*named, count, "family", "component"):
-            raise ValueError(f"by={self.by!r} is also a name in the result. Rename it in x.")
+        for key in self.keys:
+            if key in result.data_vars or key in (*named, count, "family", "component"):
+                raise ValueError(f"by={key!r} is also a name in the result. Rename it in x.")
         recorded = is_recorded(result)
         added = {
             name: self._reduced(values.astype(float).where(recorded), recorded.sizes, statistic)
             for name, values in named.items()
         }
         added[count] = self._reduced(recorded, recorded.sizes, "sum").fillna(0).astype(np.int64)
-        if self.by not in result.dims:  # It becomes a dim, so the coordinate gives way.
-            result = result.rename({self.by: f"{self.by}_of_neuron"})
-            result = result.assign_coords({self.by: self.labelling.coords[self.by].variable})
-        return result.assign(added).assign_attrs(by=str(self.by))
+        for key in self.keys:
+            if key not in result.dims:  # It becomes a dim, so the coordinate gives way.
+                result = result.rename({key: f"{key}_of_neuron"})
+                result = result.assign_coords({key: self.labelling.coords[key].variable})
+        return result.assign(added).assign_attrs(by=listed(self.keys))
 
     def _reduced(self, values: xr.Variable, sizes: Mapping[Any, int], statistic: str) -> Any:
         shape = tuple(self.labelling.sizes.values())

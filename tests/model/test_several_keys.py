@@ -45,6 +45,7 @@ CALLS = {
     "procrustes": lambda x, by: x.sim.procrustes(Y, by=by),
     "gram": lambda x, by: x.sim.gram(by=by).sim.cka(Y),
     "subspaces": lambda x, by: x.noise.subspaces(by=by, n_draws=0)["effect"],
+    "alignment": lambda x, by: xr.concat([x, x**2], "trial").noise.alignment("clip", by)["null"],
 }
 
 

@@ -45,6 +45,16 @@ def test_a_dim_can_give_the_groups(x):
     np.testing.assert_allclose(found["median_snr"], found["snr"].median("neuron"))
 
 
+def test_several_keys_give_a_dim_each(x):
+    x = x[..., 2:].assign_coords(
+        area=("neuron", list("vu" * 8)), layer=("neuron", [4, 4, 2, 2] * 4)
+    )
+    found = x.noise.summary(by=("area", "layer"))
+    expected = x[..., 3::4].noise.summary()["snr"].median("neuron")
+    np.testing.assert_allclose(found["median_snr"].sel(area="u", layer=2), expected)
+    assert found.attrs["by"] == "area, layer"
+
+
 def test_an_unknown_group_is_explained(x):
     with pytest.raises(ValueError, match="layer"):
         x.noise.summary(by="layer")

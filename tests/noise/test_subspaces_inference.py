@@ -141,7 +141,8 @@ def test_surrogates_vary_about_as_much_as_poisson_data_do(mean, n_trials):
 
 
 def test_the_seed_changes_only_the_p_values():
-    first, second = (counts().noise.subspaces(seed=seed) for seed in (0, 1))
+    # With many draws, p_excess is often that of the test over trials, which draws nothing.
+    first, second = (counts().noise.subspaces(n_draws=19, seed=seed) for seed in (0, 1))
     assert not first["p_value"].equals(second["p_value"])
     assert not first["p_excess"].equals(second["p_excess"])
     assert_same(second, first.drop_vars(["p_value", "p_excess"]))

@@ -95,7 +95,7 @@ def _best_gap(heights: Floats, grids: Array) -> float:
     tied = (n_lowest - 1) / len(heights)
     low, high = math.log2(max(_GAPS[0], tied)), math.log2(_GAPS[1])
     grid, n, median = grids[0], np.float32(len(heights)), heights[len(heights) // 2]
-    for _ in range(5):
+    for _ in range(3):
         for k in range(WIDTH):
             grid.log_gap[k] = low + (high - low) * k / (WIDTH - 1)
             grid.inverse[k] = exp2(-grid.log_gap[k])
@@ -114,4 +114,10 @@ def _best_gap(heights: Floats, grids: Array) -> float:
             grid.loglik[k] = -grid.log_gap[k] - grid.middle[k] - mean - spread
         best = argmax(grid.loglik, WIDTH)
         low, high = grid.log_gap[max(best - 1, 0)], grid.log_gap[min(best + 1, WIDTH - 1)]
-    return math.exp(grid.log_gap[best] * LN2)
+    # On finer grids the peak is so flat that rounding would choose. A parabola finds it instead.
+    k, log_gap = min(max(best, 1), WIDTH - 2), grid.log_gap[best]
+    rise, fall = grid.loglik[k] - grid.loglik[k - 1], grid.loglik[k] - grid.loglik[k + 1]
+    if rise + fall > 0:
+        spacing = grid.log_gap[1] - grid.log_gap[0]
+        log_gap = grid.log_gap[k] + spacing * (rise - fall) / (2 * (rise + fall))
+    return math.exp(min(max(log_gap, low), high) * LN2)

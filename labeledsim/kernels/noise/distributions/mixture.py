@@ -76,7 +76,7 @@ def _loglik(values: Floats, weights: Floats, binned: bool, mixture: Mixture) -> 
     log_a, log_b = math.log(mixture.weight), math.log1p(-mixture.weight)
     if not binned:
         log_a, log_b = log_a - math.log(sd_a) - LOG_ROOT_2PI, log_b - math.log(sd_b) - LOG_ROOT_2PI
-    total = 0.0
+    total, factor = 0.0, 1.0
     for i in range(len(values)):
         z_a, z_b = (values[i] - mixture.mean_a) / sd_a, (values[i] - mixture.mean_b) / sd_b
         if binned:
@@ -84,5 +84,10 @@ def _loglik(values: Floats, weights: Floats, binned: bool, mixture: Mixture) -> 
             b = log_b + log_between(z_b - 0.5 / sd_b, z_b + 0.5 / sd_b)
         else:
             a, b = log_a - z_a * z_a / 2, log_b - z_b * z_b / 2
-        total += weights[i] * (max(a, b) + math.log(1 + math.exp(-abs(a - b))))
-    return total
+        total += weights[i] * max(a, b)
+        both = 1 + math.exp(-abs(a - b))
+        if weights[i] == 1 and factor < 1e300:  # One logarithm then serves many trials.
+            factor *= both
+        else:
+            total += weights[i] * math.log(both)
+    return total + math.log(factor)

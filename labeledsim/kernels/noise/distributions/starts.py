@@ -8,7 +8,10 @@ most striking clump in each part of the sample.
 import math
 from itertools import pairwise
 
+import numpy as np
+
 from labeledsim.kernels.compiling import inner
+from labeledsim.kernels.noise.distributions.vectorised import LN2, exp2
 from labeledsim.kernels.types import Floats
 
 _SHARES = ((0.15, 0.85), (0.0, 0.12), (0.88, 1.0))
@@ -50,6 +53,7 @@ def _clump(
 ) -> tuple[float, float]:
     """Find the narrow window that most exceeds a Gaussian, of those begun between two ranks."""
     width = max(_CLUMP_WIDTH, step)
+    at_centre = n * width / math.sqrt(2 * math.pi)
     best, most = (after, before), -math.inf
     rank, end, end_rank = 0.0, 0, 0.0
     for i in range(len(z)):
@@ -59,7 +63,7 @@ def _clump(
             while end < len(z) and (end <= i or z[end] - z[i] + step < width):
                 end, end_rank = end + 1, end_rank + weights[end]
             centre = (z[i] + z[end - 1]) / 2
-            expected = n * width * math.exp(-centre * centre / 2) / math.sqrt(2 * math.pi)
+            expected = at_centre * exp2(np.float32(centre * centre * (-0.5 / LN2)))
             # The half keeps lone outliers, which have starts of their own, from always winning.
             excess = (end_rank - rank - expected) / math.sqrt(expected + 0.5)
             if excess > most:

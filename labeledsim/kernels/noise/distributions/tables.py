@@ -124,8 +124,10 @@ def _simulate(table: _Table) -> Floats:
     sigma, ratios = np.sinh(table.node * SPACING), np.empty((2, table.n_draws))
     for draws in pieces(table.n_draws, PIECE_VALUES // table.n):
         z = np.sort(rng.standard_normal((draws.stop - draws.start, table.n)))
-        samples = np.exp(sigma * z) if sigma else z
-        plain = fit_lognormals(samples, np.zeros(len(z))) if sigma else fit_gaussians(z)
-        shifted = fit_lognormals(samples, best_shifts(samples))
-        ratios[:, draws] = fit_mixtures(samples, QUICK)[:, 0] - [plain[:, 0], shifted[:, 0]]
+        samples, plain = z, fit_gaussians(z)[:, 0]
+        if sigma:
+            samples = np.exp(sigma * z)
+            plain -= table.n * np.log(sigma) + sigma * z.sum(axis=1)  # The change of variable.
+        shifted = fit_lognormals(samples, best_shifts(samples))[:, 0]
+        ratios[:, draws] = fit_mixtures(samples, QUICK)[:, 0] - [plain, shifted]
     return np.sort(ratios)
