@@ -32,8 +32,11 @@ from labeledsim.kernels.reasons import OK, first_reason
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
 _PIECE_SAMPLES, _PIECE_VALUES = 256, 2**16
-_LEAST_STATE = 0.1
-"""The share of trials below which a component is a few outliers, and no state."""
+_LEAST_STATE = 0.0995
+"""The share of trials below which a component is a few outliers, and no state.
+
+It is just under a tenth, so that rounding does not decide about 3 trials in 30.
+"""
 _NAMES = np.array([*FAMILIES, "none"], object)
 
 
