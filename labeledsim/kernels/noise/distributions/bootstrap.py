@@ -63,21 +63,18 @@ def _draw_more(
     (family, first, cdf), (ratio, most, alpha), clear = null, test, False
     while done < stop and not clear:
         _draw_sorted(stream, first, cdf, draw)
-        if draw[0] < draw[-2] and draw[1] < draw[-1]:  # Or it would not have been tested.
-            reached, done = reached + _reaches(family, draw, ratio - _TIE), done + 1
-            clear = _is_clear(reached, done, most, alpha)
+        if draw[0] == draw[-2] or draw[1] == draw[-1]:  # It would not have been tested.
+            continue
+        # In a function of their own, these lines would have both fits compiled once more.
+        values, weights = histogram(draw)
+        target, saturated = fit_single(family, values, weights)[0] + ratio - _TIE, 0.0
+        for weight in weights:
+            saturated += weight * math.log(weight / len(draw))
+        if saturated >= target:  # No distribution fits better than the histogram itself.
+            reached += fit_mixture(values, weights, BINNED, target)[0] >= target
+        done += 1
+        clear = _is_clear(reached, done, most, alpha)
     return reached, done, clear
-
-
-@inner
-def _reaches(null: int, sample: Floats, ratio: float) -> bool:
-    values, weights = histogram(sample)
-    target = fit_single(null, values, weights)[0] + ratio
-    saturated = 0.0
-    for weight in weights:
-        saturated += weight * math.log(weight / len(sample))
-    # No distribution fits better than the histogram itself.
-    return saturated >= target and fit_mixture(values, weights, BINNED, target)[0] >= target
 
 
 @inner
