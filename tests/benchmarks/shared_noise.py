@@ -69,7 +69,7 @@ if __name__ == "__main__":
     scenarios = SCENARIOS if analyse is excess else SCENARIOS | ALIGNED
     for name in arguments.scenarios or scenarios:
         title, options = scenarios[name]
-        found = simulate(analyse, options, arguments.simulations // (3 if name == "large" else 1))
+        found = simulate(analyse, options, arguments.simulations)
         forms = {
             name: "{:.1%}" if each.dtype == bool else "{:z.2f}" for name, each in found.items()
         }

@@ -29,6 +29,15 @@ def lose_trials(rng, x, mean):
     return np.where(lost, np.nan, x)
 
 
+def z_scored(rng, x, mean):
+    return (x - x.mean(axis=(0, 1))) / x.std(axis=(0, 1))
+
+
+def less_baseline(rng, x, mean):
+    """Take a count at the neuron's median rate from each trial, and then z-score."""
+    return z_scored(rng, x - rng.poisson(np.median(mean, axis=(0, 1)), x.shape), mean)
+
+
 def null(title, variables, alter=None, **options):
     return Scenario(title, {"alignment": 0, **options}, variables, alter)
 
@@ -50,6 +59,13 @@ SCENARIOS = {
     "ragged": null(
         "Poisson, median 0.5, trials missing", EXCESS, lose_trials, family="poisson", mean=0.5
     ),
+    "z-scored": null("Poisson, median 0.3, z-scored", EXCESS, z_scored, family="poisson", mean=0.3),
+    "baseline": null(
+        "Poisson, median 3, less a baseline count, z-scored",
+        EXCESS,
+        less_baseline,
+        family="poisson",
+    ),
     "overdispersed": null(
         "Negative binomial, Fano factor 2",
         EXCESS,
@@ -65,6 +81,7 @@ SCENARIOS = {
     ),
     "aligned": Scenario("Gaussian, SD raised by 20%", {}, BOTH),
     "aligned-counts": Scenario("Counts, SD raised by 20%", {"family": "poisson"}, BOTH),
+    "aligned-z-scored": Scenario("The same, z-scored", {"family": "poisson"}, EXCESS, z_scored),
 }
 
 
