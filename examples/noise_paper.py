@@ -112,8 +112,9 @@ def synthetic_recording(n_neurons, n_trials):
 
 def report_families(title, fits):
     shares = {name: (fits[name] == fits["family"]).mean("neuron") for name in ("best_aic", "best")}
-    dropout = f"{fits['dropout_like'].mean():.1%} of {fits.sizes['neuron']} are dropout-like"
-    report(f"{title}: {dropout}", xr.Dataset(shares).to_pandas())
+    if (dropout := fits["dropout_like"].mean()).notnull():  # Residuals have no such flag.
+        title += f": {dropout:.1%} of {fits.sizes['neuron']} are dropout-like"
+    report(title, xr.Dataset(shares).to_pandas())
 
 
 def report(title, table):

@@ -95,12 +95,8 @@ def of_noise(result: xr.Dataset, by: str | None) -> str:
     if "effect" in result:
         return _text(_rows(result, _OF_SUBSPACES))
     if "alignment" in result:
-        return _text(
-            _rows(
-                result.assign(status=result["status"].broadcast_like(result["alignment"])),
-                _OF_ALIGNMENT,
-            )
-        )
+        each_row = result["status"].broadcast_like(result["alignment"])
+        return _text(_rows(result.assign(status=each_row), _OF_ALIGNMENT))
     status = result["status"]
 
     def flat(values: xr.Variable) -> pd.Series:
@@ -116,9 +112,8 @@ def of_noise(result: xr.Dataset, by: str | None) -> str:
         title = f"Medians over {' × '.join(pooled) or 'one value'}, leaving out NaN"
         statistic, counted = "median", "n_neurons" if pooled == [NEURON] else "n_values"
     columns, kept = {name: flat(each) for name, each in shown.items()}, flat(is_recorded(result))
-    groups = flat(xr.Variable((), "all") if by is None else result[by].variable).rename(
-        by or "neurons"
-    )
+    labels = xr.Variable((), "all") if by is None else result[by].variable
+    groups = flat(labels).rename(by or "neurons")
     values = pd.DataFrame(columns, dtype=float).where(kept, axis=0)
     undefined = values.isna().mul(kept, axis=0).add_suffix("_nan")
     counts = undefined.loc[:, undefined.any()].assign(**{counted: kept})

@@ -1,5 +1,6 @@
 """How often each verdict is reached for simulated neurons, as Markdown tables."""
 
+import argparse
 import warnings
 from functools import partial
 
@@ -80,7 +81,9 @@ def families():
 
 
 if __name__ == "__main__":
+    tables = {table.__name__: table for table in (verdicts, coupling, families)}
+    parser = argparse.ArgumentParser()
+    parser.add_argument("tables", nargs="*", help=f"any of {list(tables)}; by default, all")
     warnings.simplefilter("ignore", RuntimeWarning)  # Sparse counts are sometimes constant.
-    verdicts()
-    coupling()
-    families()
+    for name in parser.parse_args().tables or tables:
+        tables[name]()

@@ -60,10 +60,15 @@ def p_between_families(seed, at="pooled", **options):
     return x.noise.covariate("eye", at, fit=fit)["ks_p_value"][..., 0, 1]
 
 
-def test_noise_that_a_family_shares_does_not_set_it_apart():
+@pytest.mark.parametrize("memory", [1, 20])
+def test_noise_that_a_family_shares_does_not_set_it_apart(memory):
     """By itself, the KS test rejects most of these."""
-    rejected = sum(p_between_families(seed, memory=10) <= 0.05 for seed in range(40))
-    assert rejected <= stats.binom.ppf(0.99, 40, 0.05)
+    options = {"n_neurons": 40, "shared": 1, "memory": memory}
+    rejected = sum(p_between_families(seed, **options) <= 0.05 for seed in range(200))
+    assert rejected <= stats.binom.ppf(0.99, 200, 0.05)
+
+
+def test_families_are_also_calibrated_at_each_stimulus():
     assert (p_between_families(0, "all") <= 0.05).sum() <= stats.binom.ppf(0.99, 20, 0.05)
 
 

@@ -43,6 +43,15 @@ def test_dropout_is_found(make):
     assert simulated(make, 30)["dropout_like"].mean() >= 0.9
 
 
+@pytest.mark.parametrize(("n_silent", "is_state"), [(2, False), (3, True)])
+def test_a_state_takes_a_tenth_of_the_trials(n_silent, is_state):
+    values = np.random.default_rng(0).normal(20, 1, (50, 30))
+    values[:, :n_silent] = 0
+    fit = as_neurons(values).noise.fit(n_draws=99)
+    assert (fit["best"] == "mixture").all()
+    assert (fit["dropout_like"] == is_state).all()
+
+
 @pytest.mark.parametrize("n_trials", [30, 98])
 @pytest.mark.parametrize("make", [samples.student, samples.skewed_tail])
 def test_heavy_tails_are_not_dropout(make, n_trials):

@@ -12,24 +12,28 @@ from scipy import stats
 from labeledsim.kernels.noise.variability import trial_moments
 from labeledsim.kernels.types import Array, Floats, Mask
 
-_MOST_STRETCHES = 8
-"""Trials are joined into so many stretches, each long enough to hold slow changes of state."""
+_MOST_STRETCHES = 4
+"""Trials are joined into so few stretches that each can hold slow changes of state."""
 
 
 @np.errstate(invalid="ignore", divide="ignore")
 def trial_influence(responses: Floats, covariates: Floats, *, pooled: bool) -> Floats:
-    """Return (neuron, stimulus, trial): how much of a correlation leaving out a trial would take.
+    """Return (neuron, stimulus, trial): what a trial adds to a correlation, beyond an even share.
 
     If ``pooled``, the stimuli have one correlation, and their axis has length 1.
     """
     both = (responses == responses) & (covariates == covariates)
     sides = (np.where(both, side, np.nan) for side in (responses, covariates))
     a, b = (np.nan_to_num(side - trial_moments(side).mean[..., None]) for side in sides)
-    sums = [each.sum(axis=1, keepdims=True) if pooled else each for each in (a * b, a * a, b * b)]
-    cross, own, other = (each.sum(axis=-1, keepdims=True) for each in sums)
-    parts = sums[0] - cross * (sums[1] / own + sums[2] / other) / 2
-    used = both.any(axis=1, keepdims=True) if pooled else both
-    return np.where(used, parts / np.sqrt(own) / np.sqrt(other), np.nan)
+    terms = a * b, a * a, b * b, both
+    cross, own, other, n = (each.sum(axis=1, keepdims=True) if pooled else each for each in terms)
+
+    def total(each: Array) -> Array:
+        return np.asarray(each.sum(axis=-1, keepdims=True))
+
+    # A share that followed the covariate's power in each trial would hide part of a chance match.
+    parts = cross - total(cross) * n / total(n)
+    return np.where(n > 0, parts / np.sqrt(total(own)) / np.sqrt(total(other)), np.nan)
 
 
 def compare_families(correlation: Floats, influence: Floats, members: Mask) -> tuple[Array, ...]:
@@ -50,7 +54,7 @@ def compare_families(correlation: Floats, influence: Floats, members: Mask) -> t
 
 def _in_stretches(influence: Floats) -> Floats:
     used = np.flatnonzero(~np.isnan(influence).reshape(-1, influence.shape[-1]).all(axis=0))
-    runs = np.array_split(used, np.clip(len(used), 1, _MOST_STRETCHES))
+    runs = np.array_split(used, np.clip(len(used), 2, _MOST_STRETCHES))
     return np.stack([np.nansum(influence[..., run], axis=-1) for run in runs], axis=-1)
 
 
@@ -64,6 +68,6 @@ def _p_of_means(a: Floats, b: Floats, parts_a: Floats, parts_b: Floats) -> float
     private = sum(np.sum(parts**2) / len(parts) ** 2 for parts in (parts_a, parts_b))
     of_trials = np.sum((parts_a.mean(axis=0) - parts_b.mean(axis=0)) ** 2)
     shared = np.maximum(of_trials - private, 0) * n / (n - 1)
-    variance = of_neurons + shared
-    freedom = variance**2 / (of_neurons**2 / freedom + shared**2 / (n - 1))
-    return float(2 * stats.t.sf(abs(a.mean() - b.mean()) / np.sqrt(variance), freedom))
+    # Only the stretches can show that little is shared, so they set the degrees of freedom.
+    t = abs(a.mean() - b.mean()) / np.sqrt(of_neurons + shared)
+    return float(2 * stats.t.sf(t, min(n - 1, len(a) + len(b) - 2)))
