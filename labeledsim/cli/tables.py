@@ -1,5 +1,7 @@
 """Results as text."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -99,7 +101,7 @@ def of_noise(result: xr.Dataset, by: str | None) -> str:
         return _text(_rows(result.assign(status=each_row), _OF_ALIGNMENT))
     status = result["status"]
 
-    def flat(values: xr.Variable) -> pd.Series:
+    def flat(values: xr.Variable[Any, Any, Any]) -> pd.Series:
         return pd.Series(values.to_base_variable().set_dims(status.sizes).values.ravel())
 
     pooled = [str(dim) for dim in status.dims if dim != by and status.sizes[dim] > 1]

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from math import prod
-from typing import Literal, NamedTuple, Unpack, get_args
+from typing import Any, Literal, NamedTuple, Unpack, get_args
 
 import numpy as np
 import xarray as xr
@@ -170,17 +170,18 @@ def _picks(other: xr.DataArray, x: xr.DataArray, name: str) -> dict[Hashable, In
 
 
 def _read_together(
-    x: xr.DataArray, v: xr.Variable, repeats: Repeats, options: NoiseOptions
+    x: xr.DataArray, v: xr.Variable[Any, Any, Any], repeats: Repeats, options: NoiseOptions
 ) -> Neuronwise:
     """Return a job whose blocks hold the rows of ``x`` and then those of ``v``."""
     v = v.copy(deep=False, data=v.data.map_blocks(_finite, dtype=v.dtype)).set_dims(x.sizes)
-    both = xr.DataArray(xr.Variable.concat([x.variable, v], _ARRAY), x.coords)
+    joined = xr.Variable.concat([x.variable, v], _ARRAY)  # type: ignore[no-untyped-call]
+    both = xr.DataArray(joined, x.coords)
     dims = _ARRAY, *repeats.stimuli.sizes
     paired = describe(both.assign_coords({_ARRAY: ["x", "v"]}), {**options, "dim": dims})
     return paired.needing(per_sample=_BYTES_PER_SAMPLE)
 
 
-def _tabulate(v: xr.Variable, repeats: Repeats) -> _Table:
+def _tabulate(v: xr.Variable[Any, Any, Any], repeats: Repeats) -> _Table:
     columns = {dim: v.sizes.get(dim, 1) for dim in repeats.neurons.sizes}
     sizes = {_ARRAY: 1, **columns, **repeats.stimuli.sizes, **repeats.trials.sizes}
     # A lazy result must not see later changes to v.
@@ -229,7 +230,10 @@ def _correlate(
 
 
 def _by_family(
-    correlation: xr.DataArray, influence: xr.Variable, fit: xr.Dataset, features: Sequence[Hashable]
+    correlation: xr.DataArray,
+    influence: xr.Variable[Any, Any, Any],
+    fit: xr.Dataset,
+    features: Sequence[Hashable],
 ) -> dict[str, xr.DataArray]:
     from labeledsim.kernels.noise.family_tests import compare_families
 

@@ -18,7 +18,7 @@ from labeledsim.noise.recording import describe
 _MEDIANS = "reliability", "fano", "snr", "r2", "r2_total"
 
 
-def verdicts(fits: xr.Dataset) -> dict[str, xr.Variable]:
+def verdicts(fits: xr.Dataset) -> dict[str, xr.Variable[Any, Any, Any]]:
     """Return what a group's fractions are the means of."""
     return {
         "fraction": fits["family"].variable == fits["best"].variable,
@@ -27,12 +27,12 @@ def verdicts(fits: xr.Dataset) -> dict[str, xr.Variable]:
     }
 
 
-def measures(result: xr.Dataset) -> dict[str, xr.Variable]:
+def measures(result: xr.Dataset) -> dict[str, xr.Variable[Any, Any, Any]]:
     """Return what a group has medians of."""
     return {name: result[name].variable for name in _MEDIANS if name in result}
 
 
-def is_recorded(result: xr.Dataset) -> xr.Variable:
+def is_recorded(result: xr.Dataset) -> xr.Variable[Any, Any, Any]:
     """Tell neurons from padding, which no group counts."""
     return result["status"].variable != "no trials"
 
@@ -43,7 +43,7 @@ class Groups:
 
     keys: Names
     labelling: Labelling
-    numbers: xr.Variable
+    numbers: xr.Variable[Any, Any, Any]
     """Each neuron's group."""
 
     @classmethod
@@ -67,7 +67,11 @@ class Groups:
         return self._added(result, named, "median", "n_neurons")
 
     def _added(
-        self, result: xr.Dataset, named: dict[str, xr.Variable], statistic: str, count: str
+        self,
+        result: xr.Dataset,
+        named: dict[str, xr.Variable[Any, Any, Any]],
+        statistic: str,
+        count: str,
     ) -> xr.Dataset:
         for key in self.keys:
             if key in result.data_vars or key in (*named, count, "family", "component"):
@@ -84,7 +88,9 @@ class Groups:
                 result = result.assign_coords({key: self.labelling.coords[key].variable})
         return result.assign(added).assign_attrs(by=listed(self.keys))
 
-    def _reduced(self, values: xr.Variable, sizes: Mapping[Any, int], statistic: str) -> Any:
+    def _reduced(
+        self, values: xr.Variable[Any, Any, Any], sizes: Mapping[Any, int], statistic: str
+    ) -> Any:
         shape = tuple(self.labelling.sizes.values())
 
         def reduce(each: Floats, numbers: Array) -> Floats:

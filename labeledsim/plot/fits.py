@@ -84,7 +84,7 @@ def fit(result: xr.Dataset, x: xr.DataArray, *, ax: "Axes | None" = None) -> "Ax
         lower, _ = ax.plot(at, parts, ":", color="black", linewidth=1)
         entries[lower] = "the mixture's components"
     # A narrow peak of a fitted density must not flatten the histogram.
-    ax.set_ylim(0, 1.5 * min(ax.dataLim.ymax, 2 * heights.max()))
+    ax.set_ylim(0, 1.5 * min(ax.dataLim.ymax, 2 * float(heights.max())))
     canvas.add_legend(ax, entries)
     return ax
 

@@ -36,7 +36,7 @@ def _cumulative(counts: Floats, rates: Floats, dispersion: float) -> Floats:
     if dispersion >= 0:
         chances = special.betainc(size, counts + 1, size / (size + rates))
     else:
-        size = max(np.rint(size), counts.max())
+        size = max(round(size), float(counts.max()))
         inside = special.betainc(size - counts, counts + 1, np.maximum(1 - rates / size, 0))
         chances = np.where(counts < size, inside, 1)
     return np.where(counts < 0, 0, chances)

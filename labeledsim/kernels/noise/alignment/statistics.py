@@ -62,7 +62,7 @@ def p_over_clips(table: Floats, n_draws: int, seed: int) -> float:
     for some in pieces(n_draws, _PIECE_VALUES // len(rows)):
         orders = rng.permuted(np.tile(rows, (some.stop - some.start, 1)), axis=1)
         draws[some] = table[rows, orders].sum(axis=1)
-    return float(p_above(draws, table[rows, rows].sum()))
+    return float(p_above(draws, np.asarray(table[rows, rows].sum())))
 
 
 def p_over_teams(teams: Sequence[Sequence[Sums]], clips: Ints) -> float:

@@ -210,7 +210,9 @@ def _advance(state: Record, k: int, floor: Floor) -> None:
 
 
 @fused
-def _maximise(state: Record, k: int, floor: Floor, momentum: Real, is_best: bool) -> None:
+def _maximise(
+    state: Record, k: int, floor: Floor, momentum: Real, is_best: bool | np.bool_
+) -> None:
     """Fit the mixture to the sums, and go on beyond that fit by a share of its last step."""
     mass_a = _move(state.a, k, floor, momentum, is_best)
     weight = _bounded(mass_a / (mass_a + _move(state.b, k, floor, momentum, is_best)))
@@ -221,7 +223,9 @@ def _maximise(state: Record, k: int, floor: Floor, momentum: Real, is_best: bool
 
 
 @fused
-def _move(component: Record, k: int, floor: Floor, momentum: Real, is_best: bool) -> Real:
+def _move(
+    component: Record, k: int, floor: Floor, momentum: Real, is_best: bool | np.bool_
+) -> Real:
     """Do that for one component, and return its mass."""
     mass = max(component.mass[k], _LEAST_WEIGHT)
     shift = component.first[k] / mass

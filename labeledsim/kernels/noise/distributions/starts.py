@@ -63,7 +63,7 @@ def _clump(
             while end < len(z) and (end <= i or z[end] - z[i] + step < width):
                 end, end_rank = end + 1, end_rank + weights[end]
             centre = (z[i] + z[end - 1]) / 2
-            expected = at_centre * exp2(np.float32(centre * centre * (-0.5 / LN2)))
+            expected = at_centre * float(exp2(np.float32(centre * centre * (-0.5 / LN2))))
             # The half keeps lone outliers, which have starts of their own, from always winning.
             excess = (end_rank - rank - expected) / math.sqrt(expected + 0.5)
             if excess > most:
