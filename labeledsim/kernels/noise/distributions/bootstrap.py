@@ -6,12 +6,12 @@ import numpy as np
 
 from labeledsim.kernels.compiling import compiled, inner
 from labeledsim.kernels.noise.distributions.counts import (
-    fit_binned_mixture,
     fit_single,
     histogram,
     log_probability,
 )
 from labeledsim.kernels.noise.distributions.families import GAUSSIAN
+from labeledsim.kernels.noise.distributions.mixture import BINNED, fit_mixture
 from labeledsim.kernels.noise.distributions.normal import moments
 from labeledsim.kernels.noise.pieces import pieces
 from labeledsim.kernels.steps import steps
@@ -63,21 +63,18 @@ def _draw_more(
     (family, first, cdf), (ratio, most, alpha), clear = null, test, False
     while done < stop and not clear:
         _draw_sorted(stream, first, cdf, draw)
-        if draw[0] < draw[-2] and draw[1] < draw[-1]:  # Or it would not have been tested.
-            reached, done = reached + _reaches(family, draw, ratio - _TIE), done + 1
-            clear = _is_clear(reached, done, most, alpha)
+        if draw[0] == draw[-2] or draw[1] == draw[-1]:  # It would not have been tested.
+            continue
+        # In a function of their own, these lines would have both fits compiled once more.
+        values, weights = histogram(draw)
+        target, saturated = fit_single(family, values, weights)[0] + ratio - _TIE, 0.0
+        for weight in weights:
+            saturated += weight * math.log(weight / len(draw))
+        if saturated >= target:  # No distribution fits better than the histogram itself.
+            reached += fit_mixture(values, weights, BINNED, target)[0] >= target
+        done += 1
+        clear = _is_clear(reached, done, most, alpha)
     return reached, done, clear
-
-
-@inner
-def _reaches(null: int, sample: Floats, ratio: float) -> bool:
-    values, weights = histogram(sample)
-    target = fit_single(null, values, weights)[0] + ratio
-    saturated = 0.0
-    for weight in weights:
-        saturated += weight * math.log(weight / len(sample))
-    # No distribution fits better than the histogram itself.
-    return saturated >= target and fit_binned_mixture(values, weights, target)[0] >= target
 
 
 @inner
@@ -87,11 +84,11 @@ def _is_clear(reached: int, done: int, most: int, alpha: float) -> bool:
     This is Chernoff's bound on a tally, with the correction for sampling from a finite set.
     """
     if done < _FEWEST_DRAWS:
-        return done == most
+        return False
     evidence = 0.0
     for found, chance in ((reached, alpha), (done - reached, 1 - alpha)):
         evidence += found * math.log(found / (done * chance)) if found else 0.0
-    return done == most or evidence > -math.log(_DOUBT) * (1 - done / most)
+    return evidence > -math.log(_DOUBT) * (1 - done / most)
 
 
 @compiled
