@@ -85,6 +85,15 @@ def _differences(result: xr.Dataset) -> pd.DataFrame:
     return _labels_first(table)
 
 
+def predictivity(result: xr.Dataset) -> str:
+    return _text(_rows(result, ("score", "stderr", "low", "high", "status")))
+
+
+def power_law(result: xr.Dataset) -> str:
+    columns = "exponent", "stderr", "low", "high", "p_fit", "n_stimuli", "n_neurons", "status"
+    return _text(_rows(result, columns))
+
+
 def check_groups(result: xr.Dataset, by: list[str]) -> None:
     dims = set(result["status"].dims)
     known = [name for name in (*result.coords, *dims) if set(result[name].dims) <= dims]

@@ -3,8 +3,9 @@
 Of a lazy result, only what is drawn is computed, in one pass.
 """
 
-from labeledsim.plot.components import resolvable, spectrum
+from labeledsim.plot.components import power_law, resolvable, spectrum
 from labeledsim.plot.contrasts import contrast
+from labeledsim.plot.encoding import predictivity
 from labeledsim.plot.fits import best_family, fit
 from labeledsim.plot.matrices import heatmap, overlap
 from labeledsim.plot.sampling import cka_curve, null_test
@@ -18,6 +19,8 @@ __all__ = [
     "heatmap",
     "null_test",
     "overlap",
+    "power_law",
+    "predictivity",
     "resolvable",
     "spectrum",
     "subspaces",

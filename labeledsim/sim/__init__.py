@@ -4,8 +4,10 @@ from labeledsim.engine import Plan
 from labeledsim.sim.components import null_test, overlap, spectrum
 from labeledsim.sim.contrasts import contrast
 from labeledsim.sim.denoising import cka_curve, cka_denoised, resolvable
+from labeledsim.sim.encoding import predictivity
 from labeledsim.sim.geometry import procrustes, rdm, rsa
 from labeledsim.sim.matrices import gram
+from labeledsim.sim.power_laws import power_law
 from labeledsim.sim.regression import cca, rrr
 from labeledsim.sim.similarity import (
     cka,
@@ -33,6 +35,8 @@ __all__ = [
     "overlap",
     "participation_ratio",
     "plan",
+    "power_law",
+    "predictivity",
     "procrustes",
     "rdm",
     "resolvable",

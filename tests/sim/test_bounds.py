@@ -28,7 +28,7 @@ def counts(shape, seed):
 
 
 def method(name, x, y):
-    if name in ("spectrum", "rdm", "gram", "resolvable"):
+    if name in ("spectrum", "rdm", "gram", "resolvable", "power_law"):
         return getattr(x.sim, name)
     return lambda **options: getattr(x.sim, name)(y, **options)
 
@@ -63,6 +63,10 @@ LARGE_MATRICES = [
     ("cca", SQUARE, {"n_components": 20}),
     ("rrr", TALL, {"n_folds": 2}),
     ("rrr", (1500, 60), {"n_folds": 40}),
+    ("rrr", (200, 1500), {"n_folds": 3}),
+    ("predictivity", WIDE, {"penalties": [1e-3, 10]}),
+    ("predictivity", TALL, {"penalties": [1, 10], "block": "clip"}),
+    ("predictivity", REPEATED, {"by": "area", "by_other": "area", "penalties": 1}),
     ("procrustes", WIDE, {}),
     ("procrustes", SQUARE, {}),
     ("gram", NARROW, {}),
@@ -79,6 +83,11 @@ LARGE_MATRICES = [
     ("cka_curve", NARROW, {"n_neurons": 20, "n_draws": 2}),
     ("cka_curve", REPEATED, {"n_neurons": 1400, "n_stimuli": [90], "n_draws": 2}),
     ("resolvable", WIDE, {}),
+    ("resolvable", REPEATED, {"by": "area"}),
+    ("resolvable", FEW_REPEATED, {}),
+    ("power_law", NARROW, {}),
+    ("power_law", REPEATED, {"by": "area"}),
+    ("spectrum", WIDE, {"n_components": 300, "neurons": True}),
     ("cca", LONG, {}),
     ("procrustes", LONG, {}),
     ("cka_denoised", (40, 3, 100), {}),
@@ -106,6 +115,7 @@ MANY_DRAWS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:.*(an end of the grid|would pass for signal)")
 @pytest.mark.parametrize(("name", "shape", "options"), LARGE_MATRICES + MANY_DRAWS, ids=str)
 def test_the_peak_is_within_the_memory_that_a_refusal_names(name, shape, options):
     call = method(name, counts(shape, 0), counts(shape, 1))

@@ -43,6 +43,7 @@ def test_every_route_gives_the_definition(device, route, center, dtype, toleranc
 
 
 _ONE = {"participation_ratio": {}, "gram": {}, "spectrum": {}, "resolvable": {}, "rdm": {}}
+_ONE["power_law"] = {}
 _PAIR = {
     **{name: {} for name in ("ensd", "distance", "cka_denoised", "overlap", "procrustes", "rrr")},
     "cka": {"kernel": "rbf"},
@@ -52,6 +53,7 @@ _PAIR = {
     "cka_curve": {"n_neurons": [5], "n_draws": 2},
     "null_test": {"n_draws": 20},
     "cca": {},
+    "predictivity": {},
     "rsa": {"metric": "crossvalidated"},
 }
 

@@ -27,12 +27,12 @@ from labeledsim.engine.routes.terms import (
     with_influence,
 )
 from labeledsim.kernels.blocks.block import Block
-from labeledsim.kernels.terms import eigen, gram_matrices, mixed
+from labeledsim.kernels.terms import cycles, eigen, gram_matrices, mixed
 from labeledsim.kernels.terms.gram_matrices import Grams, diagonal_breakdown, matrices
 from labeledsim.kernels.terms.influence import by_gram, influence
 from labeledsim.kernels.terms.record import PLAIN, Breakdown, Terms
 from labeledsim.kernels.terms.rows import of_matrices
-from labeledsim.kernels.types import Ints
+from labeledsim.kernels.types import Floats, Ints, Mask
 
 
 def stimulus_routes(job: Job, wanted: Wanted | None) -> list[Route]:
@@ -57,10 +57,11 @@ def _route(job: Job, wanted: Wanted | None, held: Sides) -> Route:
         for side, x in job.sources.items()
         if side in applied
     )
+    reread = (0,) if wanted and wanted.signal else () if keeps else applied
     return Route(
         "mixed" if held else "stimulus",
         partial(_mixed_terms if held else _terms, wanted),
-        Access(held=held, reread=() if keeps else applied),
+        Access(held=held, reread=reread),
         job.n_batch * applying + multiply_adds(job, held),
         sums,
         partial(_workspace, wanted),
@@ -107,7 +108,9 @@ def _workspace(wanted: Wanted | None, schedule: Schedule) -> Workspace:
     return Workspace(result_bytes(schedule, wanted, applied))
 
 
-def gather(stream: Stream, wanted: Wanted | None, tile: tuple[int, int] = (0, 0)) -> Ref:
+def gather(
+    stream: Stream, wanted: Wanted | None, tile: tuple[int, int] = (0, 0), only: Sides = (0, 1)
+) -> Ref:
     """Return, by side, a tile of each population's Gram matrix, or else the block that is held.
 
     The breakdown of the blocks are under "breakdown".
@@ -116,9 +119,9 @@ def gather(stream: Stream, wanted: Wanted | None, tile: tuple[int, int] = (0, 0)
     diagonals = {side: job.n_populations[side] for side in held}
     parts = [stream.graph.call(under, side, stream.given_grams(side)) for side in job.grams]
     for sides in stream.schedule.side_groups:
-        panels = [Panel(side, number) for side in sides for number in numbers]
-        multiply = partial(products, None if numbers[1:] else wanted, diagonals)
-        parts.append(stream.fold(Sweep(multiply, panels)))
+        if panels := [Panel(side, number) for side in sides if side in only for number in numbers]:
+            multiply = partial(products, None if numbers[1:] else wanted, diagonals)
+            parts.append(stream.fold(Sweep(multiply, panels)))
     return stream.graph.total(parts)
 
 
@@ -151,7 +154,21 @@ def _terms(wanted: Wanted | None, stream: Stream) -> Ref:
     terms = graph.total(parts)
     if wanted and wanted.rows:
         terms = graph.call(_with_rows, terms, total, job.row_bundles)
+    if wanted and wanted.cycles:
+        terms = graph.call(_with_cycles, terms, total, stream.keep)
+    if wanted and wanted.signal:
+        stream.wait_for(terms)
+        scores = stream.fold_all(partial(Sweep, eigen.half_scores), (0,), terms)
+        terms = graph.call(_with_signal, terms, scores)
     return with_influence(stream, wanted, _influence, terms, total)
+
+
+def _with_cycles(terms: Terms, total: Mapping[Any, Any], keep: Mask) -> Terms:
+    return terms.with_breakdown({0: cycles.from_grams([g[0] for g in matrices(total[0])], keep)})
+
+
+def _with_signal(terms: Terms, scores: Mapping[int, Floats]) -> Terms:
+    return terms.with_breakdown({0: eigen.signal_from_scores(scores)})
 
 
 def _with_rows(terms: Terms, total: Mapping[Any, Any], bundles: Ints) -> Terms:
@@ -177,7 +194,7 @@ def _reduce(
     }
     if wanted.spectrum:
         ours, *theirs = ([each[PLAIN] for each in matrices(side)] for side in sides)
-        found[0] += eigen.from_grams(ours, theirs[0] if theirs else [], rank)
+        found[0] += eigen.from_grams(ours, theirs[0] if theirs else [], rank, wanted.signal)
     return terms.with_breakdown(add(found, total.get("breakdown", {})))
 
 
