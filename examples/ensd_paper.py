@@ -143,7 +143,7 @@ def connectomes(paths):
         return [x >= 3 if x.max() > 1 else x > 0 for x in counts]  # The paper's threshold.
     food, other = (slice(0, 10), 0.15), (slice(20, 32), 0.3)
     sizes, bundles = (1761, 1400, 1344), ([food], [food, other], [food])
-    return list(map(synthetic_connectome, sizes, bundles, range(3)))
+    return list(map(synthetic_connectome, sizes, bundles, range(3), strict=True))
 
 
 def report(title, result):

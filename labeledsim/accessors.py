@@ -2,14 +2,11 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 import xarray as xr
 
 from labeledsim import noise, sim
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 class _Accessor:
@@ -17,7 +14,7 @@ class _Accessor:
         self._array = array
 
 
-def _method(
+def _method[**P, R](
     function: Callable[Concatenate[xr.DataArray, P], R],
 ) -> Callable[Concatenate[_Accessor, P], R]:
     @wraps(function)

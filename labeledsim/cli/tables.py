@@ -1,13 +1,11 @@
 """Results as text."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from labeledsim.kernels.reasons import OK
-from labeledsim.model.roles import NEURON
+from labeledsim.model.roles import NEURON, Variable
 from labeledsim.noise.groups import is_recorded, measures, verdicts
 
 _MOST_ROWS, _MOST_GROUPS = 1000, 30
@@ -111,7 +109,7 @@ def of_noise(result: xr.Dataset, by: list[str]) -> str:
         return _text(_rows(result.assign(status=each_row), _OF_ALIGNMENT))
     status = result["status"]
 
-    def flat(values: xr.Variable[Any, Any, Any]) -> pd.Series:
+    def flat(values: Variable) -> pd.Series:
         return pd.Series(values.to_base_variable().set_dims(status.sizes).values.ravel())
 
     pooled = [str(dim) for dim in status.dims if dim not in by and status.sizes[dim] > 1]

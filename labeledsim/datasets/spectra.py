@@ -123,7 +123,7 @@ def areas_and_layers(
 
 
 def _hierarchy(
-    maker: "_Maker",
+    maker: _Maker,
     first: int,
     by: str,
     sizes: Mapping[str, int],

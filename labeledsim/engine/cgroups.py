@@ -66,5 +66,5 @@ def _numbers(file: Path) -> list[int]:
 def _text(file: Path) -> str:
     try:
         return file.read_text(errors="surrogateescape")
-    except (FileNotFoundError, PermissionError):  # Not Linux, no such limit, or a sandbox.
+    except FileNotFoundError, PermissionError:  # Not Linux, no such limit, or a sandbox.
         return ""

@@ -210,7 +210,8 @@ class Graph:
         arrays = {
             at: np.empty((*each.shape, sum(widths)), each.dtype) for at, each in outputs.items()
         }
-        self._run(list(map(partial(self.call, partial(_put, arrays)), parts, chunk_slices(widths))))
+        places = zip(parts, chunk_slices(widths), strict=True)
+        self._run([self.call(partial(_put, arrays), part, place) for part, place in places])
         return arrays
 
     def as_array(self, chunks: Any, dtype: DTypeLike) -> da.Array:

@@ -34,7 +34,7 @@ class Job:
     bundles: Ints | None = None
     """Rising numbers, one for each row. Rows then keep their order, and no block cuts a bundle."""
 
-    def in_float64(self) -> "Job":
+    def in_float64(self) -> Job:
         """Return the same job, with every product in float64."""
         sources = {at: replace(source, precise=True) for at, source in self.sources.items()}
         return replace(self, sides=tuple((dict(enumerate(self.sides)) | sources).values()))

@@ -133,7 +133,7 @@ def _bytes(memory: object) -> int:
         raise TypeError(rule)
     try:
         size = parse_bytes(memory if isinstance(memory, str) else float(memory))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise ValueError(rule) from None
     if size <= 1:
         raise ValueError(rule)

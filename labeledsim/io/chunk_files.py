@@ -78,7 +78,7 @@ class WatchedChunks:
     since: int | None = None
     """A chunk with this time or a later one was written after the opening."""
 
-    def guarding(self, array: Any) -> "_Guarded":
+    def guarding(self, array: Any) -> _Guarded:
         return _Guarded(array, self)
 
     def check(self, box: Box, seen: Seen) -> None:

@@ -6,10 +6,9 @@ from math import lcm, prod
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from labeledsim.engine import grow_chunk
-from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
+from labeledsim.model.roles import NEURON, STIMULUS, TRIAL, Variable
 
 Shape = tuple[int, ...]
 Box = tuple[slice, ...]
@@ -67,14 +66,14 @@ def named(variable: Any, dims: Sequence[Hashable] | None) -> Sequence[Hashable]:
     return dims if dims is not None and len(dims) == len(set(dims)) == len(own) else own
 
 
-def written_chunk(variable: xr.Variable) -> Shape:
+def written_chunk(variable: Variable) -> Shape:
     """Return the streaming chunk, or the nearest that can be had without holding the array."""
     chunk = list(streaming_chunk(variable.sizes, variable.dtype))
     if variable.chunks is None:
         return tuple(chunk)
     source = [max(sizes) for sizes in variable.chunks]
     limit = max(_RECHUNK_BYTES // variable.dtype.itemsize, 2 * prod(source))
-    while prod(map(max, source, chunk)) > limit:
+    while prod(map(max, source, chunk, strict=True)) > limit:
         gathered = int(np.argmax(np.divide(chunk, source)))
         chunk[gathered] = -(-chunk[gathered] // 2)
     scattered = [axis for axis, size in enumerate(source) if size > chunk[axis]]

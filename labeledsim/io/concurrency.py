@@ -3,23 +3,22 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from threading import BoundedSemaphore, Thread
-from typing import TypeVar
 
 CONCURRENT_REQUESTS = 100
 """As many connections as aiohttp keeps, and well below any limit on open files."""
 _spare_threads = BoundedSemaphore(CONCURRENT_REQUESTS)
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 
-def concurrently(request: Callable[[_Item], _Result], items: Sequence[_Item]) -> list[_Result]:
+def concurrently[Item, Result](
+    request: Callable[[Item], Result], items: Sequence[Item]
+) -> list[Result]:
     """Make a request for each item, on this thread and on as many as the process has to spare.
 
     A request may itself call this function. With a fixed pool that would deadlock, and with a pool
     for each call the threads would multiply. After a failure, no more requests are started.
     """
     waiting = deque(enumerate(items))
-    results: dict[int, _Result] = {}
+    results: dict[int, Result] = {}
     errors: dict[int, Exception] = {}
     helpers: list[Thread] = []
 

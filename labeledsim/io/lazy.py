@@ -16,6 +16,7 @@ from labeledsim.io.chunks import Box as Box
 from labeledsim.io.chunks import Shape, is_bulk, read_chunk
 from labeledsim.io.places import Place
 from labeledsim.io.versions import Version, replaced, settle, version_of
+from labeledsim.model.roles import Variable
 from labeledsim.model.sides import unread
 
 
@@ -60,7 +61,7 @@ def lazily(
     return array
 
 
-def streamed(variable: xr.Variable) -> xr.Variable:
+def streamed(variable: Variable) -> Variable:
     """Give chunks to a variable that xarray opened without any, and would load whole."""
     if unread(variable) is not variable or not is_bulk(variable):
         return variable
@@ -79,7 +80,7 @@ class Watched:
     version: Version | None
 
     @classmethod
-    def of(cls, file: Place) -> "Watched":
+    def of(cls, file: Place) -> Watched:
         version = version_of(file)
         settle([version])
         return cls(file, version)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from email.utils import mktime_tz, parsedate_tz
 from functools import cached_property
 from pathlib import Path, PurePath, PurePosixPath
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from urllib.parse import quote, unquote
 
 from labeledsim.extras import need
@@ -30,8 +30,6 @@ _CREDENTIALS_IN_URL = re.compile(
 _S3 = ("s3://", "s3a://")
 _URL_MADE_A_PATH = re.compile(r"[a-z][a-z0-9]+:/(?!/)")
 _SECRET_OPTION = re.compile("key|secret|token|password|auth|credential|connection", re.IGNORECASE)
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -204,10 +202,12 @@ class Remote:
 Place = Path | Remote
 
 
-def _wait_for(request: Callable[..., Awaitable[_Result]], filesystem: Any, *args: Any) -> _Result:
+def _wait_for[Result](
+    request: Callable[..., Awaitable[Result]], filesystem: Any, *args: Any
+) -> Result:
     from fsspec.asyn import sync
 
-    result: _Result = sync(filesystem.loop, request, filesystem, *args)
+    result: Result = sync(filesystem.loop, request, filesystem, *args)
     return result
 
 
@@ -222,13 +222,13 @@ def reason(error: BaseException, place: Place) -> str:
 def read_if_there(file: Place) -> bytes | None:
     try:
         return file.read_bytes()
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
 
 
-def for_each(
-    request: Callable[[_Item], _Result], items: Iterable[_Item], at: Place
-) -> list[_Result]:
+def for_each[Item, Result](
+    request: Callable[[Item], Result], items: Iterable[Item], at: Place
+) -> list[Result]:
     """Make a request for each item, several at a time if they go over a network."""
     return list(map(request, items)) if isinstance(at, Path) else concurrently(request, list(items))
 

@@ -42,7 +42,7 @@ def version_of(file: Place) -> Version | None:
         if isinstance(file, Remote):
             return _remote_version(file.info(), file.on_web)
         return _local_version(file.stat())
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None
 
 
@@ -60,7 +60,7 @@ def read_version(file: Place, span: slice = WHOLE) -> tuple[bytes | None, Versio
             start, stop, _ = span.indices(os.fstat(stream.fileno()).st_size)
             stream.seek(start)
             return stream.read(stop - start), None
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         return None, None
 
 

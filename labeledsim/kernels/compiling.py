@@ -5,15 +5,13 @@ from contextlib import suppress
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.core.caching import FunctionCache
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a kernel that Python calls: serial and without the GIL, for Dask to spread."""
     # Numba names its cache's files after the function, and checks only that function's own source
     # file. With this in the name, a change to anything that the kernel calls is seen too.
@@ -24,17 +22,17 @@ def compiled(function: Function) -> Function:
     return cast(Function, kernel)
 
 
-def inner(function: Function) -> Function:
+def inner[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that only kernels call, and that is cached as part of them."""
     return _jit(function, no_cpython_wrapper=True)
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function that only kernels call, and that is too small to be worth a call."""
     return _jit(function, no_cpython_wrapper=True, forceinline=True)
 
 
-def _jit(function: Function, **options: Any) -> Function:
+def _jit[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
     jit = numba.jit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
     return cast(Function, jit(function))
 

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from labeledsim.engine import stretches
 from labeledsim.kernels.types import Ints
 from labeledsim.model.labels import Match, check_distinct, native
-from labeledsim.model.roles import Names, Roles, of_other
+from labeledsim.model.roles import Names, Roles, Variable, of_other
 
 _NO_COORDS = xr.Dataset()  # Shared, because making one takes as long as a small product.
 
@@ -47,18 +47,18 @@ class Labelling:
     def names(self) -> set[Hashable]:
         return {*self.sizes, *self.coords.variables}
 
-    def matched(self, matches: Mapping[Hashable, Match]) -> "Labelling":
+    def matched(self, matches: Mapping[Hashable, Match]) -> Labelling:
         picks = {dim: at for dim in self.sizes if (at := matches[dim].positions) is not None}
         if not picks:
             return self
         sizes = {dim: len(matches[dim].listed()) for dim in self.sizes}
         return Labelling(sizes, self.coords.isel(picks, missing_dims="ignore"))
 
-    def without_scalars(self) -> "Labelling":
+    def without_scalars(self) -> Labelling:
         scalars = [name for name, coord in self.coords.variables.items() if not coord.dims]
         return Labelling(self.sizes, self.coords.drop_vars(scalars)) if scalars else self
 
-    def beside(self, taken: Collection[Hashable]) -> "Labelling":
+    def beside(self, taken: Collection[Hashable]) -> Labelling:
         """Suffix the names that are ``taken``."""
         renames = {}
         for name in self.names.intersection(taken):
@@ -71,7 +71,7 @@ class Labelling:
         coords = self.coords.rename({old: new for old, new in renames.items() if old in known})
         return Labelling({renames.get(dim, dim): size for dim, size in self.sizes.items()}, coords)
 
-    def __add__(self, other: "Labelling") -> "Labelling":
+    def __add__(self, other: Labelling) -> Labelling:
         coords = self.coords if self.coords.variables else other.coords
         if self.coords.variables and other.coords.variables:
             coords = self.coords.assign_coords(other.coords.coords)
@@ -106,7 +106,7 @@ def populations(
     return labelling, columns, spread.values.ravel()
 
 
-def _check_none_empty(labelling: Labelling, numbers: xr.Variable, keys: Names) -> None:
+def _check_none_empty(labelling: Labelling, numbers: Variable, keys: Names) -> None:
     shape = list(labelling.sizes.values())
     if not (sizes := np.bincount(numbers.values.ravel(), minlength=prod(shape))).all():
         place = dict(zip(labelling.sizes, np.unravel_index(sizes.argmin(), shape), strict=True))
@@ -124,7 +124,7 @@ def coordinate_keys(x: xr.DataArray, roles: Roles) -> Names:
 
 def number_groups(
     coordinate: xr.DataArray, members: str = "neurons"
-) -> tuple[xr.Variable, np.ndarray]:
+) -> tuple[Variable, np.ndarray]:
     """Number the groups in order of first appearance."""
     labels = native(coordinate.variable).to_numpy().ravel()
     # Labels mostly come in long runs, and hashing millions of strings is slow.

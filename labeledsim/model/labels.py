@@ -12,7 +12,7 @@ import xarray as xr
 
 from labeledsim.kernels.types import Ints
 from labeledsim.model.options import Join
-from labeledsim.model.roles import POSITION, SEQUENCE
+from labeledsim.model.roles import POSITION, SEQUENCE, Variable
 
 _NUMBER = re.compile(r"-?[0-9]{1,30}(\.[0-9]+)?")
 
@@ -27,12 +27,12 @@ class Match(NamedTuple):
         return np.arange(self.size) if self.positions is None else self.positions
 
 
-def labels_of(x: xr.DataArray | xr.Dataset, dim: Hashable) -> "pd.Index[Any] | None":
+def labels_of(x: xr.DataArray | xr.Dataset, dim: Hashable) -> pd.Index[Any] | None:
     variable = x.coords.variables.get(dim)
     return None if variable is None else native(variable).to_index()
 
 
-def native(variable: xr.Variable) -> xr.Variable:
+def native(variable: Variable) -> Variable:
     """Put labels in the machine's byte order, the only one that pandas reads."""
     dtype = variable.dtype
     swapped = isinstance(dtype, np.dtype) and not dtype.isnative
@@ -46,7 +46,7 @@ def safe_to_pad(labels: np.ndarray) -> np.ndarray:
     return labels.astype(np.float32) if labels.dtype == bool else labels
 
 
-def unique_labels(x: xr.DataArray, side: str, dim: Hashable) -> "pd.Index[Any] | None":
+def unique_labels(x: xr.DataArray, side: str, dim: Hashable) -> pd.Index[Any] | None:
     labels = labels_of(x, dim)
     if labels is None:
         return None
@@ -101,7 +101,7 @@ def flat_listed(matches: Sequence[Match]) -> Ints:
     return Match(flat_positions(matches), prod(each.size for each in matches)).listed()
 
 
-def sample(labels: "pd.Index[Any]") -> str:
+def sample(labels: pd.Index[Any]) -> str:
     return ", ".join([*map(repr, labels[:3].tolist()), *["…"] * (len(labels) > 3)])
 
 
@@ -136,7 +136,7 @@ def _check_no_hidden_labels(x: xr.DataArray, other: xr.DataArray, dim: Hashable)
                 )
 
 
-def _comparable(ours: "pd.Index[Any]", theirs: "pd.Index[Any]", dim: Hashable) -> tuple[Any, Any]:
+def _comparable(ours: pd.Index[Any], theirs: pd.Index[Any], dim: Hashable) -> tuple[Any, Any]:
     """Rule out the ways in which pandas would match labels that are not the same."""
     if isinstance(ours, pd.MultiIndex) and isinstance(theirs, pd.MultiIndex):
         if set(ours.names) != set(theirs.names):
@@ -152,7 +152,7 @@ def _comparable(ours: "pd.Index[Any]", theirs: "pd.Index[Any]", dim: Hashable) -
     return ours, theirs
 
 
-def _mismatch(ours: "pd.Index[Any]", theirs: "pd.Index[Any]", found: Ints, dim: Hashable) -> str:
+def _mismatch(ours: pd.Index[Any], theirs: pd.Index[Any], found: Ints, dim: Hashable) -> str:
     only = {"x": ours[found < 0], "other": theirs.delete(found[found >= 0])}
     shared = len(ours) - len(only["x"])
     counts = [

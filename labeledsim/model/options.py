@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from inspect import cleandoc
 from math import inf
 from numbers import Integral
-from typing import Any, Literal, TypedDict, TypeVar, get_args
+from typing import Any, Literal, TypedDict, get_args
 
 import numpy as np
 import xarray as xr
@@ -19,7 +19,6 @@ MissingOption = Literal[Missing, "per_group"]
 Correction = Literal["neurons", "stimuli", "noise"]
 Sampled = Literal["auto", "self", "other", "both"]
 Sizes = float | Mapping[Any, float] | xr.DataArray | None
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Options(TypedDict, total=False):
@@ -172,7 +171,7 @@ def whole_number(name: str, value: object, least: int, most: float = inf) -> int
     return int(value)
 
 
-def documents(*options: type) -> Callable[[Function], Function]:
+def documents[Function: Callable[..., Any]](*options: type) -> Callable[[Function], Function]:
     """Append the descriptions of shared options to a function's docstring."""
 
     def extend(function: Function) -> Function:

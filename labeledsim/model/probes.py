@@ -60,7 +60,7 @@ def _by_label(rows: Labelling) -> Ints | None:
     return None if np.array_equal(order, numbers.ravel()) else order
 
 
-def _sorting(labels: "pd.Index[Any] | None", size: int) -> Ints:
+def _sorting(labels: pd.Index[Any] | None, size: int) -> Ints:
     if labels is None:
         return np.arange(size)
     levels = sorted(range(labels.nlevels), key=lambda level: str(labels.names[level]))

@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -12,7 +12,6 @@ from numpy.typing import DTypeLike
 from labeledsim.kernels.reasons import OK
 from labeledsim.model.labelling import Labelling
 
-Result = TypeVar("Result", xr.DataArray, xr.Dataset)
 Level = Literal["batch", "x", "other", "pair"]
 
 
@@ -32,7 +31,7 @@ class Field(NamedTuple):
 Fields = Mapping[str, Field]
 
 
-def labelled(
+def labelled[Result: (xr.DataArray, xr.Dataset)](
     kind: type[Result],
     run: Callable[[Fields], Mapping[str, Any]],
     fields: Fields,

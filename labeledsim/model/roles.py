@@ -3,10 +3,13 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from math import isnan
+from typing import Any
 
 import xarray as xr
 
 from labeledsim.model.options import Dims
+
+type Variable = xr.Variable[Any, Any, Any]
 
 STIMULUS, TRIAL, NEURON = "stimulus", "trial", "neuron"
 SEQUENCE, POSITION = "sequence", "position"

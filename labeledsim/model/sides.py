@@ -13,7 +13,7 @@ from labeledsim.model.complaints import GapComplaint
 from labeledsim.model.labelling import Labelling, populations
 from labeledsim.model.labels import Match, flat_listed, flat_positions, match
 from labeledsim.model.options import Dims
-from labeledsim.model.roles import NEURON, Names, Roles, as_names, find_roles, of_other
+from labeledsim.model.roles import NEURON, Names, Roles, Variable, as_names, find_roles, of_other
 
 N_NEURONS = "n_neurons"
 GAP = (
@@ -79,7 +79,7 @@ def response_side(
     return source, labelling
 
 
-def unread(variable: xr.Variable) -> Any:
+def unread(variable: Variable) -> Any:
     """Return a variable's array or, where that would load a whole file, the variable itself."""
     return variable.data if is_loaded(variable) or variable.chunks is not None else variable
 
@@ -130,7 +130,7 @@ def gram_side(
     kept = (*crossed, *roles.keys)
     labelling = Labelling.of(gram.drop_vars(N_NEURONS), kept, scalars=True)
 
-    def flattened(variable: xr.Variable, *groups: Names) -> Any:
+    def flattened(variable: Variable, *groups: Names) -> Any:
         spread = variable.set_dims({dim: gram.sizes[dim] for group in groups for dim in group})
         data = spread.transpose(*(dim for group in groups for dim in group)).data
         return data.reshape([prod(gram.sizes[dim] for dim in group) for group in groups])

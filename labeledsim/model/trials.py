@@ -58,7 +58,7 @@ def may_share_trials(x: xr.DataArray, other: xr.DataArray) -> bool:
     return not set(ours).isdisjoint(theirs) or bool(lookalikes(ours, theirs))
 
 
-def lookalikes(known: "pd.Index[Any]", labels: "pd.Index[Any]") -> dict[Any, Any]:
+def lookalikes(known: pd.Index[Any], labels: pd.Index[Any]) -> dict[Any, Any]:
     """Map labels to ``known`` ones that differ only by type, spaces or a small error of timing."""
     exact = set(known)
     new = labels[[label not in exact for label in labels]]
@@ -141,7 +141,7 @@ def _presentations(coord: xr.DataArray, stimuli: Sequence[Hashable], trials: Int
     return pd.DataFrame(table | {"label": labels}).dropna(subset="label")
 
 
-def _numbered(labels: Sequence["pd.Index[Any]"]) -> list[Ints]:
+def _numbered(labels: Sequence[pd.Index[Any]]) -> list[Ints]:
     listed = []
     for each in labels:
         same = lookalikes(labels[0], each)
@@ -159,7 +159,7 @@ def _ranks(labels: list[Any]) -> Ints:
         return _ranks(list(map(repr, labels)))
 
 
-def _trial_labels(x: xr.DataArray) -> "pd.Index[Any] | None":
+def _trial_labels(x: xr.DataArray) -> pd.Index[Any] | None:
     """Return the labels of the trials, if they tell the trials apart. Padding may lack one."""
     labels = labels_of(x, TRIAL)
     if isinstance(labels, pd.MultiIndex):

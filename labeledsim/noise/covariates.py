@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from math import prod
-from typing import Any, Literal, NamedTuple, Unpack, get_args
+from typing import Literal, NamedTuple, Unpack, get_args
 
 import numpy as np
 import xarray as xr
@@ -17,7 +17,7 @@ from labeledsim.model.labels import match
 from labeledsim.model.options import check_choice, documents
 from labeledsim.model.repeats import Repeats
 from labeledsim.model.results import Field
-from labeledsim.model.roles import TRIAL, check_responses
+from labeledsim.model.roles import TRIAL, Variable, check_responses
 from labeledsim.model.trials import check_same_trials
 from labeledsim.noise.recording import (
     NoiseOptions,
@@ -170,7 +170,7 @@ def _picks(other: xr.DataArray, x: xr.DataArray, name: str) -> dict[Hashable, In
 
 
 def _read_together(
-    x: xr.DataArray, v: xr.Variable[Any, Any, Any], repeats: Repeats, options: NoiseOptions
+    x: xr.DataArray, v: Variable, repeats: Repeats, options: NoiseOptions
 ) -> Neuronwise:
     """Return a job whose blocks hold the rows of ``x`` and then those of ``v``."""
     v = v.copy(deep=False, data=v.data.map_blocks(_finite, dtype=v.dtype)).set_dims(x.sizes)
@@ -181,7 +181,7 @@ def _read_together(
     return paired.needing(per_sample=_BYTES_PER_SAMPLE)
 
 
-def _tabulate(v: xr.Variable[Any, Any, Any], repeats: Repeats) -> _Table:
+def _tabulate(v: Variable, repeats: Repeats) -> _Table:
     columns = {dim: v.sizes.get(dim, 1) for dim in repeats.neurons.sizes}
     sizes = {_ARRAY: 1, **columns, **repeats.stimuli.sizes, **repeats.trials.sizes}
     # A lazy result must not see later changes to v.
@@ -231,7 +231,7 @@ def _correlate(
 
 def _by_family(
     correlation: xr.DataArray,
-    influence: xr.Variable[Any, Any, Any],
+    influence: Variable,
     fit: xr.Dataset,
     features: Sequence[Hashable],
 ) -> dict[str, xr.DataArray]:

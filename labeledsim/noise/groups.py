@@ -12,13 +12,13 @@ import xarray as xr
 from labeledsim.kernels.reasons import OK
 from labeledsim.kernels.types import Array, Floats
 from labeledsim.model.labelling import Labelling
-from labeledsim.model.roles import Names, as_names, listed
+from labeledsim.model.roles import Names, Variable, as_names, listed
 from labeledsim.noise.recording import describe
 
 _MEDIANS = "reliability", "fano", "snr", "r2", "r2_total"
 
 
-def verdicts(fits: xr.Dataset) -> dict[str, xr.Variable[Any, Any, Any]]:
+def verdicts(fits: xr.Dataset) -> dict[str, Variable]:
     """Return what a group's fractions are the means of."""
     return {
         "fraction": fits["family"].variable == fits["best"].variable,
@@ -27,12 +27,12 @@ def verdicts(fits: xr.Dataset) -> dict[str, xr.Variable[Any, Any, Any]]:
     }
 
 
-def measures(result: xr.Dataset) -> dict[str, xr.Variable[Any, Any, Any]]:
+def measures(result: xr.Dataset) -> dict[str, Variable]:
     """Return what a group has medians of."""
     return {name: result[name].variable for name in _MEDIANS if name in result}
 
 
-def is_recorded(result: xr.Dataset) -> xr.Variable[Any, Any, Any]:
+def is_recorded(result: xr.Dataset) -> Variable:
     """Tell neurons from padding, which no group counts."""
     return result["status"].variable != "no trials"
 
@@ -43,7 +43,7 @@ class Groups:
 
     keys: Names
     labelling: Labelling
-    numbers: xr.Variable[Any, Any, Any]
+    numbers: Variable
     """Each neuron's group."""
 
     @classmethod
@@ -69,7 +69,7 @@ class Groups:
     def _added(
         self,
         result: xr.Dataset,
-        named: dict[str, xr.Variable[Any, Any, Any]],
+        named: dict[str, Variable],
         statistic: str,
         count: str,
     ) -> xr.Dataset:
@@ -88,9 +88,7 @@ class Groups:
                 result = result.assign_coords({key: self.labelling.coords[key].variable})
         return result.assign(added).assign_attrs(by=listed(self.keys))
 
-    def _reduced(
-        self, values: xr.Variable[Any, Any, Any], sizes: Mapping[Any, int], statistic: str
-    ) -> Any:
+    def _reduced(self, values: Variable, sizes: Mapping[Any, int], statistic: str) -> Any:
         shape = tuple(self.labelling.sizes.values())
 
         def reduce(each: Floats, numbers: Array) -> Floats:

@@ -157,7 +157,7 @@ def _with_room(repeats: Repeats, chosen: _CouplingOptions) -> Neuronwise:
 
 def _prepare(
     stimuli: Stimuli, trial_order: Ints, chosen: _CouplingOptions, values: Floats
-) -> tuple["PeerActivity", dict[str, Array]]:
+) -> tuple[PeerActivity, dict[str, Array]]:
     from labeledsim.kernels.noise.coupling import PeerActivity, training_rows
 
     responses = stimuli.by_neuron(values)
@@ -170,7 +170,7 @@ def _prepare(
 def _predict(
     ranks: Ints,
     chosen: _CouplingOptions,
-    prepared: tuple["PeerActivity", dict[str, Array]],
+    prepared: tuple[PeerActivity, dict[str, Array]],
     neurons: range,
 ) -> dict[str, Array]:
     from labeledsim.kernels.noise.coupling import predict

@@ -168,7 +168,7 @@ def _check_options(min_reliability: object, min_neurons: int, n_draws: int, seed
 
 
 def _statistics(
-    repeats: Repeats, wanted: Fields, layout: Layout, analysis: "Analysis"
+    repeats: Repeats, wanted: Fields, layout: Layout, analysis: Analysis
 ) -> dict[str, Any]:
     from labeledsim.kernels.noise.subspaces.analysis import conclude, tally
     from labeledsim.kernels.noise.subspaces.permutation import PIECE_VALUES
@@ -202,7 +202,7 @@ def _streamed(x: xr.DataArray, source: Source) -> xr.DataArray:
     return x.chunk(dict(zip(x.dims, chunks, strict=True)))
 
 
-def _masks(repeats: Repeats, wanted: Fields, analysis: "Analysis") -> dict[str, Any]:
+def _masks(repeats: Repeats, wanted: Fields, analysis: Analysis) -> dict[str, Any]:
     from labeledsim.kernels.noise.subspaces.analysis import masks
 
     neurons, each = repeats.neurons.sizes, {}

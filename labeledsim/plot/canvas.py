@@ -34,8 +34,8 @@ _SPELLINGS = {
 
 
 def axes(
-    ax: "Axes | None", width: float = 5.5, height: float = 4.0, legend: Sequence[str] = ()
-) -> "Axes":
+    ax: Axes | None, width: float = 5.5, height: float = 4.0, legend: Sequence[str] = ()
+) -> Axes:
     """Return ``ax``, or else the axes of a new figure: that many inches, and room for a legend."""
     if ax is None:
         if not _fits_inside(legend):
@@ -44,13 +44,13 @@ def axes(
     return ax
 
 
-def figure(width: float, height: float) -> "Figure":
+def figure(width: float, height: float) -> Figure:
     pyplot = need("matplotlib.pyplot", "Plotting")
     new: Figure = pyplot.figure(figsize=(width, height), layout="constrained")
     return new
 
 
-def strip_above(ax: "Axes", inches: float) -> "Axes":
+def strip_above(ax: Axes, inches: float) -> Axes:
     """Return bare axes on top of ``ax`` that share its x axis."""
     from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 
@@ -90,7 +90,7 @@ def spelled(measure: object) -> str:
     return _SPELLINGS.get(str(measure), str(measure))
 
 
-def label_axes(ax: "Axes", x: object, y: object, result: xr.Dataset | xr.DataArray) -> None:
+def label_axes(ax: Axes, x: object, y: object, result: xr.Dataset | xr.DataArray) -> None:
     """Name both axes, and put the labels by which ``result`` was selected in the title."""
     ax.set_xlabel(text(x), **as_typed(text(x)))
     ax.set_ylabel(text(y), **as_typed(text(y)))
@@ -115,7 +115,7 @@ def _in_rows(items: Sequence[str], width: int) -> str:
 
 
 def label_ticks(
-    ax: "Axes", axis: Literal["x", "y"], labels: Sequence[str], at: np.ndarray | None = None
+    ax: Axes, axis: Literal["x", "y"], labels: Sequence[str], at: np.ndarray | None = None
 ) -> None:
     """Label ``at``, or 0, 1, …, in smaller type if need be, or else evenly spaced ones of them."""
     ticks = ax.xaxis if axis == "x" else ax.yaxis
@@ -131,7 +131,7 @@ def label_ticks(
     ticks.set_ticks(positions[::stride], labels[::stride], **look)
 
 
-def room_in_ems(ax: "Axes") -> tuple[float, float]:
+def room_in_ems(ax: Axes) -> tuple[float, float]:
     """Return the width and height of the axes, in heights of a tick label."""
     em = _tick_points() / 72 * ax.figure.dpi
     return ax.bbox.width / em, ax.bbox.height / em
@@ -148,7 +148,7 @@ def longest(labels: Iterable[str]) -> int:
     return max((len(line) for label in labels for line in label.split("\n")), default=0)
 
 
-def add_legend(ax: "Axes", entries: Mapping["Artist", str], *, outside: bool = False) -> None:
+def add_legend(ax: Axes, entries: Mapping[Artist, str], *, outside: bool = False) -> None:
     """Add to the legend, keeping what an earlier figure on the same axes put there."""
     handles: list[Any] = list(entries)
     labels = list(entries.values())
@@ -176,13 +176,13 @@ def _columns(legend: Sequence[str]) -> int:
     return -(-len(legend) // _ENTRIES_PER_COLUMN)
 
 
-def note(ax: "Axes", message: str) -> None:
+def note(ax: Axes, message: str) -> None:
     """Say in the middle of the axes why nothing is drawn."""
     wrapped = fill(message, 40)
     ax.text(0.5, 0.5, wrapped, transform=ax.transAxes, ha="center", **as_typed(message))
 
 
-def counts_along_x(ax: "Axes", counts: xr.DataArray) -> None:
+def counts_along_x(ax: Axes, counts: xr.DataArray) -> None:
     """Make the x axis logarithmic, with whole numbers for ticks."""
     from matplotlib import ticker
 

@@ -26,8 +26,8 @@ def spectrum(
     variable: Literal["explained", "eigenvalue"] = "explained",
     *,
     label: str = "",
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the spectra of ``sim.spectrum``, or both sides' of ``sim.overlap``, on log axes.
 
     There is a line for each group, and each entry of any other dim. Components beyond a
@@ -65,7 +65,7 @@ def spectrum(
     return ax
 
 
-def power_law(result: xr.Dataset, *, label: str = "", ax: "Axes | None" = None) -> "Axes":
+def power_law(result: xr.Dataset, *, label: str = "", ax: Axes | None = None) -> Axes:
     """Draw the spectra of ``sim.power_law`` on log axes.
 
     Markers are the eigenvalues of the trial means, which include noise, and the line is the power
@@ -114,7 +114,7 @@ def _law(line: xr.Dataset) -> str:
     return f"{exponent:.2f} ({interval}), p_fit {p:.2g}"
 
 
-def resolvable(result: xr.Dataset, *, label: str = "", ax: "Axes | None" = None) -> "Axes":
+def resolvable(result: xr.Dataset, *, label: str = "", ax: Axes | None = None) -> Axes:
     """Draw the self-overlaps of ``sim.resolvable``, and its threshold.
 
     There is a line for each group, and each entry of any other dim. The legend gives each one's
@@ -149,7 +149,7 @@ def _joined(*names: str) -> str:
     return ", ".join(name for name in names if name)
 
 
-def _draw(curves: list[tuple[str, xr.DataArray]], ax: "Axes | None") -> "Axes":
+def _draw(curves: list[tuple[str, xr.DataArray]], ax: Axes | None) -> Axes:
     names = [_joined(name, "" if values.notnull().any() else "NaN") for name, values in curves]
     ax = canvas.axes(ax, legend=names)
     entries: dict[Artist, str] = {}

@@ -34,7 +34,7 @@ _CEILING: dict[str, Any] = {"facecolor": "#E2E2E2", "edgecolor": "grey", "linewi
 _UNDEFINED: dict[str, Any] = {"facecolor": "none", "edgecolor": GREY, "hatch": "////", "lw": 0}
 
 
-def contrast(result: xr.Dataset, *, ax: "Axes | None" = None) -> "Axes":
+def contrast(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """Draw ``sim.contrast``: each value with its interval, and the significant differences.
 
     The ``best`` entries are filled. Above the values is a row for each entry that is significantly
@@ -140,7 +140,7 @@ def _limits(drawn: xr.Dataset) -> tuple[float, float]:
     return shown.min() - margin, shown.max() + margin
 
 
-def _background(ax: "Axes", entries: Entries, one: xr.Dataset) -> None:
+def _background(ax: Axes, entries: Entries, one: xr.Dataset) -> None:
     """Draw the noise ceiling, the subjects' values, and a hatched column for each NaN."""
     if "ceiling_low" in one:
         bounds = (one[name].broadcast_like(one["value"]) for name in _CEILINGS)
@@ -156,7 +156,7 @@ def _background(ax: "Axes", entries: Entries, one: xr.Dataset) -> None:
         ax.axvspan(x - 0.4 * entries.step, x + 0.4 * entries.step, label="NaN", **_UNDEFINED)
 
 
-def _values(ax: "Axes", entries: Entries, one: xr.Dataset) -> None:
+def _values(ax: Axes, entries: Entries, one: xr.Dataset) -> None:
     names = "value", "low", "high", "best", "doubted", "untested"
     value, low, high, best, doubted, untested = (one[name].values for name in names)
     x, top, best = entries.x, ax.get_ylim()[1], best.astype(bool)
@@ -178,7 +178,7 @@ def _values(ax: "Axes", entries: Entries, one: xr.Dataset) -> None:
         ax.plot(beyond, np.full(beyond.shape, 0.985), ms=entries.mark, **filled | edge)
 
 
-def _differences(strip: "Axes", entries: Entries, one: xr.Dataset, n_rows: int) -> None:
+def _differences(strip: Axes, entries: Entries, one: xr.Dataset, n_rows: int) -> None:
     """Draw a row for each entry that beats another, with the highest entry on top."""
     beats = one["beats"].values
     winners = [at for at in np.argsort(one["value"].values) if beats[at].any()]

@@ -68,7 +68,7 @@ class Entries:
         x[[0, -1]] = self.edges[[0, -1]]
         return [x, *(bound.values.repeat(2) for bound in bounds)]
 
-    def panels(self, count: int, headroom: float) -> list["Axes"]:
+    def panels(self, count: int, headroom: float) -> list[Axes]:
         """Return the axes of a new figure, with ``headroom`` inches above each."""
         width = 5.0 if self.is_curve else float(np.clip(1.3 + 0.45 * len(self.x), 2.4, 8))
         height, lettering = 2.7, 0.085 * canvas.longest(self.labels)
@@ -86,7 +86,7 @@ class Entries:
         rest = range(2, count + 1)
         return [first, *(figure.add_subplot(n_rows, n_columns, at, sharey=first) for at in rest)]
 
-    def label(self, ax: "Axes", measure: str, result: xr.Dataset) -> None:
+    def label(self, ax: Axes, measure: str, result: xr.Dataset) -> None:
         """Name the axes and the entries, and give the panel its title."""
         ax.set_xlim(self.edges[0], self.edges[-1])
         ax.spines[["top", "right"]].set_visible(False)
@@ -100,7 +100,7 @@ class Entries:
             canvas.label_ticks(ax, "x", self.labels, self.x)
 
     @staticmethod
-    def add_legend(panels: list["Axes"], legend: dict[Any, str]) -> None:
+    def add_legend(panels: list[Axes], legend: dict[Any, str]) -> None:
         """Explain all panels beside the first row, and name the y axis once in each row."""
         grid = panels[0].get_gridspec()
         n_columns = grid.ncols if grid and len(panels) > 1 else 1

@@ -26,7 +26,7 @@ _HATCHES = "", "//", "..", "xx", "\\\\", ""
 _MOST_BINS = 50
 
 
-def fit(result: xr.Dataset, x: xr.DataArray, *, ax: "Axes | None" = None) -> "Axes":
+def fit(result: xr.Dataset, x: xr.DataArray, *, ax: Axes | None = None) -> Axes:
     """Draw one neuron's histogram, with the families that ``noise.fit`` fitted to it.
 
     The best family is bold, and a best mixture also shows its two components. The legend gives
@@ -94,8 +94,8 @@ def best_family(
     by: Hashable | None = "area",
     variable: str = "best",
     *,
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the share of each area's fits, from ``noise.fit``, that each family wins.
 
     All fits of a group are pooled: one a neuron, or with ``at="all"`` one for each neuron and
@@ -203,7 +203,7 @@ def _trials(x: xr.DataArray, result: xr.Dataset) -> xr.DataArray:
 def _select(x: xr.DataArray, name: Hashable, label: xr.DataArray) -> xr.DataArray:
     try:
         return x.sel({name: label.values[()]})
-    except (KeyError, IndexError):
+    except KeyError, IndexError:
         raise ValueError(
             f"x has no {name} {text(label.values[()])}. Pass the responses that were fitted."
         ) from None

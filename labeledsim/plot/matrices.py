@@ -31,10 +31,10 @@ def heatmap(
     result: xr.DataArray | xr.Dataset,
     variable: str | None = None,
     *,
-    ax: "Axes | None" = None,
+    ax: Axes | None = None,
     annotate: bool | None = None,
     **style: Any,
-) -> "Axes":
+) -> Axes:
     """Draw a result with two dims, such as area × layer, with the first down the side.
 
     A result with one dim is one row. NaN is hatched.
@@ -63,10 +63,10 @@ def overlap(
     result: xr.Dataset,
     *,
     alpha: float = 0.05,
-    ax: "Axes | None" = None,
+    ax: Axes | None = None,
     annotate: bool | None = None,
     **style: Any,
-) -> "Axes":
+) -> Axes:
     """Draw W, from ``sim.overlap``, and frame each entry whose ``p_value`` is at most ``alpha``.
 
     That p-value allows for testing every entry. A result without a null has no frames. The other
@@ -134,8 +134,8 @@ def _table(values: xr.DataArray) -> xr.DataArray:
 
 
 def _draw(
-    table: xr.DataArray, ax: "Axes | None", annotate: bool | None, style: dict[str, Any]
-) -> "Axes":
+    table: xr.DataArray, ax: Axes | None, annotate: bool | None, style: dict[str, Any]
+) -> Axes:
     values = np.atleast_2d(table.values)
     rows = label_texts(table, table.dims[0]) if table.ndim == 2 else [""]
     columns = label_texts(table, table.dims[-1])
@@ -182,7 +182,7 @@ def _form(values: np.ndarray, name: str) -> str:
     return ".2g"
 
 
-def _annotate(ax: "Axes", values: np.ndarray, colours: np.ndarray, form: str) -> None:
+def _annotate(ax: Axes, values: np.ndarray, colours: np.ndarray, form: str) -> None:
     dark = (colours[..., :3] @ _LUMINANCE < 0.5) & (colours[..., 3] > 0)
     for (row, column), value in np.ndenumerate(values):
         ax.text(
@@ -196,7 +196,7 @@ def _annotate(ax: "Axes", values: np.ndarray, colours: np.ndarray, form: str) ->
         )
 
 
-def _frame(ax: "Axes", row: int, column: int) -> None:
+def _frame(ax: Axes, row: int, column: int) -> None:
     """Frame a cell in white edged with black, which shows on any colour."""
     from matplotlib.patches import Rectangle
     from matplotlib.patheffects import withStroke

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Hashable, Iterable
 from itertools import product
 from math import prod
-from typing import TypeVar
 
 import numpy as np
 import xarray as xr
@@ -11,8 +10,6 @@ import xarray as xr
 from labeledsim.kernels.reasons import OK
 from labeledsim.model.options import check_choice
 from labeledsim.plot.canvas import text
-
-Result = TypeVar("Result", xr.Dataset, xr.DataArray)
 
 _MOST_LINES = 30
 """As many as there are pairs of a marker and dashes."""
@@ -34,7 +31,7 @@ def variables(
     return result[[*needed, *(name for name in optional if name in result)]]
 
 
-def over(result: Result, *dims: Hashable) -> Result:
+def over[Result: (xr.Dataset, xr.DataArray)](result: Result, *dims: Hashable) -> Result:
     """Return ``result`` with these dims alone. Any others must have length 1."""
     result = having(result, *dims)
     others = [dim for dim in result.dims if dim not in dims]
@@ -46,7 +43,7 @@ def over(result: Result, *dims: Hashable) -> Result:
     return result.squeeze(others).transpose(*dims)
 
 
-def having(result: Result, *dims: Hashable) -> Result:
+def having[Result: (xr.Dataset, xr.DataArray)](result: Result, *dims: Hashable) -> Result:
     """Restore those of ``dims`` from which one label was selected, and refuse an empty result."""
     if empty := [dim for dim, size in result.sizes.items() if size == 0]:
         raise ValueError(f"The result is empty along {empty[0]!r}. Check its selection.")

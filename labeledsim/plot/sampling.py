@@ -20,8 +20,8 @@ _CURVES = "predicted", "observed", "observed_std", "denoised", "denoised_std"
 
 
 def cka_curve(
-    result: xr.Dataset, estimate: xr.Dataset | None = None, *, ax: "Axes | None" = None
-) -> "Axes":
+    result: xr.Dataset, estimate: xr.Dataset | None = None, *, ax: Axes | None = None
+) -> Axes:
     """Draw ``sim.cka_curve`` against the number of neurons.
 
     The plain CKA of subsamples has bars, and the denoised CKA a band, of one SD over the draws.
@@ -75,9 +75,7 @@ def cka_curve(
     return ax
 
 
-def null_test(
-    result: xr.Dataset, measure: str | None = None, *, ax: "Axes | None" = None
-) -> "Axes":
+def null_test(result: xr.Dataset, measure: str | None = None, *, ax: Axes | None = None) -> Axes:
     """Draw the histogram of ``sim.null_test``'s draws, and the observed value with its p-value.
 
     ``measure`` is by default the result's first, "ensd". Select one pair of groups.

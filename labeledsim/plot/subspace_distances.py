@@ -23,8 +23,8 @@ def subspaces(
     subspace: str | None = None,
     *,
     measure: Literal["hamming", "projection"] = "hamming",
-    ax: "Axes | None" = None,
-) -> "Axes":
+    ax: Axes | None = None,
+) -> Axes:
     """Draw the cumulative distances of ``noise.subspaces``, in and out of a trial's own clip.
 
     Upright lines mark the means, and the gap between them is ``effect``. The surrogate has a mean

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from threading import get_ident
 from typing import Self
 
-from labeledsim.kernels.steps import Item, watcher
+from labeledsim.kernels.steps import watcher
 from labeledsim.progress.bar import Bar, Position, bar_is_wanted
 
 
@@ -42,7 +42,7 @@ class Work:
         if self._bar:
             self._bar.close()
 
-    def drive(self, items: Iterable[Item], count: int) -> Iterator[Item]:
+    def drive[Item](self, items: Iterable[Item], count: int) -> Iterator[Item]:
         """Yield and count the items of one loop, for as long as the work is wanted."""
         loop = _Loop(get_ident(), count)
         self._loops.append(loop)

@@ -103,7 +103,8 @@ def plan_cells(
             n_pairs = jobs[-1].job.n_populations[0], jobs[-1].job.n_populations[-1]
             # The pair is the part's first group of x and its last of other.
             numbers = count + np.arange(shape[0] * prod(n_pairs)).reshape(-1, *n_pairs)
-            places[:, part.group, part.group_other], count = numbers[:, 0, -1], numbers.max() + 1
+            places[:, part.group, part.group_other] = numbers[:, 0, -1]
+            count += numbers.size
     return PlannedCells(jobs, places)
 
 

@@ -210,7 +210,9 @@ def cka_curve(
         raise ValueError("cka_curve needs the neurons of x, not a Gram matrix. Pass the responses.")
     sizes = corrections.sizes[0]
     most = max(MOST_PREDICTED_NEURONS, widest(job, 0))
-    neurons = _counts("n_neurons", n_neurons, 2, most if sizes is None else min(most, sizes.max()))
+    neurons = _counts(
+        "n_neurons", n_neurons, 2, most if sizes is None else min(most, float(sizes.max()))
+    )
     stimuli = (job.n_rows,) if n_stimuli is None else _counts("n_stimuli", n_stimuli, 4, job.n_rows)
     n_draws, seed = whole_number("n_draws", n_draws, 2, MOST_DRAWS), whole_number("seed", seed, 0)
     curve = Curve(neurons, stimuli, job.n_rows, n_draws, seed, corrections, job.pooled_trials)

@@ -5,13 +5,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from labeledsim.engine import Form, Measure, analyse, measure
 from labeledsim.kernels.matrices.pairs import PairAnalysis, each_pair
 from labeledsim.kernels.reasons import STATUS
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison
-from labeledsim.model.results import Field, Fields, Result, labelled
+from labeledsim.model.results import Field, Fields, labelled
 
 _STATUS = {"status": Field(dtype=STATUS)}
 _PARTS = "", "_stderr", "_low", "_high"
@@ -25,7 +26,7 @@ _MEASURES = {
 """The results of the formulas that are not one number for each pair."""
 
 
-def evaluate(
+def evaluate[Result: (xr.DataArray, xr.Dataset)](
     kind: type[Result],
     comparison: Comparison,
     formulas: Measure,
@@ -39,7 +40,7 @@ def evaluate(
     return label(kind, comparison, run, {**fields, **_STATUS}, attrs)
 
 
-def evaluate_matrices(
+def evaluate_matrices[Result: (xr.DataArray, xr.Dataset)](
     kind: type[Result],
     comparison: Comparison,
     analysis: PairAnalysis,
@@ -59,7 +60,7 @@ def evaluate_matrices(
     return label(kind, comparison, run, {**fields, **_STATUS}, attrs)
 
 
-def label(
+def label[Result: (xr.DataArray, xr.Dataset)](
     kind: type[Result],
     comparison: Comparison,
     run: Callable[[Fields], Any],

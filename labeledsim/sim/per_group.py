@@ -21,7 +21,7 @@ from labeledsim.kernels.reasons import STATUS
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison, describe
 from labeledsim.model.labelling import Labelling, coordinate_keys, number_groups
-from labeledsim.model.options import ONE_OF_MANY, CorrectedPairOptions, Function, with_defaults
+from labeledsim.model.options import ONE_OF_MANY, CorrectedPairOptions, with_defaults
 from labeledsim.model.results import warn, warn_if_undefined
 from labeledsim.model.roles import Names, Roles
 from labeledsim.model.sides import is_gram
@@ -58,7 +58,7 @@ def split_pairs(
     return _parts(_describe_whole(x, other, options, paired), x, other, options)
 
 
-def per_group(function: Function) -> Function:
+def per_group[Function: Callable[..., Any]](function: Function) -> Function:
     """Give ``missing="per_group"`` to a function of ``x``, and perhaps ``other``.
 
     Every variable of its result then has the dims of the pair, since its stimuli depend on that.

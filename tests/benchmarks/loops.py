@@ -96,7 +96,7 @@ def _slabs(path, axis, part, n_parts):
                 break
             corner = [index[0] * store.chunk[0], index[-1] * store.chunk[-1]]
             corner[axis] = 0
-            target = slab[tuple(map(slice, corner, np.add(corner, values.shape)))]
+            target = slab[tuple(map(slice, corner, np.add(corner, values.shape), strict=True))]
             if len(index) == 3 and index[1]:
                 target += values
             else:

@@ -70,7 +70,7 @@ def _some(x, size, n_draws):
 
 
 def matched(x, y, size, n_draws):
-    return list(map(cka, _some(x, size, n_draws), _some(y, size, n_draws)))
+    return list(map(cka, _some(x, size, n_draws), _some(y, size, n_draws), strict=True))
 
 
 def curve(x, y, sizes, n_draws):

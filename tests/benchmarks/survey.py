@@ -257,7 +257,7 @@ def compare(work, arrays, paths, clock):
     def numpy():
         read = (zarr.open_array(path / "response")[...] for path in paths)
         values = read if paths else (x.values for x in arrays)
-        return work.numpy(*map(in_usual_order, arrays, values))
+        return work.numpy(*map(in_usual_order, arrays, values, strict=True))
 
     found, our_time = seconds(ours, clock)
     expected, their_time = seconds(numpy, clock) if work.numpy else (None, np.nan)
@@ -277,7 +277,7 @@ def survey(name, work, sizes, clock):
             times["memory", size] = compare(work, arrays, [], clock)
         with tempfile.TemporaryDirectory() as folder:
             paths = [Path(folder, f"{at}.zarr") for at in range(len(arrays))]
-            list(map(layout.store, arrays, paths))
+            list(map(layout.store, arrays, paths, strict=True))
             times["Zarr", size] = compare(work, arrays, paths, clock)
     for place in dict.fromkeys(place for place, _ in times):
         (small, _), (tenth, _), (large, theirs) = (

@@ -64,7 +64,7 @@ def trials_present(draw, n_trials):
 def test_the_correction_is_exact_or_refused_on_any_chunking(data, n_trials, schedule):
     draw, reads = data.draw, Reads()
     has = [draw(trials_present(n_trials)) for _ in "xy"]
-    (x, ours), (y, theirs) = map(recording, has, range(2))
+    (x, ours), (y, theirs) = map(recording, has, range(2), strict=True)
     labels = draw(st.permutations(range(n_trials)))
     labels = [f"run{each}" for each in labels] if draw(st.booleans()) else labels
 
@@ -203,7 +203,7 @@ def with_labels(x, labels):
 @pytest.mark.parametrize("case", SPELLINGS | UNRELATED)
 def test_trials_are_the_same_however_their_labels_are_spelt(case):
     (x, ours), (y, theirs) = (recording(np.ones((N_BLOCKS, 5, 4), bool), seed) for seed in (0, 1))
-    x, y = map(with_labels, (x, y), (SPELLINGS | UNRELATED)[case])
+    x, y = map(with_labels, (x, y), (SPELLINGS | UNRELATED)[case], strict=True)
     for other in [y, y[:, 1:]] if case in SPELLINGS else [y]:
         found = x.sim.cka(other, correct="noise")
         np.testing.assert_allclose(found, oracles.measures(ours, theirs)["cka"], 1e-9)
@@ -239,7 +239,7 @@ def archive(folder, *recordings):
 @pytest.mark.parametrize("case", ["text", "late"])
 def test_an_archive_refuses_labels_that_nearly_agree(case, tmp_path):
     with pytest.raises(ValueError, match="is nearly an earlier recording's"):
-        archive(tmp_path, *map(with_labels, noisy_pair(6, 5, 0)[:2], SPELLINGS[case]))
+        archive(tmp_path, *map(with_labels, noisy_pair(6, 5, 0)[:2], SPELLINGS[case], strict=True))
 
 
 def test_finding_the_gaps_of_many_trials_stays_within_memory():

@@ -76,7 +76,7 @@ class ChunkedAxis:
         return stretches(np.searchsorted(self._edges, self.positions, side="right") - 1)
 
     @cached_property
-    def lifetimes(self) -> "Lifetimes":
+    def lifetimes(self) -> Lifetimes:
         """When each cell is first and last visited."""
         return Lifetimes.of(*self._stays, len(self.cell_sizes))
 

@@ -57,7 +57,8 @@ def fold_run(
             context = Context(panel.side, blocking.grid, window, run.rules, keep, surveys)
             yield sweep.make_block(next(raws), context)
 
-    panels, total = list(map(blocks_of, sweep.panels, blockings, run.feeds, pieces)), None
+    panels = list(map(blocks_of, sweep.panels, blockings, run.feeds, pieces, strict=True))
+    total = None
     for _ in steps(run.blocks, len(run.blocks)):
         part = sweep.function([next(blocks) for blocks in panels], *args)
         total = part if total is None else sweep.add(total, part, *args)

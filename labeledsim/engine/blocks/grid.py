@@ -74,11 +74,11 @@ class Grid:
         """Refer to a chunk or, in an immediate graph, read it."""
         if self.source.lazy:
             return graph.chunk(self.source.array, coordinates, visit)
-        view = self.source.array[tuple(map(getitem, self.slices, coordinates))]
+        view = self.source.array[tuple(map(getitem, self.slices, coordinates, strict=True))]
         # A graph that refers to one object many times carries it only once.
         return view if graph.immediate else self._views.setdefault(coordinates, view)
 
-    def without_caches(self, array: object) -> "Grid":
+    def without_caches(self, array: object) -> Grid:
         """Return a copy that is light enough to send to workers, on a stand-in for the array."""
         return Grid(
             replace(self.source, array=array), self.chunks, *map(replace, self.chunked_axes)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -50,7 +51,7 @@ class Survey(SizedRecord):
     census: Census
     means: Mean | None = None
 
-    def __add__(self, other: Self) -> "Survey":
+    def __add__(self, other: Self) -> Survey:
         means = self.means + other.means if self.means and other.means else None
         return Survey(self.census + other.census, means)
 
@@ -94,7 +95,7 @@ def sort_columns(grid: Grid, span: range) -> tuple[Ints | None, Index, Segments]
         order = np.argsort(populations, kind="stable")
         columns, populations = listed(columns)[order], populations[order]
     edges, labels = (each.tolist() for each in stretches(populations))
-    return order, columns, dict(zip(labels, map(slice, edges, edges[1:]), strict=True))
+    return order, columns, dict(zip(labels, starmap(slice, pairwise(edges)), strict=True))
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -113,7 +113,7 @@ def raw_blocks(
     ours = not given and getattr(grid.source.array, "fresh", False)
     ours = ours and grid.source.array.dtype == grid.source.exact_dtype
     for window in windows:
-        whole = ours and all(map(ChunkedAxis.is_one_cell, grid.chunked_axes, window))
+        whole = ours and all(map(ChunkedAxis.is_one_cell, grid.chunked_axes, window, strict=True))
         yield next(pieces(window)) if whole else _assemble(grid, window, feed.crop, pieces(window))
 
 

@@ -86,7 +86,9 @@ def _multiply(blocks: Sequence[Block], wanted: Wanted | None, *settings: Ref) ->
 
 
 def _combine(left: _Groups, right: _Groups, *settings: Ref) -> _Groups:
-    return _finish(_Groups(*map(add, vars(left).values(), vars(right).values())), *settings)
+    return _finish(
+        _Groups(*map(add, vars(left).values(), vars(right).values(), strict=True)), *settings
+    )
 
 
 def _finish(groups: _Groups, wanted: Wanted | None, few: int, other: Ref, sizes: Ints) -> _Groups:

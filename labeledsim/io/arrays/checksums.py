@@ -29,7 +29,7 @@ def checksummed(stored: Stored, dims: Sequence[Hashable], description: str) -> S
 @contextmanager
 def _checking(
     stored: Stored, unit: Shape, checksums: np.ndarray, description: str
-) -> Iterator["_Checked"]:
+) -> Iterator[_Checked]:
     try:
         with stored.opened() as array:
             yield _Checked(array, stored, unit, checksums, description)

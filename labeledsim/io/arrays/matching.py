@@ -13,6 +13,7 @@ from labeledsim.kernels.types import Ints
 from labeledsim.model.labels import labels_of, match, native, unique_labels
 from labeledsim.model.options import Join
 from labeledsim.model.results import warn
+from labeledsim.model.roles import Variable
 from labeledsim.model.trials import lookalikes
 
 
@@ -77,13 +78,11 @@ def united(arrays: Mapping[str, xr.DataArray], dim: Hashable) -> dict[str, xr.Da
     return padded
 
 
-def _in_one_level_order(labels: Sequence[Any]) -> list["pd.Index[Any]"]:
+def _in_one_level_order(labels: Sequence[Any]) -> list[pd.Index[Any]]:
     return [each.reorder_levels(labels[0].names) if each.nlevels > 1 else each for each in labels]
 
 
-def _warn_if_misspelt(
-    name: str, dim: Hashable, own: "pd.Index[Any]", known: "pd.Index[Any]"
-) -> None:
+def _warn_if_misspelt(name: str, dim: Hashable, own: pd.Index[Any], known: pd.Index[Any]) -> None:
     """Only warn, since "a" and "A" may well be two stimuli."""
     if alike := lookalikes(known[~known.isin(own)], own[~own.isin(known)]):
         label, earlier = next(iter(alike.items()))
@@ -94,7 +93,7 @@ def _warn_if_misspelt(
 
 
 def _merged_coords(
-    arrays: Sequence[xr.DataArray], dim: Hashable, union: "pd.Index[Any]", places: Sequence[Ints]
+    arrays: Sequence[xr.DataArray], dim: Hashable, union: pd.Index[Any], places: Sequence[Ints]
 ) -> xr.Coordinates:
     """Keep each coordinate along ``dim`` that all arrays have, and on which no two disagree."""
     if isinstance(union, pd.MultiIndex):
@@ -112,7 +111,7 @@ def _merged_coords(
     return merged
 
 
-def _end_to_end(parts: Sequence[xr.Variable]) -> xr.Variable:
+def _end_to_end(parts: Sequence[Variable]) -> Variable:
     """Concatenate labels, without turning numbers into text where some parts have text."""
     mixed = len({each.dtype.kind in "biuf" for each in parts}) > 1
     values = [native(each).values for each in parts]

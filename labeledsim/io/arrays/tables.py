@@ -14,7 +14,7 @@ _NOT_NEURONS = (STIMULUS, TRIAL, "Unnamed: 0")
 _TO_INDEX = "move them to the index with set_index, or with index_col= when reading the file."
 
 
-def table_values(table: "pd.DataFrame | pd.Series[Any]") -> np.ndarray:
+def table_values(table: pd.DataFrame | pd.Series[Any]) -> np.ndarray:
     frame = pd.DataFrame(table)
     if text := [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf"]:
         raise TypeError(
@@ -28,14 +28,14 @@ def table_values(table: "pd.DataFrame | pd.Series[Any]") -> np.ndarray:
     return table.to_numpy(float, na_value=np.nan)
 
 
-def table_dims(table: "pd.DataFrame | pd.Series[Any]") -> tuple[str, str] | None:
+def table_dims(table: pd.DataFrame | pd.Series[Any]) -> tuple[str, str] | None:
     """Return neuron × stimulus if the names of the axes or of their levels say so."""
     if table.ndim == 2 and (NEURON in table.axes[0].names or STIMULUS in table.axes[1].names):
         return NEURON, STIMULUS
     return None
 
 
-def table_labels(indexes: Mapping[Hashable, "pd.Index[Any]"]) -> xr.Coordinates:
+def table_labels(indexes: Mapping[Hashable, pd.Index[Any]]) -> xr.Coordinates:
     """Return the labels of some axes, by dim."""
     labels = xr.Coordinates()
     for dim, index in indexes.items():
@@ -49,7 +49,7 @@ def table_labels(indexes: Mapping[Hashable, "pd.Index[Any]"]) -> xr.Coordinates:
     return labels
 
 
-def _axis_labels(index: "pd.Index[Any]", dim: Hashable) -> xr.Coordinates:
+def _axis_labels(index: pd.Index[Any], dim: Hashable) -> xr.Coordinates:
     """Return the labels of one axis. The numbers that pandas gives by default are not labels."""
     if isinstance(index, pd.MultiIndex):
         if dim not in index.names:

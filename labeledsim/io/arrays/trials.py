@@ -12,7 +12,7 @@ from labeledsim.io.arrays.matching import with_name
 from labeledsim.io.lazy import streamed
 from labeledsim.kernels.types import Ints
 from labeledsim.model.labels import native, safe_to_pad
-from labeledsim.model.roles import STIMULUS, TRIAL, check_responses
+from labeledsim.model.roles import STIMULUS, TRIAL, Variable, check_responses
 
 
 def to_trials(
@@ -111,12 +111,12 @@ def _trial_coords(
     return others.assign_coords(moved).coords
 
 
-def _spread(labels: xr.Variable, row: Hashable, rows: Ints) -> xr.Variable:
+def _spread(labels: Variable, row: Hashable, rows: Ints) -> Variable:
     """Lay the labels of the rows out as in ``rows``."""
     labels = labels.to_base_variable().transpose(row, ...)
     spread = xr.Variable((STIMULUS, TRIAL, *labels.dims[1:]), labels.to_numpy()[rows], labels.attrs)
     present = xr.Variable((STIMULUS, TRIAL), rows != PADDING)
     if present.all():
         return spread
-    padded: xr.Variable = spread.copy(data=safe_to_pad(spread.values)).where(present)
+    padded: Variable = spread.copy(data=safe_to_pad(spread.values)).where(present)
     return padded

@@ -9,7 +9,7 @@ import xarray as xr
 from labeledsim.io.arrays import repeats
 from labeledsim.io.arrays.trials import number_stimuli, stacked
 from labeledsim.kernels.types import Ints
-from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
+from labeledsim.model.roles import NEURON, STIMULUS, TRIAL, Variable
 
 _NEUROID, _TIME_BIN, _REPETITION = "neuroid", "time_bin", "repetition"
 _STIMULUS_LABELS = ("stimulus_id", "image_id", "stimulus_path")
@@ -88,7 +88,7 @@ def _relabelled(x: xr.DataArray, old: Hashable, new: str, label: str | None) -> 
     return x.rename({old: new})
 
 
-def _text(labels: xr.Variable) -> xr.Variable:
+def _text(labels: Variable) -> Variable:
     """Decode the labels that older files hold as bytes."""
     values = labels.values
     if values.dtype.kind in "SO" and all(isinstance(each, bytes) for each in values.flat):

@@ -11,6 +11,7 @@ import xarray as xr
 
 from labeledsim.io.chunks import Box, Shape, is_bulk
 from labeledsim.io.lazy import Stored, lazily
+from labeledsim.model.roles import Variable
 
 PACKING = {"scale_factor", "add_offset"}
 _GAPS = ("_FillValue", "missing_value")
@@ -31,7 +32,7 @@ class Header:
     """A value that the format itself uses for missing data, whatever the attributes say."""
     encoding: Mapping[Hashable, Any] = field(default_factory=dict)
 
-    def decoded(self, raw: np.ndarray, *, characters: bool = False) -> xr.Variable:
+    def decoded(self, raw: np.ndarray, *, characters: bool = False) -> Variable:
         attrs = self._own_attrs()
         if raw.dtype.kind == "S" and "_Encoding" in attrs and not characters:
             # xarray decodes text only along with joining characters, which these are not.
@@ -50,12 +51,12 @@ class Header:
         decode = partial(xr.decode_cf, alone, concat_characters=characters, decode_coords=False)
         try:
             variable = decode().variables[_ANY_NAME].load()
-        except (ValueError, OverflowError):  # Such units as "ms since stimulus onset" are no date.
+        except ValueError, OverflowError:  # Such units as "ms since stimulus onset" are no date.
             variable = decode(decode_times=False).variables[_ANY_NAME].load()
         variable.encoding = dict(self.encoding)  # xarray drops that of text.
         return variable
 
-    def lazy(self, stored: Stored, chunk: Shape, token: str | None) -> xr.Variable:
+    def lazy(self, stored: Stored, chunk: Shape, token: str | None) -> Variable:
         """Return a variable that is decoded as its chunks are read."""
         sample = self._sample()
         as_stored = sample.dtype == self.dtype and sample.attrs.keys() == self._own_attrs().keys()
@@ -68,7 +69,7 @@ class Header:
     def is_bulk(self) -> bool:
         return is_bulk(self) and self._sample().dtype.kind in "biuf"
 
-    def _sample(self) -> xr.Variable:
+    def _sample(self) -> Variable:
         """Decode one value, to learn the dtype and the attributes that are left."""
         return self.decoded(np.full([1] * len(self.dims), self.gap or 0, self.dtype))
 
@@ -100,7 +101,7 @@ def _decoding(stored: Stored, header: Header, dtype: np.dtype[Any]) -> Iterator[
         yield _Decoded(array, header, dtype)
 
 
-def loaded(name: str, raw: np.ndarray, headers: Mapping[str, Header]) -> xr.Variable:
+def loaded(name: str, raw: np.ndarray, headers: Mapping[str, Header]) -> Variable:
     """Decode a whole variable. Its last dim counts characters if only text has that dim."""
     last = headers[name].dims[-1:]
     sharing = (each for each in headers.values() if {*last} & {*each.dims})
@@ -115,7 +116,7 @@ def coordinate_names(headers: Mapping[str, Header], attrs: Mapping[Hashable, Any
 
 
 def as_dataset(
-    variables: Mapping[str, xr.Variable], coords: set[str], attrs: Mapping[Hashable, Any]
+    variables: Mapping[str, Variable], coords: set[str], attrs: Mapping[Hashable, Any]
 ) -> xr.Dataset:
     """Join variables, with no indexes yet, as their labels may still have to be restored."""
     labels = {name: each for name, each in variables.items() if name in coords}

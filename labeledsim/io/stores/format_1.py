@@ -19,6 +19,7 @@ from labeledsim.io.stores import attributes
 from labeledsim.io.stores.conventions import Header, as_dataset
 from labeledsim.io.stores.encoding import VERSION, written_notes
 from labeledsim.io.stores.variables import NOTES, Notes, plain_labels
+from labeledsim.model.roles import Variable
 
 LOOKALIKE = "like_format_1"
 """In a variable's encoding, says that it is stored just as format 1 stored it."""
@@ -58,7 +59,7 @@ def upgraded(stored: xr.Dataset, path: Place) -> xr.Dataset:
     if not manifest:
         return stored
 
-    variables: dict[Any, xr.Variable] = dict(stored.variables)
+    variables: dict[Any, Variable] = dict(stored.variables)
     for position, (name, own) in enumerate(notes.items()):
         if (variable := variables.get(name)) is None or NOTES in variable.attrs:
             continue

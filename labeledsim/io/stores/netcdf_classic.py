@@ -20,7 +20,7 @@ def check_length(path: Path) -> None:
             whole = _Header(stream).file_length() <= path.stat().st_size
         except EOFError:
             whole = False
-        except (KeyError, IndexError):
+        except KeyError, IndexError:
             raise OSError(f"{path} is corrupt. Copy or download it again.") from None
     if not whole:
         raise OSError(f"{path} is cut short. Copy or download it again.")

@@ -24,6 +24,7 @@ from labeledsim.io.stores.encoding import VERSION, allowing_spaces
 from labeledsim.io.stores.format_1 import LOOKALIKE
 from labeledsim.io.stores.netcdf_classic import check_length
 from labeledsim.io.stores.variables import NOTES
+from labeledsim.model.roles import Variable
 from labeledsim.progress import Work, with_bar
 
 _FILTERS = ("fletcher32", "shuffle", "zlib", "szip", "zstd", "bzip2", "blosc")
@@ -147,7 +148,7 @@ def nested_variables(path: Path) -> list[str]:
         return list(below(file))
 
 
-def _header(raw: xr.Variable, ours: bool) -> Header:
+def _header(raw: Variable, ours: bool) -> Header:
     import netCDF4
 
     dtype, attrs, gap = raw.dtype, raw.attrs, None

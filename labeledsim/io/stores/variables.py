@@ -15,6 +15,7 @@ import xarray as xr
 
 from labeledsim.io.stores import attributes
 from labeledsim.kernels.reasons import LONGEST_STATUS, STATUS
+from labeledsim.model.roles import Variable
 
 FORMAT_VERSION = 2
 NOTES = "labeledsim_notes"
@@ -25,7 +26,7 @@ _TAG = "labeledsim:"
 _LARGEST_EXACT = 2**53
 
 
-def encode_variable(name: Hashable, variable: xr.Variable) -> tuple[xr.Variable, Notes]:
+def encode_variable(name: Hashable, variable: Variable) -> tuple[Variable, Notes]:
     if variable.chunks is not None and variable.dtype.metadata == STATUS.metadata:
         # Known to be text, it can be written as it is computed, with the other variables.
         variable = variable.astype(f"U{LONGEST_STATUS}")
@@ -63,11 +64,11 @@ def plain_labels(labels: np.ndarray) -> tuple[np.ndarray, Notes]:
                 floats = np.full(labels.shape, np.nan)
                 floats[~missing] = numbers
                 return floats, {"numbers": numbers.dtype.name, "none": labels[missing][0] is None}
-    text = map(_tagged, labels.flat, missing.flat)
+    text = map(_tagged, labels.flat, missing.flat, strict=True)
     return np.fromiter(text, object, labels.size).reshape(labels.shape), {}
 
 
-def _tagged(label: Any, missing: bool) -> str:
+def _tagged(label: Any, missing: np.bool) -> str:
     if isinstance(label, str) and "\0" not in label:
         return str(label)
     return _TAG + json.dumps(np.nan if missing and label is not None else attributes.to_json(label))
@@ -80,7 +81,7 @@ def _untagged(label: Any) -> Any:
     return label
 
 
-def decode_variable(name: Hashable, stored: xr.Variable, notes: Notes) -> xr.Variable:
+def decode_variable(name: Hashable, stored: Variable, notes: Notes) -> Variable:
     data, dtype = stored.data, notes.get("dtype")
     if "categories" in notes or "pandas" in notes or dtype in ("object", "str", "bytes", "T"):
         data = _restored(np.asarray(data), notes, indexed=name in stored.dims)

@@ -25,6 +25,7 @@ from labeledsim.io.stores.zarr_chunks import ALL_WRITTEN, DAMAGED, has_our_codec
 from labeledsim.io.stores.zarr_writing import UNFINISHED
 from labeledsim.io.stores.zarr_writing import write as write
 from labeledsim.io.versions import exists, read_version, settle
+from labeledsim.model.roles import Variable
 
 _NODES = ("zarr.json", ".zarray", ".zgroup")
 _BOOKKEEPING = {*_NODES, ".zattrs", ".zmetadata", ALL_WRITTEN, ".DS_Store"}
@@ -51,7 +52,7 @@ def read(path: Place, dims: Sequence[Hashable] | None = None) -> xr.Dataset:
         bulk = [name for name, each in headers.items() if name not in coords and each.is_bulk()]
         watched = dict(zip(bulk, watch([arrays[name].files for name in bulk]), strict=True))
 
-        def variable(name: str) -> xr.Variable:
+        def variable(name: str) -> Variable:
             array = arrays[name]
             if name in watched:
                 return _lazy(array, watched[name], dims)
@@ -123,7 +124,7 @@ def _json(file: Place) -> dict[str, Any] | None:
 def _parsed(file: Place, content: bytes | None) -> dict[str, Any] | None:
     try:
         return None if content is None else dict(json.loads(content))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise _CorruptError(f"The metadata in {file} is corrupt. {DAMAGED}") from None
 
 
@@ -219,7 +220,7 @@ def _consolidated_names(path: Place, root: Metadata) -> dict[str, Metadata]:
     return {name: each for name, each in members.items() if name and "/" not in name}
 
 
-def _lazy(array: ZarrArray, watched: WatchedChunks, dims: Sequence[Hashable] | None) -> xr.Variable:
+def _lazy(array: ZarrArray, watched: WatchedChunks, dims: Sequence[Hashable] | None) -> Variable:
     header, folder = array.header, array.files.folder
     opened = partial(nullcontext, watched.guarding(array.values))
     remote = not isinstance(folder, Path)

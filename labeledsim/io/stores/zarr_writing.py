@@ -40,6 +40,7 @@ from labeledsim.io.stores.encoding import VERSION, allowing_spaces
 from labeledsim.io.stores.variables import FORMAT_VERSION
 from labeledsim.io.versions import version_of
 from labeledsim.kernels.steps import steps
+from labeledsim.model.roles import Variable
 from labeledsim.progress import Work, with_bar
 
 ROOT = "zarr.json"
@@ -54,7 +55,7 @@ class Claim:
     root: bytes
 
     @classmethod
-    def on(cls, store: Place) -> "Claim":
+    def on(cls, store: Place) -> Claim:
         attrs = {VERSION: FORMAT_VERSION, UNFINISHED: uuid4().hex}
         group = {"zarr_format": 3, "node_type": "group", "attributes": attrs}
         return cls(store, json.dumps(group).encode())
@@ -113,7 +114,7 @@ class Layout:
     """A store's files, but for the chunks of its large or lazy arrays."""
 
     files: Mapping[str, bytes]
-    arrays: Mapping[Hashable, xr.Variable]
+    arrays: Mapping[Hashable, Variable]
     chunks: Mapping[Hashable, Shape]
 
     def chunk_keys(self, store: Place) -> Iterator[str]:

@@ -22,7 +22,7 @@ class Census(SizedRecord):
     def complete(cls, *shape: int) -> Self:
         return cls(np.ones(shape, bool), np.full(shape, -1))
 
-    def __add__(self, other: Self) -> "Census":
+    def __add__(self, other: Self) -> Census:
         return Census(self.present | other.present, np.maximum(self.gap, other.gap))
 
     @property

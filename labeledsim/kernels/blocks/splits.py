@@ -29,7 +29,7 @@ class Gaps(SizedRecord):
     ruled_out: Array
     """A bit for each (stimulus, candidate) that would leave some response with an empty half."""
 
-    def __add__(self, other: Self) -> "Gaps":
+    def __add__(self, other: Self) -> Gaps:
         scattered = self.scattered or other.scattered
         return Gaps(self.used | other.used, scattered, self.ruled_out | other.ruled_out)
 

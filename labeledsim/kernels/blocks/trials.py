@@ -20,7 +20,7 @@ class TrialSums(SizedRecord):
     """One of the values, for float64, whose sums round: a ragged mean of 0.1s must be 0.1."""
 
     @np.errstate(invalid="ignore")
-    def __add__(self, other: Self) -> "TrialSums":
+    def __add__(self, other: Self) -> TrialSums:
         sample = None
         if self.sample is not None and other.sample is not None:
             sample = np.fmax(self.sample, other.sample)
@@ -65,7 +65,7 @@ class HalfSums(SizedRecord):
     first: TrialSums
     second: TrialSums
 
-    def __add__(self, other: Self) -> "HalfSums":
+    def __add__(self, other: Self) -> HalfSums:
         return HalfSums(self.first + other.first, self.second + other.second)
 
     def means(self) -> Floats:

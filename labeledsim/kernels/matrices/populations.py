@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import reduce, wraps
 from operator import add
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from labeledsim.kernels.terms.eigen import leading
 from labeledsim.kernels.terms.gram_matrices import Gram, Grams, multiply
 from labeledsim.kernels.types import Floats, Ints, Mask, Segments, middle
 
-Function = TypeVar("Function", bound=Callable[..., Any])
 _EPS = float(np.finfo(np.float64).eps)
 
 
@@ -26,11 +25,11 @@ class UndefinedError(ArithmeticError):
     """An analysis has no value for one population or pair, for the reason given."""
 
 
-def once(derive: Function) -> Function:
+def once[Function: Callable[..., Any]](derive: Function) -> Function:
     """Keep what a function derives from a representation, for the other pairs that need it."""
 
     @wraps(derive)
-    def remembered(x: "Representation", *args: Any) -> Any:
+    def remembered(x: Representation, *args: Any) -> Any:
         if (derive, args) not in x.derived:
             x.derived[derive, args] = derive(x, *args)
         return x.derived[derive, args]
@@ -63,7 +62,7 @@ class Representation:
     derived: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, responses: Floats, counts: Ints | None = None) -> "Representation":
+    def of(cls, responses: Floats, counts: Ints | None = None) -> Representation:
         return cls(0, np.arange(responses.shape[2]), responses.shape[3], responses, counts=counts)
 
     @property
@@ -140,7 +139,7 @@ class Representation:
         """A matrix F with FFᵀ = K."""
         return self.scores if self.responses is None else self.values
 
-    def cross(self, other: "Representation") -> Floats:
+    def cross(self, other: Representation) -> Floats:
         """Return XᵀY, up to a rotation of either's neurons."""
         if self.moments is None:
             return product(self.factor.T, other.factor.T)

@@ -196,7 +196,7 @@ def scores(design: Design, sums: Mapping[str, Any], reasons: Sequence[str], keep
     of_units = of_stimuli**2 + echoes**2
     variances = of_units.sum(axis=-1), total(of_neurons**2)
     fourth_powers = np.vecdot(of_units, of_units), total(of_neurons**4)
-    freedoms = list(map(freedom_of, variances, fourth_powers, (n_units, n_neurons)))
+    freedoms = list(map(freedom_of, variances, fourth_powers, (n_units, n_neurons), strict=True))
     stderr, freedom = satterthwaite(variances, freedoms)
     # Squares about the sample's own mean lack that mean's error, which held-out residuals have.
     lacking = found["bundled_squares"] / sizes.sum() * n_units / (n_units - 1)

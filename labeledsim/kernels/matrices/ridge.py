@@ -7,6 +7,7 @@ independent, and is usually one row. Responses are (neuron, row) here.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
@@ -61,7 +62,7 @@ class Folds(NamedTuple):
         order = np.lexsort([bundles, folds])
         edges = [*np.unique(folds[order], return_index=True)[1].tolist(), len(order)]
         in_turn = np.cumsum(np.diff(bundles[order], prepend=bundles[order[:1]]) != 0)
-        found = cls(order, list(map(slice, edges, edges[1:])), in_turn)
+        found = cls(order, list(starmap(slice, pairwise(edges))), in_turn)
         if min((len(set(np.delete(in_turn, span))) for span in found.spans), default=0) < 2:
             raise UndefinedError("too few stimuli or blocks are left for these folds")
         return found

@@ -52,7 +52,7 @@ class Cells(SizedRecord):
     def spread(self) -> Spread:
         return Spread(self.stderr, self.freedom, self.bias, self.stretch, self.slack)
 
-    def __getitem__(self, index: Any) -> "Cells":
+    def __getitem__(self, index: Any) -> Cells:
         return Cells(*(each[index] for each in vars(self).values()))
 
     @classmethod
@@ -158,7 +158,7 @@ def _of_subjects(all_cells: Cells, entries: Ints) -> _Summary:
     of_differences = error(_of_differences, [np.minimum.outer(x, x) for x in freedoms])
 
     statuses = np.where(entries < 0, OK, cells.status.reshape(entries.shape))
-    status = np.array(list(map(_of_mean, statuses, ~used & (entries >= 0))), object)
+    status = np.array(list(map(_of_mean, statuses, ~used & (entries >= 0), strict=True)), object)
     status[count < 2] = "fewer than 2 subjects have a value"
     more = {"subject_value": values, "n_subjects": count}
     plain = Spread(*of_values, bias=0 * mean, stretch=1 + 0 * mean, slack=0 * mean)

@@ -43,7 +43,7 @@ class Sums:
     fraction: Floats
     """How much of the population was recorded."""
 
-    def __getitem__(self, index: tuple[object, ...]) -> "Sums":
+    def __getitem__(self, index: tuple[object, ...]) -> Sums:
         at: Array = (..., *index)  # type: ignore[assignment]
         return Sums(self.total[at], self.same[at], self.fraction[at])
 

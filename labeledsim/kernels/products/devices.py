@@ -115,7 +115,7 @@ class Resident:
         # Another process may have another device.
         return np.asarray, (self.fetch(),)
 
-    def plus(self, other: "Resident", shift: tuple[Floats, Floats] | None) -> "Resident | None":
+    def plus(self, other: Resident, shift: tuple[Floats, Floats] | None) -> Resident | None:
         """Add another and the outer product of ``shift``, or return None if there is no room."""
         device = self.device
         with device.turn():

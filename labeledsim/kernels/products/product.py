@@ -57,7 +57,7 @@ class Mean(SizedRecord):
     value: Floats
     count: Ints
 
-    def __add__(self, other: Self) -> "Mean":
+    def __add__(self, other: Self) -> Mean:
         count = self.count + other.count
         share = (other.count / np.maximum(count, 1))[:, None]
         # In this form equal means stay exactly equal.
@@ -91,7 +91,7 @@ class Scatter(SizedRecord):
     def matrix(self) -> Floats:
         return devices.on_host(self.held)
 
-    def __add__(self, other: Self) -> "Scatter":
+    def __add__(self, other: Self) -> Scatter:
         means = shift = None
         if self.means and other.means:
             (left, right), (other_left, other_right) = self.means, other.means

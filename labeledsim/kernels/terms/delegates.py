@@ -5,6 +5,7 @@ in the variance, divided by an evenly spread number. Those of highest priority a
 """
 
 from dataclasses import dataclass
+from itertools import pairwise, starmap
 from typing import Self
 
 import numpy as np
@@ -48,11 +49,11 @@ class _Candidates(SizedRecord):
     columns: Ints
     values: Floats
 
-    def best(self) -> "_Candidates":
+    def best(self) -> _Candidates:
         at = np.sort(np.argsort(self.priority)[-MOST_DELEGATES:])
         return _Candidates(self.priority[at], self.columns[at], self.values.take(at, axis=-1))
 
-    def __add__(self, other: Self) -> "_Candidates":
+    def __add__(self, other: Self) -> _Candidates:
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         both = _Candidates(*(np.concatenate(pair, axis=-1) for pair in pairs))
         return both.best() if len(both.priority) > MOST_DELEGATES else both
@@ -75,14 +76,14 @@ class Delegates(SizedRecord):
             }
         )
 
-    def __add__(self, other: Self) -> "Delegates":
+    def __add__(self, other: Self) -> Delegates:
         ours, theirs = self.by_population, other.by_population
         return Delegates(ours | theirs | {at: ours[at] + theirs[at] for at in ours.keys() & theirs})
 
     def as_block(self, side: int, counts: Ints | None) -> Block:
         parts = self.by_population.values()
         edges = np.cumsum([0, *(len(each.columns) for each in parts)]).tolist()
-        segments = dict(zip(self.by_population, map(slice, edges, edges[1:]), strict=True))
+        segments = dict(zip(self.by_population, starmap(slice, pairwise(edges)), strict=True))
         place = Place(side, columns=np.concatenate([each.columns for each in parts]))
         values = np.concatenate([each.values for each in parts], axis=-1)
         return Block(values, segments, Census.complete(1, edges[-1]), counts=counts, place=place)

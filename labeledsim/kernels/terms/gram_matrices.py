@@ -24,7 +24,7 @@ class Gram(SizedRecord):
     scatter: Scatter
     n_neurons: Ints
 
-    def __add__(self, other: Self) -> "Gram":
+    def __add__(self, other: Self) -> Gram:
         return Gram(self.scatter + other.scatter, self.n_neurons + other.n_neurons)
 
 

@@ -35,8 +35,8 @@ class Own(SizedRecord):
         sums = np.zeros((7, n_batch, n_populations))
         return cls(sums[:3], sums[3:5], *sums[5:])
 
-    def __add__(self, other: Self) -> "Own":
-        return Own(*map(np.add, vars(self).values(), vars(other).values()))
+    def __add__(self, other: Self) -> Own:
+        return Own(*map(np.add, vars(self).values(), vars(other).values(), strict=True))
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Pieces(SizedRecord):
         first = where.start or 0 if isinstance(where, slice) else int(where[0])
         return cast(Floats, cls({first: (where, values)}))
 
-    def __add__(self, other: Self) -> "Pieces":
+    def __add__(self, other: Self) -> Pieces:
         parts = dict(self.parts)
         for first, (where, values) in other.parts.items():
             parts[first] = where, (parts[first][1] + values if first in parts else values)
@@ -117,14 +117,14 @@ class Breakdown(SizedRecord):
     cycles: Floats = field(default_factory=_absent)
     """Each stimulus's part of tr Σᵏ / (tr Σ)ᵏ: (batch, population, order, stimulus)."""
 
-    def __add__(self, other: Self) -> "Breakdown":
+    def __add__(self, other: Self) -> Breakdown:
         known = {name: each for name, each in vars(self).items() if getattr(each, "size", 1)}
         for name, each in vars(other).items():
             if getattr(each, "size", 1):
                 known[name] = known[name] + each if name in known else each
         return Breakdown(**known)
 
-    def joined(self) -> "Breakdown":
+    def joined(self) -> Breakdown:
         whole: dict[str, Any] = {
             # Only delegates have shares.
             name: each.joined(self.weights.shape[-1] if name.endswith("_shares") else 0)
@@ -174,19 +174,19 @@ class Terms(SizedRecord):
         """Return the degrees of freedom that centring leaves to each batch's rows."""
         return n_stimuli - 1 if self.counts is None else degrees_of_freedom(self.counts)
 
-    def __add__(self, other: Self) -> "Terms":
+    def __add__(self, other: Self) -> Terms:
         sides = tuple(own + more for own, more in zip(self.sides, other.sides, strict=True))
         breakdown = self.breakdown or other.breakdown
         if self.breakdown and other.breakdown:
-            breakdown = tuple(map(Breakdown.__add__, self.breakdown, other.breakdown))
+            breakdown = tuple(map(Breakdown.__add__, self.breakdown, other.breakdown, strict=True))
         return Terms(sides, self.cross + other.cross, breakdown)
 
-    def with_breakdown(self, found: Mapping[int, Breakdown]) -> "Terms":
+    def with_breakdown(self, found: Mapping[int, Breakdown]) -> Terms:
         """Add the breakdown of some sides."""
         known = self.breakdown or [Breakdown()] * len(self.sides)
         return replace(
             self, breakdown=tuple(old + found.get(at, Breakdown()) for at, old in enumerate(known))
         )
 
-    def joined(self) -> "Terms":
+    def joined(self) -> Terms:
         return replace(self, breakdown=tuple(each.joined() for each in self.breakdown))

@@ -43,7 +43,8 @@ def _few_neurons_dominate(side: Sample) -> Mask:
         return np.zeros(side.own.total.shape, bool)
     variances, groups = side.breakdown.norms[1:3].sum(axis=0), side.breakdown.populations()
     order = np.lexsort([-variances, groups])
-    variances, groups = (np.take_along_axis(each, order, -1) for each in (variances, groups))
+    variances = np.take_along_axis(variances, order, -1)
+    groups = np.take_along_axis(groups, order, -1)
     earlier = np.pad(groups, ((0, 0), (_FEW_NEURONS, 0)), constant_values=-1)[:, :-_FEW_NEURONS]
     both = np.stack([variances * (groups != earlier), variances])
     of_few, of_all = by_group(both, groups, side.own.total.shape[1])

@@ -36,7 +36,7 @@ class Factors(NamedTuple):
                 value *= above / np.where(below > 0, below, np.nan)
         return value
 
-    def swapped(self) -> "Factors":
+    def swapped(self) -> Factors:
         return self._replace(pr=self.pr_other, pr_other=self.pr)
 
     def is_fixed(self, pairs: Pairs) -> Mask:

@@ -17,7 +17,7 @@ _QUIET = 0.05
 
 class _Additive(SizedRecord):
     def __add__(self, other: Self) -> Self:
-        return type(self)(*map(np.add, vars(self).values(), vars(other).values()))
+        return type(self)(*map(np.add, vars(self).values(), vars(other).values(), strict=True))
 
 
 @dataclass(frozen=True)

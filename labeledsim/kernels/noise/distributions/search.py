@@ -3,7 +3,7 @@
 It runs on z-scores, in float32 and base-2 logarithms. ``k`` is always the number of a start.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,9 +18,9 @@ from labeledsim.kernels.noise.distributions.vectorised import (
 )
 from labeledsim.kernels.types import Array, Floats
 
-Real: TypeAlias = Any
+type Real = Any
 """A float32 in the search, and a float64 outside it."""
-Record: TypeAlias = Any
+type Record = Any
 _ZERO, _HALF, _TWO, _FOUR = np.array([0, 0.5, 2, 4], np.float32)
 _LEAST_WEIGHT = np.float32(1e-6)
 _REACH = np.float32(15)

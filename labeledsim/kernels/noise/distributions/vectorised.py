@@ -6,12 +6,12 @@ tell that they do not overlap. Such loops are about as quick as hand-written vec
 """
 
 import math
-from typing import cast
+from collections.abc import Callable
+from typing import Any, cast
 
 import numba
 import numpy as np
 
-from labeledsim.kernels.compiling import Function
 from labeledsim.kernels.types import Floats
 
 WIDTH = 8
@@ -26,7 +26,7 @@ _EXP2_SERIES = tuple(
 _ARTANH_SERIES = tuple(np.float32(2 / power / LN2) for power in (7, 5, 3, 1))
 
 
-def fused(function: Function) -> Function:
+def fused[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function into its callers, and let it multiply and add in one instruction."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
     jit = numba.jit(error_model="numpy", fastmath={"contract", "nnan", "nsz"}, **options)

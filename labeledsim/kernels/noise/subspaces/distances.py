@@ -39,8 +39,8 @@ class Overlaps(SizedRecord):
         with_recorded, with_noise = shared(recorded), shared(noise)
         return cls(with_recorded[-1], with_noise[-1], with_recorded[:-1], with_noise[:-1])
 
-    def __add__(self, other: Self) -> "Overlaps":
-        return Overlaps(*map(np.add, vars(self).values(), vars(other).values()))
+    def __add__(self, other: Self) -> Overlaps:
+        return Overlaps(*map(np.add, vars(self).values(), vars(other).values(), strict=True))
 
     @np.errstate(invalid="ignore")
     def hamming(self) -> Floats:

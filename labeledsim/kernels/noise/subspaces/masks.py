@@ -47,7 +47,7 @@ class Responses:
         count, mean, squares = trial_moments(values)
         return cls(values, counted, from_zero, count.astype(np.int64), mean, squares)
 
-    def __getitem__(self, neurons: Mask) -> "Responses":
+    def __getitem__(self, neurons: Mask) -> Responses:
         if neurons.all():
             return self
         return Responses(*(array[neurons] for array in vars(self).values()))
@@ -70,7 +70,7 @@ class Responses:
         size = np.fmax.reduce(self.signal, axis=1, keepdims=True, initial=0) + self.noise_sd
         return np.asarray(4 * np.finfo(float).eps * sum(self.values.shape[1:]) * size)
 
-    def hold_out(self) -> tuple["Responses", "Responses"]:
+    def hold_out(self) -> tuple[Responses, Responses]:
         """Hold out about every other recorded trial, and return the rest and those held out.
 
         A neuron holds out the same number for each stimulus, so that noise which does not depend

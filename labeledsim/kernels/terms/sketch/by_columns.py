@@ -24,7 +24,7 @@ class Sketch(SizedRecord):
     n_neurons: Ints
 
     @np.errstate(over="ignore", invalid="ignore")
-    def __add__(self, other: Self) -> "Sketch":
+    def __add__(self, other: Self) -> Sketch:
         trace, total = self.trace + other.trace, self.total + other.total
         if self.scatter.means and other.scatter.means:
             ours, theirs = self.scatter.means[0], other.scatter.means[0]

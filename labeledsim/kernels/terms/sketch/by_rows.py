@@ -22,7 +22,7 @@ class Weights(SizedRecord):
     sums: Floats
     census: Census
 
-    def __add__(self, other: Self) -> "Weights":
+    def __add__(self, other: Self) -> Weights:
         return Weights(
             self.scatter + other.scatter, self.sums + other.sums, self.census + other.census
         )
