@@ -76,7 +76,7 @@ def figure_3(x, reliable, n_draws):
     figure, axes = plt.subplots(1, 2, figsize=(14, 4), layout="constrained")
     ls.plot.best_family(fits, "area", "best_aic", ax=axes[0]).set_title("residuals, by AIC")
     ls.plot.best_family(fits, "area", ax=axes[1]).set_title("residuals, with the test")
-    print(f"Figure 3: median held-out R² {coupling['r2'].median():.2f}")
+    print(f"Figure 3: median held-out R² {coupling['r2_total'].median():.2f}")
     report_families("Figure 3, the residuals", fits)
     return figure
 
@@ -112,8 +112,9 @@ def synthetic_recording(n_neurons, n_trials):
 
 def report_families(title, fits):
     shares = {name: (fits[name] == fits["family"]).mean("neuron") for name in ("best_aic", "best")}
-    dropout = f"{fits['dropout_like'].mean():.1%} of {fits.sizes['neuron']} are dropout-like"
-    report(f"{title}: {dropout}", xr.Dataset(shares).to_pandas())
+    if (dropout := fits["dropout_like"].mean()).notnull():  # Residuals have no such flag.
+        title += f": {dropout:.1%} of {fits.sizes['neuron']} are dropout-like"
+    report(title, xr.Dataset(shares).to_pandas())
 
 
 def report(title, table):

@@ -2,14 +2,11 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate
 
 import xarray as xr
 
 from labeledsim import noise, sim
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 class _Accessor:
@@ -17,7 +14,7 @@ class _Accessor:
         self._array = array
 
 
-def _method(
+def _method[**P, R](
     function: Callable[Concatenate[xr.DataArray, P], R],
 ) -> Callable[Concatenate[_Accessor, P], R]:
     @wraps(function)
@@ -65,3 +62,4 @@ class NoiseAccessor(_Accessor):
     coupling = _method(noise.coupling)
     covariate = _method(noise.covariate)
     subspaces = _method(noise.subspaces)
+    alignment = _method(noise.alignment)

@@ -93,7 +93,8 @@ def subspaces(
           independent ones and often rejects a true null, so use it only to compare with the paper;
         - ``p_value``: one-sided, against noise that does not depend on the stimulus;
         - ``surrogate_effect``: the effect of independent noise that depends on each neuron's mean
-          as its real noise does; ``p_excess``: one-sided, against that noise;
+          as its real noise does; ``p_excess``: one-sided, against that noise, with room for noise
+          that neurons share;
         - ``status``: "ok", or the reason for a NaN.
 
         Also ``n_neurons``, and with ``masks``: ``noise_mask``, ``clip_variance_mask``,
@@ -167,7 +168,7 @@ def _check_options(min_reliability: object, min_neurons: int, n_draws: int, seed
 
 
 def _statistics(
-    repeats: Repeats, wanted: Fields, layout: Layout, analysis: "Analysis"
+    repeats: Repeats, wanted: Fields, layout: Layout, analysis: Analysis
 ) -> dict[str, Any]:
     from labeledsim.kernels.noise.subspaces.analysis import conclude, tally
     from labeledsim.kernels.noise.subspaces.permutation import PIECE_VALUES
@@ -181,7 +182,8 @@ def _statistics(
     exchanges = 8 * len(SUBSPACES) * n_stimuli**2
     excesses = 16 * len(SUBSPACES) * analysis.n_draws
     # Concluding holds one population's distances at a time, in float64.
-    summed = n_populations * (overlaps + exchanges + excesses) + 16 * n_pairs
+    by_trial = 16 * (len(SUBSPACES) + 1) * len(layout.trial_order)
+    summed = n_populations * (overlaps + exchanges + excesses + by_trial) + 16 * n_pairs
     drawing = 3 * excesses + 40 * min(PIECE_VALUES, n_stimuli * analysis.n_draws)
     job = repeats.needing(
         per_sample=_BYTES_PER_SAMPLE * (analysis.n_draws > 0),
@@ -200,7 +202,7 @@ def _streamed(x: xr.DataArray, source: Source) -> xr.DataArray:
     return x.chunk(dict(zip(x.dims, chunks, strict=True)))
 
 
-def _masks(repeats: Repeats, wanted: Fields, analysis: "Analysis") -> dict[str, Any]:
+def _masks(repeats: Repeats, wanted: Fields, analysis: Analysis) -> dict[str, Any]:
     from labeledsim.kernels.noise.subspaces.analysis import masks
 
     neurons, each = repeats.neurons.sizes, {}

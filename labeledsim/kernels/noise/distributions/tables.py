@@ -18,7 +18,7 @@ from labeledsim.kernels.noise.distributions.continuous import (
     fit_lognormals,
     fit_mixtures,
 )
-from labeledsim.kernels.noise.distributions.mixture import Search
+from labeledsim.kernels.noise.distributions.mixture import QUICK
 from labeledsim.kernels.noise.distributions.table_grid import (
     LAST_NODE,
     PIECE_VALUES,
@@ -46,11 +46,6 @@ class _Table:
 _kept: dict[tuple[int, int, int, int], _Table] = {}
 """The tables that later blocks and calls may reuse, with the last used at the end."""
 _lookup = threading.Lock()
-
-
-def forget_tables() -> None:
-    """Free the tables that this process keeps for later calls."""
-    _kept.clear()
 
 
 def table_p_values(
@@ -129,8 +124,10 @@ def _simulate(table: _Table) -> Floats:
     sigma, ratios = np.sinh(table.node * SPACING), np.empty((2, table.n_draws))
     for draws in pieces(table.n_draws, PIECE_VALUES // table.n):
         z = np.sort(rng.standard_normal((draws.stop - draws.start, table.n)))
-        samples = np.exp(sigma * z) if sigma else z
-        plain = fit_lognormals(samples, np.zeros(len(z))) if sigma else fit_gaussians(z)
-        shifted = fit_lognormals(samples, best_shifts(samples))
-        ratios[:, draws] = fit_mixtures(samples, Search())[:, 0] - [plain[:, 0], shifted[:, 0]]
+        samples, plain = z, fit_gaussians(z)[:, 0]
+        if sigma:
+            samples = np.exp(sigma * z)
+            plain -= table.n * np.log(sigma) + sigma * z.sum(axis=1)  # The change of variable.
+        shifted = fit_lognormals(samples, best_shifts(samples))[:, 0]
+        ratios[:, draws] = fit_mixtures(samples, QUICK)[:, 0] - [plain, shifted]
     return np.sort(ratios)

@@ -6,12 +6,13 @@ tell that they do not overlap. Such loops are about as quick as hand-written vec
 """
 
 import math
-from typing import cast
+from collections.abc import Callable
+from typing import Any, cast
 
 import numba
 import numpy as np
 
-from labeledsim.kernels.compiling import Function
+from labeledsim.kernels.types import Floats
 
 WIDTH = 8
 LN2 = math.log(2)
@@ -25,7 +26,7 @@ _EXP2_SERIES = tuple(
 _ARTANH_SERIES = tuple(np.float32(2 / power / LN2) for power in (7, 5, 3, 1))
 
 
-def fused(function: Function) -> Function:
+def fused[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a function into its callers, and let it multiply and add in one instruction."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
     jit = numba.jit(error_model="numpy", fastmath={"contract", "nnan", "nsz"}, **options)
@@ -47,6 +48,16 @@ def log2(x: np.float32) -> np.float32:
     whole = np.int32((bits >> _MANTISSA_BITS) - _BIAS)
     t = (x - _power_of_two(whole)) / (x + _power_of_two(whole))
     return np.float32(whole) + t * _polynomial(_ARTANH_SERIES, t * t)
+
+
+@fused
+def argmax(values: Floats, count: int) -> int:
+    """Return the first of the largest of ``count`` values. NumPy's takes far longer to compile."""
+    best = 0
+    for k in range(count):
+        if values[k] > values[best]:
+            best = k
+    return best
 
 
 @fused
