@@ -297,7 +297,7 @@ def test_pairing_halves_the_error_between_two_stages_on_v4(recording):
         ({"by_other": "layer", "subject": "rat"}, "must be a coordinate on the neurons"),
         ({"by_other": "layer", "subject": "stimulus"}, "subject='stimulus' must"),
         ({"by_other": "layer", "subject": "trial"}, "subject='trial' must"),
-        ({"by": "monkey", "subject": "monkey"}, "Leave out by="),
+        ({"by": "monkey", "subject": "monkey"}, "Leave it out of by="),
         ({"by_other": "layer", "subject": "lab"}, "only one value"),
     ],
 )
