@@ -32,6 +32,7 @@ CALLS = {
     "noise.coupling": lambda x, y: x.noise.coupling(4),
     "noise.covariate": lambda x, y: x.noise.covariate(x.isel(neuron=0, drop=True)),
     "noise.subspaces": lambda x, y: x.noise.subspaces(n_draws=19),
+    "noise.alignment": lambda x, y: x.noise.alignment("clip", n_draws=19),
 }
 
 

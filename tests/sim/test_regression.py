@@ -117,3 +117,9 @@ def test_padding_does_not_count_as_neurons(name):
     x, y = population(60, 12), population(60, 7, seed=1)
     found, expected = (getattr(each.sim, name)(y) for each in (x.pad(neuron=(0, 70)), x))
     assert_measures(found, dict(expected.drop_vars("status").data_vars))
+
+
+def test_a_penalty_finds_no_dimension_between_unrelated_populations():
+    pairs = (np.random.default_rng(seed).normal(size=(2, 200, 25)) for seed in range(60))
+    found = [ls.from_array(x).sim.rrr(ls.from_array(y))["n_dims"].item() for x, y in pairs]
+    assert np.count_nonzero(found) <= 7  # At most 3 are expected, with an SD of 1.7.

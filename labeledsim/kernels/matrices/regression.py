@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy.special import chdtrc
+from scipy.special import chdtrc, stdtrit
 
 from labeledsim.kernels.matrices.populations import Representation, UndefinedError, moments
 from labeledsim.kernels.matrices.ridge import NULL, default_penalties, principal_axes
@@ -87,8 +87,12 @@ def rrr(
     spread = np.std(errors - unexplained * baseline, axis=0, ddof=1) / baseline.mean()
     score, stderr = 1 - unexplained, spread / np.sqrt(len(folds))
     best = score.argmax()
+    # A strong penalty makes a useless fit nearly harmless, so chance alone can put some rank ahead.
+    # The full rank is tested, as it was not chosen. Folds train each other, doubling its variance.
+    by_chance = np.sqrt(2) * stdtrit(len(folds) - 1, 0.95) * stderr[-1]
+    n_dims = np.argmax(score >= score[best] - stderr[best] - NULL)
     return {
-        "n_dims": np.argmax(score >= score[best] - stderr[best] - NULL),
+        "n_dims": 0 if penalty and score[-1] <= by_chance else n_dims,
         "score": _padded(score, length),
         "stderr": _padded(stderr, length),
         "penalty": penalty,
