@@ -1,4 +1,5 @@
 import ast
+import inspect
 import re
 import subprocess
 import sys
@@ -49,3 +50,9 @@ def test_every_function_is_a_method_of_its_accessor(name):
     functions = {each: getattr(module, each) for each in module.__all__ if each.islower()}
     methods = {each: getattr(accessor, each) for each in dir(accessor) if each[0] != "_"}
     assert {each: method.__wrapped__ for each, method in methods.items()} == functions
+
+
+@pytest.mark.parametrize("module", [ls, ls.sim, ls.noise, ls.plot, ls.datasets])
+def test_every_signature_can_be_inspected(module):
+    functions = [each for name in module.__all__ if inspect.isfunction(each := vars(module)[name])]
+    assert list(map(inspect.signature, functions))

@@ -1,5 +1,7 @@
 """Figures of a value for each principal component."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np

@@ -1,5 +1,7 @@
 """The figure of a contrast: values and intervals, under a strip of the significant differences."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 from math import prod
 from textwrap import fill

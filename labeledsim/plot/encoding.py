@@ -1,5 +1,7 @@
 """The figure of an encoding model: how well it predicts each neuron, and how well any could."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 from textwrap import fill
 from typing import TYPE_CHECKING

@@ -1,5 +1,7 @@
 """Figures of the distributions fitted to neurons' trials."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 

@@ -1,5 +1,7 @@
 """Figures of a value for each pair."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Figures of what subsamples and shuffles of the data give."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
 
 import numpy as np

@@ -1,5 +1,7 @@
 """The figure of how near noise is to a clip's subspaces."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np

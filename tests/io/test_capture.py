@@ -557,3 +557,11 @@ def test_weights_on_the_meta_device(path):
         ls.capture(model, [batch], path, "1")
     model[0].forward = real.forward  # As Accelerate offloads them.
     assert_array_equal(ls.capture(model, [batch], path, "1"), model[1](real(batch)))
+
+
+def test_a_model_may_be_annotated_with_types_that_were_not_imported(path):
+    class Annotated(nn.Module):
+        def forward(self, rows: Absent):  # noqa: F821
+            return rows
+
+    assert_array_equal(ls.capture(Annotated(), [{"rows": ROWS}], path, ""), ROWS)

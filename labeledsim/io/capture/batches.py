@@ -2,6 +2,7 @@
 
 import inspect
 import os
+from annotationlib import Format
 from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
@@ -17,6 +18,11 @@ from labeledsim.io.stores.variables import encode_variable
 from labeledsim.model.roles import POSITION, SEQUENCE, STIMULUS
 
 _TARGETS = ("label", "labels")
+
+
+def parameters_of(module: Any) -> Mapping[str, inspect.Parameter]:
+    # Its annotations may name types that are imported only for a type checker.
+    return inspect.signature(module.forward, annotation_format=Format.FORWARDREF).parameters
 
 
 def pytorch() -> Any:
@@ -53,7 +59,7 @@ class Batch:
         if forward is not None:
             forward(model, inputs)
             return
-        parameters = inspect.signature(model.forward).parameters.values()
+        parameters = parameters_of(model).values()
         if isinstance(inputs, list | tuple):
             named = [
                 p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)

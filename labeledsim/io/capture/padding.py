@@ -1,12 +1,11 @@
 """Which tokens of a batch are padding, by the masks that the model is given."""
 
-import inspect
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
 
-from labeledsim.io.capture.batches import Batch, pytorch
+from labeledsim.io.capture.batches import Batch, parameters_of, pytorch
 
 _DECODER_INPUTS = ("decoder_input_ids", "decoder_inputs_embeds", "tgt")
 _MASK = "attention_mask"
@@ -21,7 +20,7 @@ class Inputs:
         """The modules whose calls may name a mask, with their parameters."""
         self.image_towers: list[str] = []
         for name, module in model.named_modules():
-            takes = list(inspect.signature(module.forward).parameters)
+            takes = list(parameters_of(module))
             outer = module is model or isinstance(module, torch.nn.TransformerEncoder)
             if outer or {"input_ids", _MASK} <= {*takes}:
                 self.watched[module] = takes
