@@ -4,7 +4,6 @@ import io
 from itertools import count
 
 import dask.array as da
-import h5py
 import numpy as np
 import pytest
 import scipy.io
@@ -13,6 +12,7 @@ from scipy.sparse import csc_array
 
 import labeledsim as ls
 
+h5py = pytest.importorskip("h5py")
 nan = np.nan
 
 
