@@ -96,13 +96,13 @@ class Remote:
                 return _wait_for(replies.web_info, filesystem, key)
         try:
             with self._reached() as (filesystem, key):
-                return dict(filesystem.info(key))
+                return _dated(filesystem, filesystem.info(key))
         except FileNotFoundError:
             # fsspec says this of any failure behind a cache, but a read tells the truth.
             self.read_bytes()
         with self._reached() as (filesystem, key):
             try:
-                return dict(filesystem.info(key))
+                return _dated(filesystem, filesystem.info(key))
             except FileNotFoundError:
                 raise OSError("the file is there, but the server fails to describe it") from None
 
@@ -129,7 +129,7 @@ class Remote:
     def infos(self) -> list[dict[str, Any]]:
         """Describe the files at any depth, in as few requests as the file system can."""
         with self._reached() as (filesystem, key):
-            return list(filesystem.find(key, detail=True).values())
+            return [_dated(filesystem, each) for each in filesystem.find(key, detail=True).values()]
 
     def server_time(self) -> float | None:
         """Ask a web server or S3 for this file's headers, which say what time it is there."""
@@ -200,6 +200,13 @@ class Remote:
 
 
 Place = Path | Remote
+
+
+def _dated(filesystem: Any, info: Mapping[str, Any]) -> dict[str, Any]:
+    """Add the time of the last write, which fsspec's memory gives only on request."""
+    if speaks(filesystem, "memory") and info["type"] == "file":
+        return {**info, "mtime": filesystem.modified(info["name"])}
+    return dict(info)
 
 
 def _wait_for[Result](

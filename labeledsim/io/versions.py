@@ -16,7 +16,7 @@ from labeledsim.io.replies import WHOLE
 _SECOND = 10**9
 _KERNEL_TICK = _SECOND // 100
 _DIGESTS = ("ETag", "etag", "CRC")
-_TIMES = ("LastModified", "Last-Modified", "last_modified", "mtime", "created")
+_TIMES = ("LastModified", "Last-Modified", "last_modified", "mtime")
 """What fsspec's file systems call the time of the last write."""
 
 
