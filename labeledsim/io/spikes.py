@@ -116,7 +116,6 @@ def count_spikes(
     counts: Floats = np.zeros((n_units, exist.size), np.float32)
     done = 0
     for train in trains:
-        survey.add(train)
         times, units, size, recorded = train
         spikes = times.latest
         if times.rounding is not None:
@@ -124,6 +123,7 @@ def count_spikes(
             windows.check_precision("The spike times", times.rounding[in_use].max(initial=0) / rate)
         rows = slice(done, done := done + size)
         count(spikes, units, counts[rows], *edges)
+        survey.add(train)  # Now its spikes are in the cache.
         if len(spikes) > _EXACT_IN_FLOAT32 and counts[rows].max() >= _EXACT_IN_FLOAT32:
             counts = counts.astype(np.float64, copy=False)
             count(spikes, units, counts[rows], *edges)
