@@ -9,6 +9,7 @@ from labeledsim.io.nwb import from_nwb
 from labeledsim.io.spikes import from_spikes
 from labeledsim.io.stores import open, save
 from labeledsim.progress import set_options
+from labeledsim.sim.neighbours import searchlights
 
 __all__ = [
     "accessors",
@@ -22,6 +23,7 @@ __all__ = [
     "open",
     "plot",
     "save",
+    "searchlights",
     "set_options",
     "sim",
     "to_trials",

@@ -20,13 +20,18 @@ from labeledsim.engine.resources import (
 )
 from labeledsim.engine.routes.encoding import Encoding, encode, encoding_route
 from labeledsim.engine.routes.many_groups import many_groups_routes
-from labeledsim.engine.routes.matrices import Form, analyse
+from labeledsim.engine.routes.matrices import Analysis, Form, analyse
 from labeledsim.engine.routes.neuron import neuron_routes
 from labeledsim.engine.routes.neuronwise import (
     Neuronwise,
     map_neurons,
     map_populations,
     sum_neurons,
+)
+from labeledsim.engine.routes.searchlights import (
+    analyse_searchlights,
+    measure_searchlights,
+    searchlight_routes,
 )
 from labeledsim.engine.routes.sketch import sketch_routes
 from labeledsim.engine.routes.stimulus import stimulus_routes
@@ -37,6 +42,7 @@ from labeledsim.engine.source import FILE, Axes, GivenGram, Source, file_behind
 __all__ = [
     "CHUNK_BYTES",
     "FILE",
+    "Analysis",
     "Axes",
     "Encoding",
     "Form",
@@ -56,6 +62,7 @@ __all__ = [
     "Visit",
     "Wanted",
     "analyse",
+    "analyse_searchlights",
     "check_memory",
     "chunk_slices",
     "combine",
@@ -71,8 +78,10 @@ __all__ = [
     "map_neurons",
     "map_populations",
     "measure",
+    "measure_searchlights",
     "neuron_routes",
     "require_task_graphs",
+    "searchlight_routes",
     "sketch_routes",
     "stimulus_routes",
     "stretches",

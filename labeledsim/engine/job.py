@@ -74,10 +74,15 @@ class Job:
     def grams(self) -> dict[int, GivenGram]:
         return {at: side for at, side in enumerate(self.sides) if isinstance(side, GivenGram)}
 
+    @property
+    def overlapping(self) -> bool:
+        """Whether the populations of the first side are searchlights."""
+        return getattr(self.sides[0], "members", None) is not None
+
     @cached_property
     def twins(self) -> bool:
         """Whether both sides are the same Dask array, which is then read once for both."""
-        if len(self.sources) < 2:
+        if len(self.sources) < 2 or self.overlapping:
             return False
         x, y = self.sources.values()
         return x.lazy and y.lazy and (x.array.name, x.axes) == (y.array.name, y.axes)

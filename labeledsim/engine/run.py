@@ -81,7 +81,7 @@ class Plan:
 
     Attributes
     ----------
-    route : {"stimulus", "neuron", "mixed", "tiled", "sketch"}
+    route : {"stimulus", "neuron", "mixed", "tiled", "sketch", "searchlights"}
         The side on which Gram matrices are formed, "tiled" if they are formed in parts, or
         "sketch" if only their products with random probes are.
     passes : int

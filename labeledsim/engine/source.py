@@ -11,6 +11,7 @@ import dask.array as da
 import numpy as np
 
 from labeledsim.engine.keys import fingerprint, snapshot
+from labeledsim.kernels.blocks.members import Members
 from labeledsim.kernels.types import Array, Ints
 
 Complaint = Callable[[int, int, int], Exception]
@@ -73,6 +74,8 @@ class Source:
     """If it is crossvalidated, a response with fewer is a gap."""
     precise: bool = False
     """Whether to multiply in float64 whatever the dtype."""
+    members: Members | None = None
+    """Given instead of ``populations`` if those overlap."""
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:
@@ -150,6 +153,8 @@ class Source:
 
     @cached_property
     def population_sizes(self) -> Ints:
+        if self.members is not None:
+            return self.members.sizes
         if self.populations is None:
             return np.array([self.shape[2]])
         return np.bincount(self.populations)

@@ -12,11 +12,13 @@ from numpy.typing import ArrayLike
 from labeledsim.engine import (
     Job,
     Route,
+    Source,
     Wanted,
     find_device,
     find_resources,
     many_groups_routes,
     neuron_routes,
+    searchlight_routes,
     sketch_routes,
     stimulus_routes,
 )
@@ -24,7 +26,7 @@ from labeledsim.kernels.terms.sketch.probes import Probes
 from labeledsim.kernels.types import Ints
 from labeledsim.model.labelling import Labelling, number_groups
 from labeledsim.model.labels import Match, match, unique_labels
-from labeledsim.model.options import refuse_unused
+from labeledsim.model.options import overlaps, refuse_unused
 from labeledsim.model.residuals import check_not_averaged, pools_residuals
 from labeledsim.model.roles import (
     NEURON,
@@ -35,6 +37,7 @@ from labeledsim.model.roles import (
     find_roles,
     listed,
 )
+from labeledsim.model.searchlights import attrs_of, check_comparable, features_of, overlapping_side
 from labeledsim.model.sides import center_attr, gram_roles, gram_side, is_gram, response_side
 from labeledsim.model.trials import check_same_trials, warn_if_misnamed
 
@@ -61,6 +64,8 @@ class Comparison:
     @property
     def routes(self) -> list[Route]:
         """The ways to gather the terms."""
+        if self.job.overlapping:
+            return searchlight_routes(self.job, self.wanted)
         if self.probes:
             return sketch_routes(self.job, self.wanted, self.probes)
         kinds = many_groups_routes, stimulus_routes, neuron_routes
@@ -113,7 +118,11 @@ def describe(
     if pooled := pools_residuals(arrays, dims):
         # The engine takes the trials of each stimulus to be next to each other.
         options = {**options, "dim": tuple(sorted(dims, key=lambda dim: dim == TRIAL))}
-    roles = [_roles(x, "x", options, options["feature"], options["by"])]
+    feature, by, lights = options["feature"], options["by"], None
+    if overlaps(by):
+        check_comparable(x_is_gram=is_gram(x, dims), alone=paired and other is None)
+        feature, by, lights = features_of(by, feature), None, by
+    roles = [_roles(x, "x", options, feature, by)]
     if paired:
         roles.append(_other_roles(x, other, options))
         if other is None and roles[1] != roles[0]:
@@ -138,6 +147,8 @@ def describe(
         warn_if_misnamed(array, side, role.extra)
         build = gram_side if is_gram(array, options["dim"]) else response_side
         source, labelling = build(array, side, role, batch, matched)
+        if lights is not None and not sides and isinstance(source, Source):
+            source, labelling = overlapping_side(x, role, lights, source, labelling)
         sides.append(source)
         labellings.append(labelling)
     lazy = any(side.lazy for side in sides)
@@ -155,7 +166,7 @@ def describe(
         shared,
         labellings[0].beside(shared.names),
         second,
-        _attrs(options, roles),
+        _attrs(options, roles) | attrs_of(lights),
         lambda: Labelling.of(x, roles[0].dim).matched(matches[0]),
         tuple(roles),
     )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Real
 from typing import Any, get_args
 
 import numpy as np
@@ -156,11 +157,12 @@ def _sizes(
             _check_sample(job, side, options)
         elif options[name] is not None:
             raise ValueError(_size_without_sample(job, side))
+    if job.overlapping and not isinstance(options[_SIZES[0]], Real | None):
+        raise TypeError("With searchlights, population_size is one number for all of them.")
+    groups = Labelling() if job.overlapping else comparison.x
     ours, theirs = (
         _by_population(options[name], name, labelling) if side in sampled else None
-        for side, name, labelling in zip(
-            (0, 1), _SIZES, (comparison.x, comparison.other), strict=True
-        )
+        for side, name, labelling in zip((0, 1), _SIZES, (groups, comparison.other), strict=True)
     )
     return ours, ours if len(job.sides) == 1 else theirs
 

@@ -29,7 +29,8 @@ class Options(TypedDict, total=False):
         The dims of the population: ``neuron``, or else the only dim left over.
     by : name or names, optional
         A coordinate on the neurons, or a dim, that divides them into groups. Each name becomes a
-        dim of the result.
+        dim of the result. Some methods also take ``ls.searchlights``, or a sparse matrix with a
+        row for each group.
     center : {"stimulus", "neuron", None}, default "stimulus"
         Remove each neuron's mean over stimuli, each stimulus's mean over a group, or nothing.
     missing : {"raise", "drop_neurons", "drop_stimuli", "per_group"}, default "raise"
@@ -46,7 +47,7 @@ class Options(TypedDict, total=False):
 
     dim: Dims
     feature: Dims | None
-    by: Hashable | None
+    by: object
     center: Center
     missing: MissingOption
     memory: int | str | None
@@ -113,8 +114,12 @@ _CHOICES = {
 }
 
 
-def with_defaults(given: Mapping[str, Any], accepted: type) -> dict[str, Any]:
-    """Check the options of one call, and fill in the rest."""
+def with_defaults(
+    given: Mapping[str, Any], accepted: type, *, searchlights: bool = False
+) -> dict[str, Any]:
+    """Check the options of one call, which may take ``searchlights``, and fill in the rest."""
+    if not searchlights:
+        refuse_overlapping(given.get("by"), "by")
     known = sorted(accepted.__annotations__)
     for name in given:
         if name not in known and name != ONE_OF_MANY:
@@ -144,6 +149,20 @@ def _corrections(correct: object) -> tuple[object, ...] | bool | None:
     for name in names:
         check_choice("Each of correct", name, get_args(Correction))
     return names
+
+
+def overlaps(by: object) -> bool:
+    """Say whether ``by`` is searchlights or a sparse matrix, without loading SciPy to ask."""
+    return hasattr(getattr(by, "members", by), "tocsr")
+
+
+def refuse_overlapping(by: object, argument: str) -> None:
+    if any(map(overlaps, by if isinstance(by, list | tuple) else [by])):
+        raise ValueError(
+            f"{argument}= cannot be searchlights here. They go, alone, in by= of cka, ensd, "
+            "distance, compare, cka_denoised, participation_ratio, rdm and rsa, with neither "
+            "probes= nor missing='per_group'."
+        )
 
 
 def refuse_unused(given: Mapping[str, Any], names: Iterable[str], needed: str) -> None:

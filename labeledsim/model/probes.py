@@ -14,7 +14,7 @@ from labeledsim.model.comparison import Comparison
 from labeledsim.model.corrections import describe_corrected
 from labeledsim.model.labelling import Labelling
 from labeledsim.model.labels import labels_of
-from labeledsim.model.options import whole_number
+from labeledsim.model.options import refuse_overlapping, whole_number
 
 _MOST_PROBES = 100_000
 
@@ -27,6 +27,7 @@ def describe_probed(
     seed: int | None,
 ) -> Comparison:
     """Describe a comparison whose job has probes, unless it is cheaper without them."""
+    refuse_overlapping(options["by"], "by")
     probes = whole_number("probes", probes, FEWEST_PROBES, _MOST_PROBES)
     seed = 0 if seed is None else whole_number("seed", seed, 0)
     if options["correct"]:

@@ -7,14 +7,14 @@ from typing import Any
 
 import xarray as xr
 
-from labeledsim.model.options import Dims
+from labeledsim.model.options import Dims, refuse_overlapping
 
 type Variable = xr.Variable[Any, Any, Any]
 
 STIMULUS, TRIAL, NEURON = "stimulus", "trial", "neuron"
 SEQUENCE, POSITION = "sequence", "position"
 """The levels that label a stimulus which is a token."""
-COMPONENT, DRAW = "component", "draw"
+COMPONENT, DRAW, SEARCHLIGHT = "component", "draw", "searchlight"
 Names = tuple[Hashable, ...]
 
 
@@ -119,6 +119,7 @@ def _check_dims(x: xr.DataArray, side: str, argument: str, names: Names) -> None
 
 
 def _checked_keys(x: xr.DataArray, side: str, argument: str, by: object) -> Names:
+    refuse_overlapping(by, argument)
     keys = tuple(by) if isinstance(by, list | tuple) else () if by is None else (by,)
     names = list(dict.fromkeys([*x.coords, *x.dims]))
     for key in keys:

@@ -89,7 +89,7 @@ def cka_denoised(
     from labeledsim.kernels.measures.spectral import spectral
 
     check_choice("method", method, ("moment", "spectral"))
-    chosen = with_defaults(options, CorrectedPairOptions)
+    chosen = with_defaults(options, CorrectedPairOptions, searchlights=True)
     spectrum = method == "spectral"
     comparison, corrections = describe_intervals(x, other, chosen, block, spectrum=spectrum)
     attrs = {"estimator": "cka_denoised", "method": method}

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from labeledsim.engine import Form, Measure, analyse, measure
+from labeledsim.engine import (
+    Analysis,
+    Form,
+    Measure,
+    analyse,
+    analyse_searchlights,
+    measure,
+    measure_searchlights,
+)
 from labeledsim.kernels.matrices.pairs import PairAnalysis, each_pair
 from labeledsim.kernels.reasons import STATUS
 from labeledsim.kernels.types import Ints
@@ -36,8 +44,13 @@ def evaluate[Result: (xr.DataArray, xr.Dataset)](
 ) -> Result:
     """Return the named results of some formulas on the terms, and ``more``."""
     fields = {name: _MEASURES.get(name, Field()) for name in names} | dict(more or {})
-    run = partial(measure, comparison.job, comparison.routes, formulas)
-    return label(kind, comparison, run, {**fields, **_STATUS}, attrs)
+    job, fields = comparison.job, fields | _STATUS
+    run: Callable[[Fields], Any]
+    if job.overlapping:
+        run = partial(measure_searchlights, job, comparison.wanted, formulas, _by_group(fields))
+    else:
+        run = partial(measure, job, comparison.routes, formulas)
+    return label(kind, comparison, run, fields, attrs)
 
 
 def evaluate_matrices[Result: (xr.DataArray, xr.Dataset)](
@@ -52,12 +65,32 @@ def evaluate_matrices[Result: (xr.DataArray, xr.Dataset)](
     folds: Ints | None = None,
 ) -> Result:
     """Return the results of an analysis of each pair. If ``precise``, products are in float64."""
-    job = comparison.job.in_float64() if precise else comparison.job
     layouts = {name: (field.level, field.shape, field.dtype) for name, field in fields.items()}
-    run = partial(
-        analyse, job, form, partial(each_pair, analysis, layouts, job.paired), folds=folds
-    )
-    return label(kind, comparison, run, {**fields, **_STATUS}, attrs)
+    of_all = partial(each_pair, analysis, layouts, comparison.job.paired)
+    return evaluate_all(kind, comparison, of_all, form, fields, attrs, precise=precise, folds=folds)
+
+
+def evaluate_all[Result: (xr.DataArray, xr.Dataset)](
+    kind: type[Result],
+    comparison: Comparison,
+    analysis: Analysis,
+    form: Form,
+    fields: Fields,
+    attrs: Mapping[str, Any],
+    *,
+    precise: bool = True,
+    folds: Ints | None = None,
+) -> Result:
+    """Do the same with an analysis that takes many populations at once, and gives the status."""
+    job, fields = comparison.job.in_float64() if precise else comparison.job, {**fields, **_STATUS}
+    run: Callable[[Fields], Any] = partial(analyse, job, form, analysis, folds=folds)
+    if job.overlapping:
+        run = partial(analyse_searchlights, job, analysis, _by_group(fields))
+    return label(kind, comparison, run, fields, attrs)
+
+
+def _by_group(fields: Fields) -> list[str]:
+    return [name for name, field in fields.items() if field.level in ("x", "pair")]
 
 
 def label[Result: (xr.DataArray, xr.Dataset)](

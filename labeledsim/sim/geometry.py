@@ -150,6 +150,6 @@ def _describe(
     center = "neuron" if metric == "correlation" else "stimulus"
     if given.get("center", center) != center:
         raise ValueError(f"metric={metric!r} implies center={center!r}. Leave center out.")
-    options = with_defaults(given, accepted) | {"center": center}
+    options = with_defaults(given, accepted, searchlights=True) | {"center": center}
     described = describe_crossvalidated if metric == "crossvalidated" else describe
     return described(x, other, options, paired=accepted is PairOptions)

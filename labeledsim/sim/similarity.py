@@ -69,7 +69,7 @@ def participation_ratio(x: xr.DataArray, **options: Unpack[CorrectedOptions]) ->
     1.6
     """
     comparison, corrections = describe_corrected(
-        x, None, with_defaults(options, CorrectedOptions), paired=False
+        x, None, with_defaults(options, CorrectedOptions, searchlights=True), paired=False
     )
     formulas = partial(measures.dimensionality, corrections)
     return evaluate(
@@ -127,7 +127,9 @@ def cka(
     """
     check_choice("kernel", kernel, ("linear", "rbf"))
     if kernel == "rbf":
-        return rbf_cka(x, other, bandwidth, with_defaults(options, CorrectedPairOptions))
+        return rbf_cka(
+            x, other, bandwidth, with_defaults(options, CorrectedPairOptions, searchlights=True)
+        )
     if bandwidth != 1:
         raise ValueError("bandwidth is used only with kernel='rbf'. Pass that too.")
     return _one("cka", x, other, options)
@@ -304,7 +306,7 @@ def _describe(
     probes: int | None = None,
     seed: int | None = None,
 ) -> tuple[Comparison, Corrections]:
-    chosen = with_defaults(options, CorrectedPairOptions)
+    chosen = with_defaults(options, CorrectedPairOptions, searchlights=True)
     if not interval:
         refuse_unused({"block": block}, ["block"], "interval=True")
     if probes is not None:

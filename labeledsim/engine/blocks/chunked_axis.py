@@ -35,6 +35,7 @@ class ChunkedAxis:
     breaks: Ints | None = None
     """If given, the only visits at which a span may begin or end."""
     _cuts: dict[range, dict[int, Cut]] = field(default_factory=dict, init=False)
+    _used: dict[tuple[range, int], Index] = field(default_factory=dict, init=False)
 
     @classmethod
     def visiting(cls, chunks: Chunks, indices: Ints | None) -> Self:
@@ -106,6 +107,13 @@ class ChunkedAxis:
         if span not in self._cuts:
             self._cuts[span] = (self._in_turn if self.positions is None else self._scattered)(span)
         return self._cuts[span]
+
+    def used(self, span: range, cell: int) -> Index:
+        """Return the entries of a cell that a span visits, each once."""
+        if (span, cell) not in self._used:
+            pick = self.cuts(span)[cell].pick
+            self._used[span, cell] = pick if isinstance(pick, slice) else compact(np.unique(pick))
+        return self._used[span, cell]
 
     def is_one_cell(self, span: range) -> bool:
         """Say whether a span is all of one cell, in its own order."""

@@ -80,9 +80,8 @@ class Grid:
 
     def without_caches(self, array: object) -> Grid:
         """Return a copy that is light enough to send to workers, on a stand-in for the array."""
-        return Grid(
-            replace(self.source, array=array), self.chunks, *map(replace, self.chunked_axes)
-        )
+        source = replace(self.source, array=array, members=None)
+        return Grid(source, self.chunks, *map(replace, self.chunked_axes))
 
 
 def _choose_chunks(source: Source, chunk_bytes: int, by_rows: bool) -> Chunks:

@@ -52,7 +52,7 @@ class Reader:
             parts = [graph.call(_means, graph.running_total(parts, graph.threads))]
         if self.crop is not None:
             chunked_axes = list(zip(self.grid.chunked_axes, self.crop, cells, strict=True))
-            picks = tuple(chunked.cuts(span)[cell].pick for chunked, span, cell in chunked_axes)
+            picks = tuple(chunked.used(span, cell) for chunked, span, cell in chunked_axes)
             wholes = (slice(0, chunked.cell_sizes[cell]) for chunked, _, cell in chunked_axes)
             if not all(isinstance(a, slice) and a == b for a, b in zip(picks, wholes, strict=True)):
                 parts = (graph.call(_crop, part, picks) for part in parts)
@@ -155,9 +155,9 @@ def _assemble(grid: Grid, window: Window, crop: Window | None, pieces: Iterator[
     for axis, chunked in enumerate(grid.chunked_axes):
         found = chunked.cuts(window[axis])
         if crop is not None:
-            kept = chunked.cuts(crop[axis])
             found = {
-                at: Cut(within(cut.pick, kept[at].pick), cut.place) for at, cut in found.items()
+                at: Cut(within(cut.pick, chunked.used(crop[axis], at)), cut.place)
+                for at, cut in found.items()
             }
         cuts.append(found.values())
     first, (n_batch, n_rows, n_columns) = next(pieces), map(len, window)

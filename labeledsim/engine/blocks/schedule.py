@@ -37,6 +37,8 @@ class Access(NamedTuple):
     """The sides whose neurons must come one population after another."""
     rows_in_order: bool = False
     """Whether the stimuli must come in the job's order, even if they are stored in another."""
+    in_regions: bool = False
+    """Whether each block of the first side must have all the neurons of some overlapping groups."""
 
 
 class Panel(NamedTuple):

@@ -9,6 +9,7 @@ import numpy as np
 
 from labeledsim.engine.blocks.chunked_axis import ChunkedAxis
 from labeledsim.engine.blocks.grid import Grid
+from labeledsim.engine.blocks.regions import regions_of
 from labeledsim.engine.blocks.schedule import Access, Blocking, Schedule
 from labeledsim.engine.chunking import CHUNK_BYTES, stretches
 from labeledsim.engine.job import Job
@@ -137,6 +138,10 @@ def lay_out(job: Job, access: Access) -> Grids:
         if side in access.by_population and source.populations is not None:
             order = np.argsort(source.populations, kind="stable") if source.interleaved else None
             grids[side] = replace(grid, columns=ChunkedAxis.visiting(grid.columns.chunks, order))
+    if access.in_regions:
+        regions = regions_of(job)
+        columns = ChunkedAxis.visiting(grids[0].columns.chunks, regions.visits)
+        grids[0] = replace(grids[0], columns=replace(columns, breaks=regions.breaks))
     return _in_stored_order(job, access, grids) if access.by_rows else grids
 
 

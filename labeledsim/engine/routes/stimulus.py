@@ -25,6 +25,7 @@ from labeledsim.engine.routes.terms import (
     remedy,
     result_bytes,
     with_influence,
+    with_weights,
 )
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.terms import cycles, eigen, gram_matrices, mixed
@@ -161,6 +162,26 @@ def _terms(wanted: Wanted | None, stream: Stream) -> Ref:
         scores = stream.fold_all(partial(Sweep, eigen.half_scores), (0,), terms)
         terms = graph.call(_with_signal, terms, scores)
     return with_influence(stream, wanted, _influence, terms, total)
+
+
+def terms_in_memory(
+    wanted: Wanted | None,
+    total: Mapping[Any, Any],
+    blocks: Sequence[Block],
+    keep: Mask,
+    rank: int,
+    bundles: Ints,
+    pooled: int,
+) -> Terms:
+    """Take the same steps at once, given the Gram matrices and the ``blocks`` of sampled sides."""
+    paired, rows = 1 in total, range(keep.shape[1])
+    terms = _reduce(wanted, 1 + paired, paired, total, (0, 0), rows, rank)
+    if wanted and wanted.rows:
+        terms = _with_rows(terms, total, bundles)
+    if wanted and wanted.influence:
+        terms = with_weights(terms, wanted, keep, bundles, pooled)
+        terms = terms.with_breakdown(_influence(blocks, terms, total))
+    return terms
 
 
 def _with_cycles(terms: Terms, total: Mapping[Any, Any], keep: Mask) -> Terms:

@@ -57,10 +57,10 @@ def measure(
     job: Job, routes: Sequence[Route], formulas: Measure, outputs: Mapping[str, Output]
 ) -> dict[str, Any]:
     """Gather the terms by the best of some routes, and apply ``formulas`` to them."""
-    return run(job, routes, partial(_evaluate, formulas, job.pooled_trials), outputs)
+    return run(job, routes, partial(apply_formulas, formulas, job.pooled_trials), outputs)
 
 
-def _evaluate(formulas: Measure, pooled: int, terms: Terms, keep: Mask) -> Mapping[str, Array]:
+def apply_formulas(formulas: Measure, pooled: int, terms: Terms, keep: Mask) -> Mapping[str, Array]:
     return formulas(_completed(terms, keep, pooled), keep.sum(axis=1))
 
 
@@ -96,9 +96,7 @@ def with_influence(
     if wanted is None or not wanted.influence:
         return terms
     job, graph = stream.job, stream.graph
-    bundles = job.row_bundles if wanted.rows else None
-    terms = graph.nested(_completed, terms, stream.keep, job.pooled_trials)
-    terms = graph.call(_with_weights, terms, wanted.delegates, bundles)
+    terms = graph.call(with_weights, terms, wanted, stream.keep, job.row_bundles, job.pooled_trials)
     if wanted.keeps_delegates:
         call = partial(graph.call, partial(_of_delegates, find), terms, matrices)
         found = graph.total([call(at, concurrent=len(wanted.neurons)) for at in wanted.neurons])
@@ -110,11 +108,13 @@ def with_influence(
     return graph.call(Terms.with_breakdown, terms, found)
 
 
-def _with_weights(terms: Terms, delegates: bool, bundles: Ints | None) -> Terms:
-    terms, found = replace(terms, bundles=bundles), {}
+def with_weights(terms: Terms, wanted: Wanted, keep: Mask, bundles: Ints, pooled: int) -> Terms:
+    """Complete the terms of the first pass, so that the neurons' influence can be found."""
+    terms, found = _completed(terms, keep, pooled), {}
+    terms = replace(terms, bundles=bundles if wanted.rows else None)
     for side, each in enumerate(terms.breakdown):
         weights = np.ones_like(each.membership)
-        if delegates and weights.size:
+        if wanted.delegates and weights.size:
             weights = delegate_weights(each.norms, each.populations())
         found[side] = Breakdown(weights=weights)
     return terms.with_breakdown(found)

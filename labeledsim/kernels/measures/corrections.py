@@ -118,6 +118,7 @@ class Sample:
             return cls(
                 Sums(total, 0 * total, np.ones_like(own.total)), own, breakdown, size, weights
             )
+        size = np.broadcast_to(size, own.total.shape[1])
         if (excess := own.n_neurons > size).any():
             batch, population = np.argwhere(excess)[0]
             raise ValueError(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from labeledsim.kernels.blocks.block import Block, sum_by_population
-from labeledsim.kernels.products.product import product
+from labeledsim.kernels.products.product import product, strips
 from labeledsim.kernels.terms import neuron_products
 from labeledsim.kernels.terms.gram_matrices import Grams, matrices, tile_terms
 from labeledsim.kernels.terms.record import PLAIN, Own, Terms
@@ -30,6 +30,21 @@ def mixed_terms(block: Block, grams: Grams, wide: Own) -> Terms:
         sum_by_population(shares(block.values, each), block.segments) for each in matrices(grams)
     ]
     return Terms((narrow_terms(block), wide), np.stack(cross, axis=-1))
+
+
+def neuron_shares(block: Block, other: Block | Grams) -> Floats:
+    """Return each neuron's part in the three cross sums, as (3, batch, neuron, other)."""
+    found = []
+    wider = other.values.shape[-1] // other.values.shape[-2] if isinstance(other, Block) else 0
+    for part in strips(block.values.mT, copies=1 + wider, values=2**20):
+        if isinstance(other, Block):
+            matrix = neuron_products.between(block, other, part).matrix
+            found.append(neuron_products.row_sums(matrix, other.segments))
+        else:
+            found.append(
+                np.stack([shares(block.values[..., part], x) for x in matrices(other)], -1)
+            )
+    return np.concatenate(found, axis=-2)
 
 
 @np.errstate(over="ignore", invalid="ignore")

@@ -35,6 +35,12 @@ def within(left: Block, right: Block) -> dict[int, Scatter]:
 @np.errstate(over="ignore", invalid="ignore")
 def pair_sums(matrix: Floats, rows: Segments, columns: Segments) -> Floats:
     """Return S₁, S₂ and the plain S₁ as (3, batch, row population, column population)."""
+    return sum_by_population(row_sums(matrix, columns), rows, axis=-2)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def row_sums(matrix: Floats, columns: Segments) -> Floats:
+    """Return the same for each row's neuron alone."""
     by_neuron = np.empty((3, *matrix.shape[2:4], len(columns)))
     for strip in strips(matrix):
         part = matrix[..., strip, :].astype(np.float64, copy=False)
@@ -43,7 +49,7 @@ def pair_sums(matrix: Floats, rows: Segments, columns: Segments) -> Floats:
         if part.shape[:2] != (1, 1):
             by_neuron[0, :, strip] = _row_dots(part[0, -1], part[-1, 0], columns)
             by_neuron[1, :, strip] = _row_dots(part[0, 0], part[-1, -1], columns)
-    return sum_by_population(by_neuron, rows, axis=-2)
+    return by_neuron
 
 
 def _row_dots(a: Floats, b: Floats, columns: Segments) -> Floats:

@@ -1,0 +1,54 @@
+"""Groups of neurons that may overlap, as searchlights do."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from labeledsim.kernels.types import Ints, SizedRecord
+
+
+@dataclass(frozen=True, eq=False)
+class Members(SizedRecord):
+    """The columns of each group, one group after another. No group is empty."""
+
+    columns: Ints
+    starts: Ints
+    """Where each group begins in ``columns``, and then where the last ends."""
+
+    @classmethod
+    def sized(cls, columns: Ints, sizes: Ints) -> Members:
+        return cls(columns, np.concatenate([[0], np.cumsum(sizes)]))
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    @cached_property
+    def sizes(self) -> Ints:
+        return np.diff(self.starts)
+
+    def between(self, start: int, stop: int) -> Members:
+        starts = self.starts[start : stop + 1]
+        return Members(self.columns[starts[0] : starts[-1]], starts - starts[0])
+
+    def take(self, groups: Ints) -> Members:
+        sizes = self.sizes[groups]
+        shifts = np.repeat(self.starts[groups + 1] - np.cumsum(sizes), sizes)
+        return self.sized(self.columns[shifts + np.arange(len(shifts))], sizes)
+
+    def padded(
+        self, each: int, per_column: int, most: int, filler: int
+    ) -> Iterator[tuple[Ints, Ints]]:
+        """Yield some groups of like size, and their columns as rows that end in ``filler``.
+
+        A group costs ``each`` and ``per_column``. Those that come together cost about ``most``.
+        """
+        order, start = np.argsort(-self.sizes, kind="stable"), 0
+        while start < len(order):
+            width = int(self.sizes[order[start]])
+            groups = order[start : start + max(1, most // (each + per_column * width))]
+            places = self.starts[groups, None] + np.arange(width)
+            inside = places < self.starts[groups + 1, None]
+            yield groups, np.where(inside, self.columns.take(places, mode="clip"), filler)
+            start += len(groups)
