@@ -20,7 +20,7 @@ from labeledsim.engine.resources import (
 )
 from labeledsim.engine.routes.encoding import Encoding, encode, encoding_route
 from labeledsim.engine.routes.many_groups import many_groups_routes
-from labeledsim.engine.routes.matrices import Analysis, Form, analyse
+from labeledsim.engine.routes.matrices import Analysis, Form, analyse, matrices_route
 from labeledsim.engine.routes.neuron import neuron_routes
 from labeledsim.engine.routes.neuronwise import (
     Neuronwise,
@@ -77,6 +77,7 @@ __all__ = [
     "many_groups_routes",
     "map_neurons",
     "map_populations",
+    "matrices_route",
     "measure",
     "measure_searchlights",
     "neuron_routes",

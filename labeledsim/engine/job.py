@@ -79,6 +79,12 @@ class Job:
         """Whether the populations of the first side are searchlights."""
         return getattr(self.sides[0], "members", None) is not None
 
+    @property
+    def rdms(self) -> tuple[bool, bool]:
+        """Whether x is given as dissimilarities, and whether the side that it pairs with is."""
+        given = [isinstance(side, GivenGram) and side.is_rdm for side in self.sides]
+        return given[0], given[-1]
+
     @cached_property
     def twins(self) -> bool:
         """Whether both sides are the same Dask array, which is then read once for both."""
