@@ -85,7 +85,7 @@ def check_comparable(*, x_is_gram: bool, alone: bool) -> None:
 
 def _matched(x: xr.DataArray, neurons: Labelling) -> dict[Any, Ints]:
     """Find the searchlights' neurons in x by label, and check that they have not moved."""
-    picks = {}
+    picks: dict[Any, Ints] = {}
     for dim, size in neurons.sizes.items():
         ours, theirs = unique_labels(x, "x", dim), neurons.coords.indexes.get(dim)
         if x.sizes[dim] != size:

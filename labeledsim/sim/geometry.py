@@ -28,7 +28,7 @@ from labeledsim.model.options import (
 )
 from labeledsim.model.results import Field
 from labeledsim.model.sides import RDM, is_rdm
-from labeledsim.sim.evaluate import evaluate, evaluate_matrices
+from labeledsim.sim.evaluate import evaluate, evaluate_all, evaluate_matrices
 from labeledsim.sim.forms import either_forms, gram_forms
 from labeledsim.sim.per_group import per_group
 
@@ -55,7 +55,7 @@ def rdm(x: xr.DataArray, metric: Metric = "euclidean", **options: Unpack[Options
            [5., 0.]])
     """
     comparison = describe_rdms(
-        x, None, metric, with_centring(metric, options, Options), paired=False
+        x, None, metric, with_centring(metric, options, Options, searchlights=True), paired=False
     )
     analysis, rows = partial(geometry.rdm, metric, comparison.job.n_rows), comparison.rows
     variables = {"rdm": Field(rows + rows.beside(rows.names))}
@@ -96,7 +96,7 @@ def rsa(
     1.0
     """
     check_choice("method", method, get_args(Method))
-    chosen = with_centring(metric, options, PairOptions)
+    chosen = with_centring(metric, options, PairOptions, searchlights=True)
     comparison = describe_rdms(x, other, metric, chosen, paired=True)
     attrs = {"estimator": "rsa", "metric": metric, "method": method}
     # Given dissimilarities may vary little about a large mean, which the terms would round away.
@@ -109,7 +109,7 @@ def rsa(
     forms = gram_forms(comparison.job)
     # In float32, rounding would break the ties that ranks must keep.
     precise = method in BY_RANK
-    return evaluate_matrices(
+    return evaluate_all(
         xr.DataArray, comparison, analysis, forms, {"rsa": Field()}, attrs, precise=precise
     )
 
@@ -169,13 +169,15 @@ def describe_rdms(
     return described(x, other, {**options, TAKES_RDMS: paired}, paired=paired)
 
 
-def with_centring(metric: Metric, given: Mapping[str, Any], accepted: type) -> dict[str, Any]:
+def with_centring(
+    metric: Metric, given: Mapping[str, Any], accepted: type, *, searchlights: bool = False
+) -> dict[str, Any]:
     """Complete the options, with the centring that a metric implies."""
     check_choice("metric", metric, get_args(Metric))
     center = "neuron" if metric == "correlation" else "stimulus"
     if given.get("center", center) != center:
         raise ValueError(f"metric={metric!r} implies center={center!r}. Leave center out.")
-    return with_defaults(given, accepted) | {"center": center}
+    return with_defaults(given, accepted, searchlights=searchlights) | {"center": center}
 
 
 def metrics_of(job: Job, metric: Metric) -> tuple[Metric, Metric]:

@@ -1,5 +1,7 @@
 """Distances between stimuli, and the measures that compare them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from labeledsim.kernels.blocks.centring import recentre_gram
@@ -18,9 +20,13 @@ from labeledsim.kernels.matrices.dissimilarities import (
 from labeledsim.kernels.matrices.populations import Representation, UndefinedError, once
 from labeledsim.kernels.measures.corrections import Corrections, Pairs, outer
 from labeledsim.kernels.measures.formulas import ROUNDING, absence, pair_status
-from labeledsim.kernels.reasons import OK, first_reason
+from labeledsim.kernels.reasons import OK, STATUS, first_reason
+from labeledsim.kernels.steps import steps
 from labeledsim.kernels.terms.record import Terms
 from labeledsim.kernels.types import Array, Floats, Ints
+
+_AT_ONCE = 2**20
+"""Entries of Gram matrices."""
 
 
 def rdm(metric: Metric, n_rows: int, x: Representation, _: Representation) -> dict[str, Array]:
@@ -28,13 +34,25 @@ def rdm(metric: Metric, n_rows: int, x: Representation, _: Representation) -> di
 
 
 def rsa(
-    metrics: tuple[Metric, Metric], method: Method, x: Representation, y: Representation
+    metrics: tuple[Metric, Metric],
+    method: Method,
+    ours: Sequence[Representation],
+    theirs: Sequence[Representation],
 ) -> dict[str, Array]:
-    ours, theirs = _prepared(x, metrics[0], method), _prepared(y, metrics[1], method)
-    for status in (ours.status, theirs.status):
-        if status != OK:
-            raise UndefinedError(status.item())
-    return {"rsa": compare(ours, theirs, method)}
+    """Compare every pair. Small populations of x go many at once, as there may be thousands."""
+    shape, n_rows = (len(ours), len(theirs)), len(ours[0].rows)
+    values, status = np.full(shape, np.nan), np.full(shape, "no stimuli are left", STATUS)
+    if not n_rows:
+        return {"rsa": values, "status": status}
+    models = [_prepared_once(y, "other", metrics[1], method) for y in theirs]
+    starts = range(0, len(ours), max(1, _AT_ONCE // n_rows**2))
+    for start in steps(starts, len(starts)):
+        part = slice(start, start + starts.step)
+        some = _prepared(ours[part], "x", metrics[0], method)
+        for at, model in enumerate(models):
+            values[part, at] = compare(some, model, method)[:, 0]
+            status[part, at] = np.where(some.status == OK, model.status, some.status)
+    return {"rsa": values, "status": status}
 
 
 @np.errstate(all="ignore")
@@ -79,9 +97,24 @@ def _pairs(x: Representation, metric: Metric) -> Floats:
     return dissimilarities(x.gram, x.n_neurons, metric)
 
 
+def _prepared(
+    some: Sequence[Representation], name: str, metric: Metric, method: Method
+) -> Prepared:
+    grams = some[0].gram[None] if len(some) == 1 else np.stack([x.gram for x in some])
+    n_neurons, traces = np.array([x.n_neurons for x in some]), np.linalg.trace(grams, dtype=float)
+    check_range(np.abs(traces))
+    constant = traces == 0
+    constant[constant] = ~grams[constant].any(axis=(1, 2))  # Given dissimilarities may add up to 0.
+    absent = first_reason(
+        {f"{name} has no neurons": n_neurons == 0, f"{name} has no variance": constant}
+    )
+    values, status = prepare(dissimilarities(grams, n_neurons, metric), method)
+    return Prepared(values, np.where(absent == OK, status, absent))
+
+
 @once
-def _prepared(x: Representation, metric: Metric, method: Method) -> Prepared:
-    return prepare(_pairs(x, metric), method)
+def _prepared_once(x: Representation, name: str, metric: Metric, method: Method) -> Prepared:
+    return _prepared([x], name, metric, method)
 
 
 @once

@@ -93,7 +93,8 @@ class Representation:
 
     @property
     def gram(self) -> Floats:
-        gram: Floats = middle(self.grams[0].scatter.matrix)[0]
+        given = self.given_gram
+        gram: Floats = middle(self.grams[0].scatter.matrix if given is None else given)[0]
         return gram
 
     @property
