@@ -73,6 +73,7 @@ def test_chunks_are_fetched_ahead_over_a_network():
 def test_fetching_ahead_stays_within_memory(memory):
     x = opened(SlowLink(1), (40, 2_000_000), (40, 5000), remote=True)
     result = x.sim.participation_ratio(memory=memory)
+    assert "open" not in map(key_split, result.data.dask)
     tracemalloc.start()
     try:
         result.compute()

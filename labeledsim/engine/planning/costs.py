@@ -13,6 +13,8 @@ from labeledsim.kernels.products import devices
 
 # Times, in float32 multiply-adds on the same core. They only rank schedules.
 _PER_BYTE_READ = 30
+_PER_BYTE_AWAITED = 100
+"""Of a read over a network, unless it is made ahead of its use."""
 _PER_VALUE_CENTRED = 80
 _PER_VALUE_GATHERED = 100
 _PER_SUM_ADDED = 100
@@ -56,6 +58,8 @@ def estimate(route: Route, schedule: Schedule) -> Cost:
         read = 0 if source.viewable else prod(source.array.shape) * source.array.dtype.itemsize
         added = sums[side].of_block * blocks * (sweeps - schedule.extra_passes[side])
         time += _PER_BYTE_READ * passes[side] * read + _PER_SUM_ADDED * added
+        if getattr(source.direct, "remote", False) and not (runs[side] and schedule.ahead(side)):
+            time += _PER_BYTE_AWAITED * passes[side] * read
         time += _PER_VALUE_CENTRED * sweeps * prod(source.shape)
         if read and blocking.grid.columns.positions is not None:
             # Every block takes a little of every chunk, so all are held, and sent between workers.
