@@ -32,8 +32,10 @@ Over = Literal["pooled", "preferred", "all"]
 _ARRAY = "x_or_v"
 _BYTES_PER_SAMPLE = 128
 """Five sums, and the results that are made from them."""
-_COPIES_OF_INFLUENCE = 4
-"""Its blocks, those joined and put in order, and a family's part."""
+_BY_TRIAL = {"influence": np.float64, "n_values": np.int32}
+"""What the comparison of families needs for each trial of each correlation."""
+_BYTES_BY_TRIAL = 4 * (8 + 4)
+"""Four copies of both: the blocks, those joined and put in order, and a family's part."""
 _Correlate = Callable[[Floats, Floats, Ints], dict[str, Array]]
 
 
@@ -114,9 +116,10 @@ def covariate(
         "status": Field(labelling, STATUS),
     }
     if fit is not None:
-        fields["influence"] = Field(Labelling({TRIAL: x.sizes[TRIAL]}) + labelling)
+        trials = Labelling({TRIAL: x.sizes[TRIAL]}) + labelling
+        fields |= {name: Field(trials, dtype) for name, dtype in _BY_TRIAL.items()}
         n_values = prod(fields["influence"].shape) * prod(repeats.neurons.sizes.values())
-        job = job._replace(held_bytes=job.held_bytes + _COPIES_OF_INFLUENCE * 8 * n_values)
+        job = job._replace(held_bytes=job.held_bytes + _BYTES_BY_TRIAL * n_values)
     run = partial(map_neurons, job, kernel)
     attrs = {"estimator": "covariate", "at": at, "covariate": str(found.name or "")}
     result = per_neuron(repeats, run, fields, attrs)
@@ -124,9 +127,10 @@ def covariate(
         return result
     kept = describe(x, options, related=True).populations.sizes
     features = [dim for dim in repeats.neurons.sizes if dim not in kept]
-    influence = result["influence"].variable.isel({TRIAL: label_order(x[TRIAL].to_numpy())})
-    families = _by_family(result["correlation"], influence, fit, features)
-    return result.drop_vars("influence").assign(families)
+    in_order = {TRIAL: label_order(x[TRIAL].to_numpy())}
+    by_trial = [result[name].variable.isel(in_order) for name in _BY_TRIAL]
+    families = _by_family(result["correlation"], by_trial, fit, features)
+    return result.drop_vars(_BY_TRIAL).assign(families)
 
 
 def _find(x: xr.DataArray, v: Hashable | xr.DataArray) -> xr.DataArray:
@@ -225,13 +229,13 @@ def _correlate(
         responses, v, which = responses[neurons, chosen], v[which[:, None], chosen], neurons[:, 0]
     found = noise_correlation(responses, v, which, pooled=at == "pooled")
     if by_trial:
-        found["influence"] = trial_influence(responses, v[which], pooled=at == "pooled")
+        found |= trial_influence(responses, v[which], pooled=at == "pooled")
     return {name: each.T for name, each in found.items()}
 
 
 def _by_family(
     correlation: xr.DataArray,
-    influence: Variable,
+    by_trial: Sequence[Variable],
     fit: xr.Dataset,
     features: Sequence[Hashable],
 ) -> dict[str, xr.DataArray]:
@@ -245,9 +249,9 @@ def _by_family(
     results = xr.apply_ufunc(
         compare_families,
         correlation,
-        influence,
+        *by_trial,
         xr.Variable("family", families) == best.set_dims(correlation.sizes),
-        input_core_dims=[features, [*features, TRIAL], ["family", *features]],
+        input_core_dims=[features, *[[*features, TRIAL]] * len(by_trial), ["family", *features]],
         output_core_dims=[pairs[:1], pairs[:1], pairs, pairs],
         vectorize=True,
         keep_attrs=False,

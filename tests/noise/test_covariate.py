@@ -3,6 +3,7 @@ import pytest
 import xarray as xr
 from scipy import stats
 
+from labeledsim.kernels.noise.family_tests import compare_families, trial_influence
 from tests.noise import samples
 from tests.noise.recordings import two_families
 
@@ -66,6 +67,31 @@ def test_noise_that_a_family_shares_does_not_set_it_apart(memory):
     options = {"n_neurons": 40, "shared": 1, "memory": memory}
     rejected = sum(p_between_families(seed, **options) <= 0.05 for seed in range(200))
     assert rejected <= stats.binom.ppf(0.99, 200, 0.05)
+
+
+@pytest.mark.parametrize("repeats", [[60] + [8] * 29, [60] + [3] * 59, [3] * 60])
+def test_families_are_calibrated_with_few_or_unequal_repeats(repeats):
+    rng, second, rejected = np.random.default_rng(0), np.arange(20) % 2 == 1, 0
+    lost = np.where(np.arange(max(repeats)) < np.array(repeats)[:, None], 0, np.nan)
+    for _ in range(300):
+        eye, state = rng.normal(size=(2, 1, *lost.shape)) + lost
+        values = 0.1 * rng.normal(size=(20, *lost.shape)) + state * second[:, None, None]
+        a, b = (np.nan_to_num(each - np.nanmean(each, -1, keepdims=True)) for each in (values, eye))
+        r = (a * b).sum(axis=(1, 2)) / np.linalg.norm(a, axis=(1, 2)) / np.linalg.norm(b)
+        by_trial = (each[:, 0] for each in trial_influence(values, eye, pooled=True).values())
+        rejected += compare_families(r, *by_trial, np.array([~second, second]))[3][0, 1] <= 0.05
+    assert rejected <= stats.binom.ppf(0.99, 300, 0.05)
+
+
+def test_two_trials_cannot_show_what_a_family_shares():
+    assert p_between_families(0, shape=(200, 2)).isnull()
+
+
+def test_trials_that_are_only_padding_change_no_comparison():
+    x, fit = two_families(0)
+    padded = x.pad(trial=(0, 30))
+    found, expected = (each.noise.covariate("eye", fit=fit) for each in (padded, x))
+    xr.testing.assert_allclose(found["ks_p_value"], expected["ks_p_value"])
 
 
 def test_families_are_also_calibrated_at_each_stimulus():

@@ -10,17 +10,17 @@ import numpy as np
 from scipy import stats
 
 from labeledsim.kernels.noise.variability import trial_moments
-from labeledsim.kernels.types import Array, Floats, Mask
+from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
 _MOST_STRETCHES = 4
 """Trials are joined into so few stretches that each can hold slow changes of state."""
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def trial_influence(responses: Floats, covariates: Floats, *, pooled: bool) -> Floats:
-    """Return (neuron, stimulus, trial): what a trial adds to a correlation, beyond an even share.
+def trial_influence(responses: Floats, covariates: Floats, *, pooled: bool) -> dict[str, Array]:
+    """Return what each trial adds to a correlation beyond an even share, and from how many values.
 
-    If ``pooled``, the stimuli have one correlation, and their axis has length 1.
+    Both are (neuron, stimulus, trial). If ``pooled``, the stimuli's axis has length 1.
     """
     both = (responses == responses) & (covariates == covariates)
     sides = (np.where(both, side, np.nan) for side in (responses, covariates))
@@ -33,41 +33,56 @@ def trial_influence(responses: Floats, covariates: Floats, *, pooled: bool) -> F
 
     # A share that followed the covariate's power in each trial would hide part of a chance match.
     parts = cross - total(cross) * n / total(n)
-    return np.where(n > 0, parts / np.sqrt(total(own)) / np.sqrt(total(other)), np.nan)
+    return {"influence": parts / np.sqrt(total(own)) / np.sqrt(total(other)), "n_values": n}
 
 
-def compare_families(correlation: Floats, influence: Floats, members: Mask) -> tuple[Array, ...]:
+def compare_families(
+    correlation: Floats, influence: Floats, n_values: Ints, members: Mask
+) -> tuple[Array, ...]:
     """Return each family's size and mean, and the KS statistic and p-value of each two.
 
-    ``influence`` has the trials last and in order, and ``members`` has the families first.
+    ``influence`` and ``n_values`` have the trials last and in order. ``members`` has the families
+    first.
     """
     members = members & ~np.isnan(correlation)
-    groups, stretches = [correlation[member] for member in members], _in_stretches(influence)
+    groups = [correlation[member] for member in members]
     tests = np.full((2, len(groups), len(groups)), np.nan)
     for a, b in combinations(np.flatnonzero(list(map(len, groups))), 2):
         statistic, p_value = stats.ks_2samp(groups[a], groups[b])[:2]
-        of_means = _p_of_means(groups[a], groups[b], stretches[members[a]], stretches[members[b]])
+        by_trial = n_values[members[a] | members[b]].sum(axis=0)
+        shared = _shared_variance(influence[members[a]], influence[members[b]], by_trial)
+        of_means = _p_of_means(groups[a], groups[b], *shared)
         tests[:, a, b] = tests[:, b, a] = statistic, np.maximum(p_value, of_means)
     means = [group.mean() if len(group) else np.nan for group in groups]
     return np.array(list(map(len, groups))), np.array(means), *tests
 
 
-def _in_stretches(influence: Floats) -> Floats:
-    used = np.flatnonzero(~np.isnan(influence).reshape(-1, influence.shape[-1]).all(axis=0))
-    runs = np.array_split(used, np.clip(len(used), 2, _MOST_STRETCHES))
-    return np.stack([np.nansum(influence[..., run], axis=-1) for run in runs], axis=-1)
+def _shared_variance(a: Floats, b: Floats, n_values: Ints) -> tuple[float, float]:
+    """Return the variance that shared noise gives a difference of means, and its freedom.
+
+    ``a`` and ``b`` are the influences (neuron, trial) of two families.
+    """
+    used = n_values > 0
+    shares = n_values[used] / n_values.sum()
+    n_trials = 1 / (shares @ shares)  # As many equally full trials would tell as much.
+    if n_trials <= 2:  # Two trials about their mean are mirror images, and show no variance.
+        return np.nan, np.nan
+    # Trials can be very unequally full, so stretches get equally many values and not trials.
+    middles = np.cumsum(n_values[used]) - n_values[used] / 2
+    starts = np.unique(_MOST_STRETCHES * middles // n_values.sum(), return_index=True)[1]
+    sizes, a, b = (np.add.reduceat(each, starts, -1) for each in (shares, a[:, used], b[:, used]))
+    # Each neuron's private noise is in the spread of the correlations already.
+    private = sum((parts**2).sum(axis=0) / len(parts) ** 2 for parts in (a, b))
+    squares = (a.mean(axis=0) - b.mean(axis=0)) ** 2 - private
+    # Taking out the overall mean, and then each stimulus's, hid these shares of the variance.
+    variance = np.sum(squares / (1 - sizes)) * (n_trials - 1) / (n_trials - 2)
+    return max(variance, 0), 1 / (sizes @ sizes) - 1
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def _p_of_means(a: Floats, b: Floats, parts_a: Floats, parts_b: Floats) -> float:
+def _p_of_means(a: Floats, b: Floats, shared: float, freedom: float) -> float:
     """Do a two-sided t-test whose error has a part from neurons and a part from shared noise."""
-    n, freedom = parts_a.shape[1], np.float64(len(a) + len(b) - 2)
-    spread = (len(a) * a.var() + len(b) * b.var()) / freedom
-    of_neurons = spread * (1 / len(a) + 1 / len(b))
-    # Each neuron's private noise is in their spread already.
-    private = sum(np.sum(parts**2) / len(parts) ** 2 for parts in (parts_a, parts_b))
-    of_trials = np.sum((parts_a.mean(axis=0) - parts_b.mean(axis=0)) ** 2)
-    shared = np.maximum(of_trials - private, 0) * n / (n - 1)
+    spread = (len(a) * a.var() + len(b) * b.var()) / (len(a) + len(b) - 2)
+    t = abs(a.mean() - b.mean()) / np.sqrt(spread * (1 / len(a) + 1 / len(b)) + shared)
     # Only the stretches can show that little is shared, so they set the degrees of freedom.
-    t = abs(a.mean() - b.mean()) / np.sqrt(of_neurons + shared)
-    return float(2 * stats.t.sf(t, min(n - 1, len(a) + len(b) - 2)))
+    return float(2 * stats.t.sf(t, np.minimum(freedom, len(a) + len(b) - 2)))
