@@ -18,7 +18,7 @@ _ESTIMATE = "value", "stderr", "low", "high"
 _CONTRASTED = *_ESTIMATE, "best", "ceiling_low", "ceiling_high", "n_subjects", "status"
 _OF_SUBSPACES = "effect", "p_value", "surrogate_effect", "p_excess", "n_neurons", "status"
 _OF_ALIGNMENT = "alignment", "null", "p_value", "n_neurons", "status"
-_SHARES = "Share of fits that each family wins; dropout_like is part of mixture"
+_SHARES = "Share of fits that each family wins; dropout_like is counted apart"
 
 
 def shape(x: xr.DataArray | xr.Dataset) -> str:

@@ -22,9 +22,11 @@ TRUTHS = {
     "Poisson, means 0.3 to 20, square root": samples.root_poisson,
     "Student's t, 4 degrees of freedom": samples.student,
     "Gaussian with a skewed tail": samples.skewed_tail,
+    "The absolute value of a Gaussian": samples.half_normal,
     "Two Gaussians 6 SDs apart": samples.six_sds_apart,
     "Zero or 5 SDs above": samples.dropout,
     "The same, with noise about zero too": samples.noisy_dropout,
+    "Zero or log-normal, σ 1": samples.skewed_dropout,
     "Zero or Poisson(25)": samples.dropout_counts,
 }
 COUPLED = {

@@ -72,3 +72,11 @@ def noisy_dropout(rng, shape):
 
 def root_poisson(rng, shape):
     return np.sqrt(poisson(rng, shape))
+
+
+def half_normal(rng, shape):
+    return np.abs(rng.normal(size=shape))
+
+
+def skewed_dropout(rng, shape):
+    return rng.lognormal(size=shape) * rng.integers(2, size=shape)

@@ -38,7 +38,9 @@ def test_mixtures_are_found():
     assert share(simulated(samples.six_sds_apart, 30), "mixture") >= 0.95
 
 
-@pytest.mark.parametrize("make", [samples.dropout, samples.dropout_counts, samples.noisy_dropout])
+@pytest.mark.parametrize(
+    "make", [samples.dropout, samples.dropout_counts, samples.noisy_dropout, samples.skewed_dropout]
+)
 def test_dropout_is_found(make):
     assert simulated(make, 30)["dropout_like"].mean() >= 0.9
 
@@ -55,6 +57,20 @@ def test_a_state_takes_a_tenth_of_the_trials():
 @pytest.mark.parametrize("make", [samples.student, samples.skewed_tail])
 def test_heavy_tails_are_not_dropout(make, n_trials):
     assert simulated(make, n_trials)["dropout_like"].mean() <= 0.05
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        samples.half_normal,
+        lambda rng, shape: rng.exponential(size=shape),
+        lambda rng, shape: rng.binomial(4, 0.3, shape),
+        lambda rng, shape: (0.02 * rng.standard_t(1, shape)).round(2),
+    ],
+    ids=["half-normal", "exponential", "binomial", "rounded heavy tails"],
+)
+def test_one_state_that_reaches_down_to_zero_is_not_dropout(make):
+    assert simulated(make, 98, 400)["dropout_like"].mean() <= 0.05
 
 
 @pytest.mark.parametrize("make", [samples.poisson, samples.dropout_counts])

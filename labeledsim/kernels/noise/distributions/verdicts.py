@@ -28,6 +28,7 @@ from labeledsim.kernels.noise.distributions.mixture import QUICK
 from labeledsim.kernels.noise.distributions.tables import table_p_values
 from labeledsim.kernels.noise.distributions.transforms import UNKNOWN, find_transform
 from labeledsim.kernels.noise.pieces import pieces
+from labeledsim.kernels.noise.variability import trial_moments
 from labeledsim.kernels.reasons import OK, first_reason
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
@@ -84,7 +85,11 @@ def judge(responses: Floats, samples: Floats, options: FitOptions) -> dict[str, 
     status[undecided], best[undecided], best_aic[undecided] = "only two values", -1, -1
 
     parameters = _parameters(fits, np.where(binned, step, 1), np.where(binned, origin, 0))
-    exact_zeros = np.where(binned, 0, (samples == 0).sum(axis=1)) / np.maximum(n_trials, 1)
+    dropout = (best == MIXTURE) & _has_silent_component(parameters)
+    # Switching off adds variance, so counts that are more regular than Poisson's do not.
+    counted = trial_moments(samples[dropout & binned])
+    dropout[dropout & binned] = counted.squares > counted.n * counted.mean
+    dropout |= ~binned & (status == OK) & _has_exact_zeros(samples, n_trials)
     wanted = [FAMILIES.index(family) for family in options.families]
     return parameters | {
         "best": _NAMES[best],
@@ -92,7 +97,7 @@ def judge(responses: Floats, samples: Floats, options: FitOptions) -> dict[str, 
         "aic": aic[wanted],
         "loglik": fits[wanted, :, 0],
         "p_mixture": p_mixture,
-        "dropout_like": (best == MIXTURE) & _has_silent_state(parameters, exact_zeros),
+        "dropout_like": dropout,
         "n_trials": n_trials,
         "step": step,
         "origin": origin,
@@ -137,16 +142,28 @@ def _undo_transforms(responses: Floats, samples: Floats, steps: Floats) -> Array
     return transforms
 
 
-def _has_silent_state(parameters: dict[str, Array], exact_zeros: Floats) -> Mask:
+def _has_silent_component(parameters: dict[str, Array]) -> Mask:
     """Say whether the mixture has two real states, the lower of which is at zero.
 
-    A heavy tail also makes a mixture, but its components overlap, or one is a few outliers.
+    A heavy tail also makes a mixture, but its components overlap, or one is a few outliers. So do
+    skewed responses that begin at zero, but their lower component lies wholly above it.
     """
     weights, means, sds = (parameters[f"mixture_{name}"] for name in ("weight", "mean", "sd"))
-    apart = means[1] - means[0] > 2 * np.sqrt((sds**2).mean(axis=0))
-    # Continuous noise gives no exact zeros, so those are a state however broad the other is.
-    two_states = (apart | (exact_zeros >= _LEAST_STATE)) & (weights.min(axis=0) >= _LEAST_STATE)
-    return np.asarray(two_states & (np.abs(means[0]) < 2 * sds[0]))
+    from_zero = np.abs(means[0]) / sds[0]
+    apart = (means[1] - means[0]) / np.sqrt((sds**2).mean(axis=0))
+    two_states = (apart > 2 + from_zero) & (weights.min(axis=0) >= _LEAST_STATE)
+    return np.asarray(two_states & (from_zero < 2))
+
+
+def _has_exact_zeros(samples: Floats, n_trials: Ints) -> Mask:
+    """Continuous noise gives no exact zeros, so those are a state whatever fits the rest.
+
+    Rounding gives some too, but then other values repeat as well.
+    """
+    zeros = (samples == 0).sum(axis=1)
+    other_ties = ((np.diff(samples) == 0) & (samples[:, 1:] != 0)).sum(axis=1)
+    two_states = np.minimum(zeros, n_trials - zeros) >= _LEAST_STATE * n_trials
+    return np.asarray(two_states & (other_ties < zeros))
 
 
 def _status(
