@@ -96,25 +96,24 @@ def predict(
         elif not len(x := peers.predictors(neuron)):
             status[at] = "no other neuron varies"
         else:
-            errors = y[test] - _predict_responses(x, y, train, test, ridge)
+            seen = x.take(train, axis=1), y[train]
+            errors = y[test] - _predict_responses(*seen, x, ridge)[test]
             raw[test, at], r2_total[at] = errors, 1 - np.mean(errors**2) / y[test].var()
 
-            trained, tested = (
-                _Rows(rows, rows // peers.training.shape[1]) for rows in (train, test)
-            )
-            counts, noise = find_counts(y), tested.centred(y)
+            trained, tested = (_Runs(rows // peers.training.shape[1]) for rows in (train, test))
+            counts, noise = find_counts(y), tested.centred(y[test])
             if counts is None:
                 residual[test, at] = errors
             if min(trained.freedom, tested.freedom) < _FEWEST_ROWS - 1 or not noise.any():
                 status[at] = "r2: too few repeats that differ"
                 continue
-            shared = _weights(x, y, trained, ridge) @ tested.centred(x)
+            shared = tested.centred((_weights(*seen, trained, ridge) @ x)[test])
             r2[at] = 1 - np.sum((noise - shared) ** 2) / (noise @ noise)
             if counts is not None:
                 # In counts, whatever unit or transform the responses have.
+                counts, order = counts[test], np.argsort(ranks[test])
                 shared *= (tested.centred(counts) @ noise) / (noise @ noise)
-                order = np.argsort(ranks[test])
-                model = counts[test][order], tested.means(counts)[order], shared[order]
+                model = counts[order], tested.means(counts)[order], shared[order]
                 residual[test[order], at] = quantile_residuals(*model, seed)
     return {
         "residual": residual,
@@ -125,26 +124,23 @@ def predict(
     }
 
 
-class _Rows:
-    """Some rows, in runs that each have their own mean: all of them, or those of a stimulus."""
+class _Runs:
+    """Runs of rows with the same label, each of which has its own mean."""
 
-    def __init__(self, rows: Ints, runs: Ints) -> None:
-        self.rows = rows
-        _, self.starts, self.sizes = np.unique(runs, return_index=True, return_counts=True)
-        self.freedom = len(rows) - len(self.starts)
+    def __init__(self, labels: Ints) -> None:
+        ends = np.flatnonzero(np.append(labels[1:] != labels[:-1], True)) + 1
+        self.starts = np.append(0, ends[:-1])
+        self.sizes, self.freedom = ends - self.starts, len(labels) - len(ends)
 
     def means(self, values: Floats) -> Floats:
-        return self._means(values[..., self.rows])
+        means = np.add.reduceat(values, self.starts, axis=-1) / self.sizes
+        return np.asarray(means.repeat(self.sizes, axis=-1))
 
     def centred(self, values: Floats) -> Floats:
         # About one of its values, a run that is constant becomes exactly zero.
-        own = values[..., self.rows]
-        own -= own[..., self.starts].repeat(self.sizes, axis=-1)
-        return np.subtract(own, self._means(own), out=own)
-
-    def _means(self, own: Floats) -> Floats:
-        means = np.add.reduceat(own, self.starts, axis=-1) / self.sizes
-        return np.asarray(means.repeat(self.sizes, axis=-1))
+        own = values[..., self.starts].repeat(self.sizes, axis=-1)
+        np.subtract(values, own, out=own)
+        return np.subtract(own, self.means(own), out=own)
 
 
 def _filled(responses: Floats, training: Mask) -> Floats:
@@ -156,25 +152,25 @@ def _filled(responses: Floats, training: Mask) -> Floats:
     return np.where(gaps, np.where(np.isnan(local), overall, local)[..., None], responses)
 
 
-def _predict_responses(x: Floats, y: Floats, train: Ints, test: Ints, ridge: bool) -> Floats:
-    """Predict y, tuning and all, from x (predictor, row) and one intercept."""
-    weights = _weights(x, y, _Rows(train, np.zeros_like(train)), ridge)
-    return np.asarray(y[train].mean() + weights @ (x[:, test] - x[:, train].mean(axis=1)[:, None]))
+def _predict_responses(x: Floats, y: Floats, everywhere: Floats, ridge: bool) -> Floats:
+    """Fit y, tuning and all, to x (predictor, row) and one intercept. Predict ``everywhere``."""
+    weights = _weights(x, y, _Runs(np.zeros(len(y), int)), ridge)
+    return np.asarray(y.mean() + weights @ everywhere - weights @ x.mean(axis=1))
 
 
-def _weights(x: Floats, y: Floats, rows: _Rows, ridge: bool) -> Floats:
+def _weights(x: Floats, y: Floats, runs: _Runs, ridge: bool) -> Floats:
     """Fit y to x (predictor, row), with an intercept for each run of the rows."""
-    x, y, weights = rows.centred(x), rows.centred(y), np.zeros(len(x))
+    x, y, weights = runs.centred(x), runs.centred(y), np.zeros(len(x))
     if not (varies := x.any(axis=1)).any():
         return weights
-    x = x[varies]
+    x = x if varies.all() else x[varies]
     # One scale for all makes ridge shrink small and quiet clusters most, which predicts better.
     scale = np.linalg.norm(x) / len(x) ** 0.5 if ridge else np.linalg.norm(x, axis=1, keepdims=True)
     x /= scale
     power, axes = np.linalg.eigh(product(x, x))
     resolved = power > np.finfo(float).eps * max(x.shape) * power.max()
     power, axes = power[resolved], axes[:, resolved]
-    penalty = _best_penalty(axes.T @ x, power, y, rows.sizes) if ridge else 0.0
+    penalty = _best_penalty(axes.T @ x, power, y, runs.sizes) if ridge else 0.0
     weights[varies] = axes @ (axes.T @ (x @ y) / (power + penalty)) / np.ravel(scale)
     return weights
 
@@ -182,7 +178,9 @@ def _weights(x: Floats, y: Floats, rows: _Rows, ridge: bool) -> Floats:
 def _best_penalty(scores: Floats, power: Floats, y: Floats, sizes: Ints) -> float:
     """Choose by leave-one-out error, which for ridge is each residual over 1 - its leverage."""
     gains = 1 / (power + _PENALTIES[:, None])
+    leverage, errors = gains @ scores**2, (gains * (scores @ y)) @ scores
     # A run of one row is all zeros, and has no error whatever its leverage is taken to be.
-    leverage = np.repeat(1 / np.maximum(sizes, 2), sizes) + gains @ scores**2
-    errors = (y - (gains * (scores @ y)) @ scores) / (1 - leverage)
-    return float(_PENALTIES[(errors**2).sum(axis=1).argmin()])
+    leverage += np.repeat(1 / np.maximum(sizes, 2), sizes)
+    errors -= y
+    errors /= np.subtract(1, leverage, out=leverage)
+    return float(_PENALTIES[np.vecdot(errors, errors).argmin()])
