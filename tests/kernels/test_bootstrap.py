@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from labeledsim.kernels.noise.distributions.bootstrap import bootstrap_p_values
-from labeledsim.kernels.noise.distributions.continuous import fit_continuous
+from labeledsim.kernels.noise.distributions.continuous import best_shifts, fit_continuous
 from labeledsim.kernels.noise.distributions.counts import fit_counts
 from labeledsim.kernels.noise.distributions.families import (
     GAUSSIAN,
@@ -60,3 +60,12 @@ def test_counts_agree_with_a_bootstrap_that_takes_no_short_cuts(null, parameters
     fits, never_clear = np.tile([0.0, *parameters], (3, 1)), np.nan
     test = np.full(3, True), N_DRAWS, never_clear, np.uint64(0)
     assert_alike(bootstrap_p_values(three, np.full(3, null), fits, critical, *test), LEVELS)
+
+
+@pytest.mark.parametrize("n", [7, 30, 900])
+@pytest.mark.parametrize("sigma", [0.01, 0.5, 3])
+def test_draws_get_the_shifted_likelihood_that_data_would(n, sigma):
+    draws = np.sort(np.random.default_rng(0).lognormal(0, sigma, (200, n)))
+    draws -= draws[:, 1:2]
+    expected = fit_continuous(LOGNORMAL, draws)[:, 0]
+    np.testing.assert_allclose(best_shifts(draws)[1], expected, atol=0.02)

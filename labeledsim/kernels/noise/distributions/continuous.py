@@ -38,7 +38,7 @@ def fit_continuous(family: int, samples: Floats) -> Floats:
         fits[:] = fit_mixtures(samples, Search())
     elif family == LOGNORMAL:
         shifts, shifted = np.zeros(len(samples)), samples[:, 0] <= 0
-        shifts[shifted] = best_shifts(samples[shifted])
+        shifts[shifted] = best_shifts(samples[shifted])[0]
         fits[:, :3], fits[:, 3] = fit_lognormals(samples, shifts), shifts
     return fits
 
@@ -73,21 +73,29 @@ def fit_mixtures(samples: Floats, search: Search) -> Floats:
 
 @compiled
 def best_shifts(samples: Floats) -> Floats:
-    """Return what to add to each sample to make it most nearly log-normal."""
-    shifts, weights = np.empty(len(samples)), np.ones(samples.shape[1])
+    """Return what to add to each sample to make it most nearly log-normal, and that log-likelihood.
+
+    The latter comes from the search in float32, which is precise enough for simulated draws.
+    """
+    found, weights = np.empty((2, len(samples))), np.ones(samples.shape[1])
     heights, grids = np.empty(samples.shape[1], np.float32), np.empty(1, _GRID)
     for at in range(len(samples)):
         sample = samples[at]
         sd = math.sqrt(moments(sample, weights)[2])
         for i, value in enumerate(sample):
             heights[i] = (value - sample[0]) / sd
-        shifts[at] = sd * _best_gap(heights, grids) - sample[0]
-    return shifts
+        gap, peak = _best_gap(heights, grids)
+        found[0, at] = sd * gap - sample[0]
+        found[1, at] = len(sample) * (LN2 * peak - math.log(LN2 * sd) - LOG_ROOT_2PI - 0.5)
+    return found
 
 
 @fused
-def _best_gap(heights: Floats, grids: Array) -> float:
-    """Maximise the profile likelihood on ever finer grids of log₂ gap."""
+def _best_gap(heights: Floats, grids: Array) -> tuple[float, float]:
+    """Maximise the profile likelihood on ever finer grids of log₂ gap.
+
+    Return the gap, and the log₂-likelihood for each trial, without its constants.
+    """
     n_lowest = 0
     for height in heights:
         n_lowest += height == 0
@@ -115,9 +123,12 @@ def _best_gap(heights: Floats, grids: Array) -> float:
         best = argmax(grid.loglik, WIDTH)
         low, high = grid.log_gap[max(best - 1, 0)], grid.log_gap[min(best + 1, WIDTH - 1)]
     # On finer grids the peak is so flat that rounding would choose. A parabola finds it instead.
-    k, log_gap = min(max(best, 1), WIDTH - 2), grid.log_gap[best]
+    k, log_gap, peak = min(max(best, 1), WIDTH - 2), grid.log_gap[best], grid.loglik[best]
     rise, fall = grid.loglik[k] - grid.loglik[k - 1], grid.loglik[k] - grid.loglik[k + 1]
     if rise + fall > 0:
         spacing = grid.log_gap[1] - grid.log_gap[0]
-        log_gap = grid.log_gap[k] + spacing * (rise - fall) / (2 * (rise + fall))
-    return math.exp(min(max(log_gap, low), high) * LN2)
+        vertex = grid.log_gap[k] + spacing * (rise - fall) / (2 * (rise + fall))
+        log_gap = min(max(vertex, low), high)
+        t = (log_gap - grid.log_gap[k]) / spacing
+        peak = grid.loglik[k] + t * (rise - fall - t * (rise + fall)) / 2
+    return math.exp(log_gap * LN2), peak

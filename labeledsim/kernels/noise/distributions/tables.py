@@ -15,7 +15,6 @@ import numpy as np
 from labeledsim.kernels.noise.distributions.continuous import (
     best_shifts,
     fit_gaussians,
-    fit_lognormals,
     fit_mixtures,
 )
 from labeledsim.kernels.noise.distributions.mixture import QUICK
@@ -128,6 +127,6 @@ def _simulate(table: _Table) -> Floats:
         if sigma:
             samples = np.exp(sigma * z)
             plain -= table.n * np.log(sigma) + sigma * z.sum(axis=1)  # The change of variable.
-        shifted = fit_lognormals(samples, best_shifts(samples))[:, 0]
+        shifted = best_shifts(samples)[1]
         ratios[:, draws] = fit_mixtures(samples, QUICK)[:, 0] - [plain, shifted]
     return np.sort(ratios)
