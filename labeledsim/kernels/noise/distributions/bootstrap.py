@@ -44,7 +44,8 @@ def bootstrap_p_values(
     p_values, draw = np.empty(len(samples)), np.empty(samples.shape[1])
     for at, sample in steps(enumerate(samples), len(samples)):
         most = n_draws if contends[at] else min(n_draws, _MOST_IN_VAIN)
-        stream, first, cdf = _prepare(seed, nulls[at], fits[at], sample)
+        stream = np.array([seed])
+        first, cdf = _prepare(stream, nulls[at], fits[at], sample)
         null, test, reached, done = (nulls[at], first, cdf), (ratios[at], most, alpha), 0, 0
         # A draw takes time for each trial, and a little for each possible count.
         for piece in pieces(most, _PIECE_VALUES // (len(draw) + len(cdf) // 64)):
@@ -92,26 +93,23 @@ def _is_clear(reached: int, done: int, most: int, alpha: float) -> bool:
 
 
 @compiled
-def _prepare(
-    seed: np.uint64, family: int, fit: Floats, sample: Floats
-) -> tuple[Array, float, Floats]:
-    """Return a random stream, the null's least count, and its cumulative probabilities from there.
+def _prepare(stream: Array, family: int, fit: Floats, sample: Floats) -> tuple[float, Floats]:
+    """Return the null's least count, and its cumulative probabilities from there.
 
-    The stream is keyed by the sample itself, so that chunking and neuron order cannot matter.
+    Also key the random stream by the sample, so that chunking and neuron order cannot matter.
     """
-    stream = np.full(1, seed, np.uint64)
     for count in sample:
         stream[0] = _next_bits(stream) ^ np.uint64(count)
     _, mean, variance = moments(sample, np.ones(len(sample)))
-    first = math.floor(mean - 8 * math.sqrt(variance + mean + 1))
-    first = first if family == GAUSSIAN else max(first, 0)
+    first = float(math.floor(mean - 8 * math.sqrt(variance + mean + 1)))
+    first = first if family == GAUSSIAN else max(first, 0.0)
     # Only a log-normal's tail runs further. Draws beyond the table count as its last entry.
     cdf, total = np.empty(int(50 * (sample[-1] + 10 - first))), 0.0
     for at in range(len(cdf)):
         cdf[at] = total = total + math.exp(log_probability(family, fit[1], fit[2], first + at))
         if total > 1 - 1e-7:
             break
-    return stream, float(first), cdf[: at + 1]
+    return first, cdf[: at + 1]
 
 
 @inner
