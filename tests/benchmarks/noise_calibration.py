@@ -58,6 +58,14 @@ def verdicts():
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
+def few_trials():
+    print("\n| Trials | Two Gaussians 6 SDs apart are a mixture |\n|---|---|")
+    for n_trials in (6, 10):
+        values = samples.six_sds_apart(np.random.default_rng(n_trials), (N_NEURONS, n_trials))
+        best = ls.noise.fit(samples.as_neurons(values))["best"]
+        print(f"| {n_trials} | {np.mean(best.values == 'mixture'):.1%} |", flush=True)
+
+
 def coupling():
     print("\n| Truth | `r2` | `residual` is a mixture | `raw_residual` is |\n|---|---|---|---|")
     for name, options in COUPLED.items():
@@ -83,7 +91,7 @@ def families():
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (verdicts, coupling, families)}
+    tables = {table.__name__: table for table in (verdicts, few_trials, coupling, families)}
     parser = argparse.ArgumentParser()
     parser.add_argument("tables", nargs="*", help=f"any of {list(tables)}; by default, all")
     warnings.simplefilter("ignore", RuntimeWarning)  # Sparse counts are sometimes constant.
