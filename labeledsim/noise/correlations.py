@@ -53,7 +53,8 @@ def alignment(
 
     An alignment of 0.5 means that noise correlations add 50% of a typical neuron's noise variance
     to the directions in which the mean responses differ. Independent neurons give 0, and so do a
-    gain or an input that all neurons share, which are taken out.
+    gain or an input that all neurons share, which are taken out. A gain is recognised only in
+    responses that keep their zero, so pass them before z-scoring.
 
     Lazy if ``x`` is, with one pass over blocks of neurons. Memory grows with stimuli² × trials ×
     populations, and not with the neurons. It needs six trials. NaN is a missing trial.

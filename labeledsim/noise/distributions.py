@@ -85,11 +85,11 @@ def fit(
     xarray.Dataset
         ``best``, the family with the lowest AIC, where the mixture must also pass the bootstrap
         test against the best single family; ``best_aic``, without that test; ``aic`` and ``loglik``
-        by ``family``; ``p_mixture``; ``dropout_like``, whether there are two distinct states,
-        one of them at zero (NaN for residuals); each family's parameters, such as
-        ``gaussian_sd``; ``n_trials``; ``step`` and ``origin``, with which bins were made;
-        ``transform``, such as "sqrt", if one was recognised and undone to get back to counts;
-        and ``status``, which is "ok" or the reason why ``best`` is "none".
+        by ``family``; ``p_mixture``; ``dropout_like``, whether there are two distinct states, one
+        of them at zero (NaN for residuals); each family's parameters, such as ``gaussian_sd``;
+        ``n_trials``; ``step`` and ``origin``, with which bins were made; ``transform``, such as
+        "sqrt", if one was recognised and undone to get back to counts; and ``status``, which is
+        "ok" or the reason why ``best`` is "none".
 
         With ``by``, also each group's ``n_fits``, and the shares of them ``fraction`` (by best
         ``family``), ``fraction_no_fit`` and ``fraction_dropout_like``.
