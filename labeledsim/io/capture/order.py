@@ -84,6 +84,8 @@ def _with_checked_collation(loader: Any) -> Any:
 
 def _collate_in_order(collate: Callable[[Any], Any], items: Any) -> Any:
     """See that a batch's rows turn round with its items, unlike those sorted by length."""
+    if len(items) < 2:
+        return collate(items)
     with seeded(None, 0):
         back = [*arrays_in(collate(deepcopy(items[::-1])))]
     ahead = [*arrays_in(batch := collate(items))]
@@ -96,6 +98,6 @@ def _collate_in_order(collate: Callable[[Any], Any], items: Any) -> Any:
     # One part is proof enough, since others may be masked or augmented at random.
     turned = list(map(is_reverse, ahead, back, strict=False))
     proofs = (t and not is_reverse(a, a) for t, a in zip(turned, ahead, strict=False))
-    if len(items) > 1 and not (all(turned) or any(proofs)):
+    if not (all(turned) or any(proofs)):
         raise _refusal("The DataLoader's collate_fn may reorder rows")
     return batch
