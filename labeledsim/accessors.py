@@ -63,3 +63,4 @@ class NoiseAccessor(_Accessor):
     covariate = _method(noise.covariate)
     subspaces = _method(noise.subspaces)
     alignment = _method(noise.alignment)
+    whiten = _method(noise.whiten)

@@ -21,6 +21,7 @@ from labeledsim.engine.resources import (
 from labeledsim.engine.routes.encoding import Encoding, encode, encoding_route
 from labeledsim.engine.routes.many_groups import many_groups_routes
 from labeledsim.engine.routes.matrices import Form, analyse
+from labeledsim.engine.routes.mixing import Mixing, mix_neurons
 from labeledsim.engine.routes.neuron import neuron_routes
 from labeledsim.engine.routes.neuronwise import (
     Neuronwise,
@@ -46,6 +47,7 @@ __all__ = [
     "Job",
     "Measure",
     "Missing",
+    "Mixing",
     "Neurons",
     "Neuronwise",
     "Plan",
@@ -71,6 +73,7 @@ __all__ = [
     "map_neurons",
     "map_populations",
     "measure",
+    "mix_neurons",
     "neuron_routes",
     "require_task_graphs",
     "sketch_routes",

@@ -6,5 +6,15 @@ from labeledsim.noise.distributions import fit
 from labeledsim.noise.population import coupling
 from labeledsim.noise.subspaces import subspaces
 from labeledsim.noise.variability import residuals, summary
+from labeledsim.noise.whitening import whiten
 
-__all__ = ["alignment", "coupling", "covariate", "fit", "residuals", "subspaces", "summary"]
+__all__ = [
+    "alignment",
+    "coupling",
+    "covariate",
+    "fit",
+    "residuals",
+    "subspaces",
+    "summary",
+    "whiten",
+]

@@ -35,6 +35,8 @@ class Access(NamedTuple):
     """The sides that are read once more, when the sums are complete."""
     by_population: Sides = ()
     """The sides whose neurons must come one population after another."""
+    whole_populations: bool = False
+    """Whether no block may cut a population of those sides."""
     rows_in_order: bool = False
     """Whether the stimuli must come in the job's order, even if they are stored in another."""
 

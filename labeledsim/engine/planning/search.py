@@ -137,6 +137,9 @@ def lay_out(job: Job, access: Access) -> Grids:
         if side in access.by_population and source.populations is not None:
             order = np.argsort(source.populations, kind="stable") if source.interleaved else None
             grids[side] = replace(grid, columns=ChunkedAxis.visiting(grid.columns.chunks, order))
+        if side in access.by_population and access.whole_populations:
+            ends = np.cumsum([0, *source.population_sizes])
+            grids[side] = replace(grid, columns=replace(grids[side].columns, breaks=ends))
     return _in_stored_order(job, access, grids) if access.by_rows else grids
 
 

@@ -43,10 +43,10 @@ class Neuronwise(NamedTuple):
 
     def check_memory(self) -> None:
         """Raise ``MemoryError`` now, for a caller that is about to load what it holds."""
-        check_memory([(self.job, [_route(self, id)])])
+        check_memory([(self.job, [neuronwise_route(self, id)])])
 
 
-def _route(needs: Neuronwise, build: Callable[[Stream], Ref]) -> Route:
+def neuronwise_route(needs: Neuronwise, build: Callable[[Stream], Ref]) -> Route:
     job = needs.job
     return Route(
         "neuronwise",
@@ -71,10 +71,15 @@ def sum_neurons(
     outputs: Outputs,
 ) -> dict[str, Any]:
     """Add up what ``kernel`` returns for each block (mappings by key), and ``finish`` the sum."""
-    return run(needs.job, [_route(needs, partial(_sum, kernel))], partial(_finish, finish), outputs)
+    return run(
+        needs.job,
+        [neuronwise_route(needs, partial(sum_blocks, kernel))],
+        partial(_finish, finish),
+        outputs,
+    )
 
 
-def _sum(kernel: Callable[[Neurons], Any], stream: Stream) -> Ref:
+def sum_blocks(kernel: Callable[[Neurons], Any], stream: Stream) -> Ref:
     return stream.fold(Sweep(_apply, [Panel(0)], as_recorded), stream.graph.share(kernel))
 
 
@@ -89,14 +94,20 @@ def map_neurons(
 
     Lazy results are chunked along it, so they too may be larger than memory.
     """
-    stream = _stream(needs, kernel, list(outputs))
-    job, graph, blocking = needs.job, stream.graph, stream.schedule.blockings[0]
+    return map_blocks(_stream(needs, kernel, list(outputs)), kernel, outputs)
+
+
+def map_blocks(
+    stream: Stream, kernel: Callable[..., Mapping[str, Array]], outputs: Outputs, *args: Ref
+) -> dict[str, Any]:
+    """Do so on a stream that is planned already. The kernel takes ``args`` after the block."""
+    job, graph, blocking = stream.job, stream.graph, stream.schedule.blockings[0]
     size = sum(prod(each.shape) * np.dtype(each.dtype).itemsize for each in outputs.values())
     most = min(_LONGEST_RUN, max(1, CHUNK_BYTES // max(1, size * longest(blocking.inner))))
     parts, widths = [], []
     groups: list[list[tuple[range, Ref]]] = []
     for blocks, part in stream.each(
-        Sweep(_listed, [Panel(0)], as_recorded), most, graph.share(kernel)
+        Sweep(_listed, [Panel(0)], as_recorded), most, graph.share(kernel), *args
     ):
         if not groups or blocks.stop - groups[-1][0][0].start > (most if job.lazy else 0):
             groups.append([])
@@ -137,7 +148,7 @@ def map_populations(
 
 
 def _stream(needs: Neuronwise, *details: object) -> Stream:
-    return Stream(begin(needs.job, [_route(needs, id)], details)[1], range(1))
+    return Stream(begin(needs.job, [neuronwise_route(needs, id)], details)[1], range(1))
 
 
 def _in_order(job: Job, arrays: dict[str, Any], numbers: Ints) -> dict[str, Any]:
@@ -152,8 +163,8 @@ def _apply(blocks: Sequence[Neurons], kernel: Callable[[Neurons], Any]) -> Any:
     return kernel(blocks[0])
 
 
-def _listed(blocks: Sequence[Neurons], kernel: Callable[[Neurons], Any]) -> tuple[Any]:
-    return (kernel(blocks[0]),)
+def _listed(blocks: Sequence[Neurons], kernel: Callable[..., Any], *args: Any) -> tuple[Any]:
+    return (kernel(blocks[0], *args),)
 
 
 def _joined(runs: Sequence[Sequence[Any]], widths: Sequence[int], names: Sequence[str]) -> Any:
