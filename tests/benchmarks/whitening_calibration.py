@@ -5,6 +5,8 @@ import argparse
 import numpy as np
 import xarray as xr
 
+import labeledsim as ls
+
 KINDS = "shared", "heavy tails", "sparse counts", "ragged runs"
 METHODS = "shrinkage", "diagonal"
 
@@ -22,7 +24,7 @@ def noise(rng, kind, shape):
         values += rng.normal(100, 3, shape[1:])
         unlucky = np.flatnonzero(rng.random(shape[0]) < 0.5)
         values[unlucky, rng.integers(shape[1], size=len(unlucky))] = np.nan
-    return xr.DataArray(values, dims=("stimulus", "trial", "neuron"))
+    return ls.from_array(values, dims=("stimulus", "trial", "neuron"))
 
 
 def null_distances(kind, shape, method, draws, *, held_out):

@@ -40,7 +40,7 @@ def working_memory(analyse, x, memory):
         tracemalloc.stop()
 
 
-def method(name, **options):
+def method(name, /, **options):
     return lambda x, **more: getattr(x.noise, name)(**options, **more)
 
 
@@ -57,6 +57,10 @@ CASES = {
     "summary": (method("summary"), (400, 50, 60), {"gaps": True}),
     "summary of two trials": (method("summary"), (10_000, 2, 60), {}),
     "residuals": (method("residuals"), (400, 50, 60), {}),
+    "whiten": (method("whiten"), (100, 4, 60), {}),
+    "whiten as many neurons as residuals": (method("whiten"), (60, 4, 200), {}),
+    "whiten in two passes": (method("whiten"), (100, 3, 1500), {}),
+    "whiten diagonally": (method("whiten", method="diagonal"), (400, 20, 40), {"gaps": True}),
     "fit": (method("fit", n_draws=99), (400, 50, 60), {}),
     "fit of every stimulus": (
         method("fit", at="all", families=("gaussian", "poisson")),

@@ -1,3 +1,6 @@
+import json
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy
@@ -9,6 +12,7 @@ from numpy.testing import assert_allclose
 import labeledsim as ls
 from tests.benchmarks import whitening_calibration as calibration
 from tests.harness import Reads, disguised
+from tests.noise import whitening_reference as reference
 
 DIMS = "stimulus", "trial", "neuron"
 each_method = pytest.mark.parametrize("method", ["shrinkage", "diagonal"])
@@ -55,6 +59,8 @@ def by_definition(values, method, *, held_out=True):
 def _two_passes(monkeypatch):
     monkeypatch.setattr("labeledsim.engine.routes.mixing._LARGEST_BLOCK", 1)
     monkeypatch.setattr("labeledsim.noise.recording._BLOCK_VALUES", 500)
+    # Keep no chunks between the passes.
+    monkeypatch.setattr("labeledsim.engine.planning.search.BLOCK_VALUES", 1)
 
 
 @each_method
@@ -72,11 +78,10 @@ def test_it_follows_the_definition(shape, ragged, held_out, method):
 def test_large_populations_are_streamed_twice(direct):
     x, reads = recording((6, 5, 120), ragged=True), Reads()
     x = x.assign_coords(area=x["neuron"] % 2)
-    found = reads.of(x, {"neuron": 10}, direct=direct).noise.whiten(by="area")
+    found = reads.of(x, {"neuron": 10}, direct=direct).noise.whiten(by="area", memory="100MB")
     assert reads.most == 0
-    assert len(found.chunksizes["neuron"]) > 1
     found = found.compute()
-    assert 1 <= reads.most <= 2
+    assert reads.most == 2
     for area in (slice(0, None, 2), slice(1, None, 2)):
         expected = by_definition(x.values[..., area], "shrinkage")
         assert_allclose(found[..., area], expected, atol=1e-10)
@@ -147,7 +152,7 @@ def test_gaps_that_differ_only_between_blocks_are_refused():
     x = recording((5, 5, 40))
     x[0, 0, 20:] = np.nan
     with pytest.raises(ValueError, match="lack responses that others"):
-        x.chunk(neuron=20).noise.whiten().compute()
+        x.chunk(neuron=20).noise.whiten(memory="100MB").compute()
 
 
 def test_copies_of_a_neuron_stay_finite():
@@ -164,7 +169,7 @@ def test_equal_stimuli_are_no_distance_apart(method, kind):
         for each in (True, False)
     )
     assert abs(held_out.mean()) < 3 * scipy.stats.sem(held_out)
-    assert same.mean() > 3 * scipy.stats.sem(same)
+    assert np.mean(same - held_out) > 3 * scipy.stats.sem(same - held_out)
 
 
 def test_it_can_be_saved(tmp_path):
@@ -195,3 +200,14 @@ X = recording((6, 5, 8))
 def test_bad_input_is_explained(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@each_method
+@pytest.mark.parametrize("form", ["same trials", "held out"])
+def test_crossnobis_of_fingers_is_rsatoolboxs(data, method, form):
+    known = json.loads(Path(reference.__file__).with_suffix(".json").read_text())
+    voxels = slice(reference.FEW_VOXELS if form == "held out" else None)
+    for values, expected in zip(reference.subjects(data), known[f"{method}, {form}"], strict=True):
+        x = xr.DataArray(values[..., voxels], dims=DIMS)
+        found = x.noise.whiten(method, held_out=form == "held out").sim.rdm("crossvalidated")
+        assert_allclose(found.values[np.triu_indices(5, 1)], expected, rtol=1e-8)
