@@ -296,6 +296,11 @@ def test_labels_are_not_rounded(run, line, skip):
     assert table(run(line).out, skip)["time"].tolist() == [1000.125, 1000.1251]
 
 
+def test_noise_whiten_saves_the_responses(run):
+    run("noise @x.zarr --analysis whiten --by area --out whitened.zarr")
+    np.testing.assert_allclose(ls.open("whitened.zarr"), X.noise.whiten(by="area"), atol=1e-5)
+
+
 def test_noise_fit_gives_the_share_of_each_family(run):
     printed = run("noise @x.zarr --analysis fit --at all --families gaussian,poisson").out
     row, fits = (

@@ -12,6 +12,7 @@ from labeledsim.cli.demo import demo
 from labeledsim.io.stores.archives import RecordingJoin
 from labeledsim.kernels.noise.distributions.families import At, Kind
 from labeledsim.model.options import MissingOption, Sampled
+from labeledsim.noise.whitening import Method as Whitening
 from labeledsim.sim.contrasts import Contrasted
 
 _SOURCE = "a Zarr store, a netCDF or .npy file, or a URL"
@@ -150,6 +151,9 @@ def _noise(parser: ArgumentParser) -> None:
     add("--group", metavar="COORD", help="each stimulus's class (default: clip, for subspaces)")
     add("--min-reliability", type=float, metavar="R", help="leave out less reliable neurons")
     add("--min-neurons", type=int, metavar="N", help="give NaN for smaller populations")
+
+    add = parser.add_argument_group("with --analysis whiten").add_argument
+    add("--method", choices=get_args(Whitening), help="the noise model (default: shrinkage)")
 
 
 def _analysing(parser: ArgumentParser) -> None:

@@ -19,6 +19,7 @@ ANALYSES = {
     "coupling": {"by", "seed"},
     "alignment": {"by", "group", "n_draws", "seed"},
     "subspaces": {"by", "group", "min_reliability", "min_neurons", "n_draws", "seed", "missing"},
+    "whiten": {"by", "method"},
 }
 """The options of each noise analysis, beyond those that all take."""
 _OF_EVERY_ANALYSIS = {"dim", "feature", "memory"}
@@ -122,6 +123,12 @@ def noise(
         options.pop("by", None)
     unused = set(options) - ANALYSES[analysis] - _OF_EVERY_ANALYSIS
     files.refuse(unused, f"is not used by --analysis {analysis}")
+    if analysis == "whiten":  # The result is as large as the responses, so it is only saved.
+        if out is None:
+            raise ValueError("--analysis whiten needs --out, where it saves the responses.")
+        with running(scheduler):
+            stores.save(noise_analyses.whiten(responses, **options), out, overwrite)
+        return
     if analysis == "subspaces":
         options["masks"] = False  # They are as many as the responses.
     with running(scheduler):

@@ -37,6 +37,7 @@ from labeledsim.model.roles import (
 )
 from labeledsim.model.sides import center_attr, gram_roles, gram_side, is_gram, response_side
 from labeledsim.model.trials import check_same_trials, warn_if_misnamed
+from labeledsim.model.whitened import check_groups_apart
 
 SIDES = ("x", "other")
 
@@ -135,6 +136,7 @@ def describe(
     sides, labellings = [], []
     for array, side, role, matched in zip(arrays, SIDES, roles, matches, strict=False):
         check_not_averaged(array, side, role)
+        check_groups_apart(array, side, role)
         warn_if_misnamed(array, side, role.extra)
         build = gram_side if is_gram(array, options["dim"]) else response_side
         source, labelling = build(array, side, role, batch, matched)

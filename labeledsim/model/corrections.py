@@ -25,6 +25,7 @@ from labeledsim.model.roles import TRIAL, of_other
 from labeledsim.model.sampling import SAMPLED_SIDES, find_sampled
 from labeledsim.model.sides import for_groups
 from labeledsim.model.trials import check_same_trials, number_trials
+from labeledsim.model.whitened import check_correctable
 
 _SIZES = "population_size", "population_size_other"
 
@@ -60,6 +61,8 @@ def describe_corrected(
         return comparison, Corrections()
 
     split = repeated if "noise" in names else []
+    for at in sorted({*split, *sampled}):
+        check_correctable(other if at and other is not None else x, SIDES[at])
     arrays = {SIDES[at]: other if at and other is not None else x for at in split}
     if other is not None:
         check_same_trials(arrays)

@@ -11,7 +11,7 @@ from labeledsim.model.complaints import INFINITE
 from labeledsim.model.labelling import Labelling
 from labeledsim.model.labels import Match, unique_labels
 from labeledsim.model.options import Dims
-from labeledsim.model.roles import STIMULUS, TRIAL, as_names, check_responses, find_roles
+from labeledsim.model.roles import STIMULUS, TRIAL, Roles, as_names, check_responses, find_roles
 from labeledsim.model.sides import response_side
 
 _COPIES_OF_A_BLOCK = 8
@@ -29,6 +29,7 @@ class Repeats:
     neurons: Labelling
     """The job's columns: every other dim, so that each neuron counts once in each time bin."""
     populations: Labelling
+    roles: Roles
 
     def needing(
         self, *, per_sample: int = 0, summed: int = 0, held: int = 0, remedy: str | None = None
@@ -67,6 +68,5 @@ def describe_repeats(
     resources = find_resources(memory, lazy=source.lazy)
     job = Job((source,), resources)
     neurons = Labelling.of(x, tuple(name for name in x.dims if name not in roles.dim), scalars=True)
-    return Repeats(
-        job, block_values, Labelling.of(x, stimuli), Labelling.of(x, (TRIAL,)), neurons, populations
-    )
+    rows = Labelling.of(x, stimuli), Labelling.of(x, (TRIAL,))
+    return Repeats(job, block_values, *rows, neurons, populations, roles)

@@ -15,7 +15,8 @@ from labeledsim.kernels.types import Array
 from labeledsim.model.options import check_choice, documents
 from labeledsim.model.repeats import Repeats
 from labeledsim.model.results import Field
-from labeledsim.model.roles import TRIAL, listed
+from labeledsim.model.roles import TRIAL
+from labeledsim.model.whitened import marked
 from labeledsim.noise.recording import (
     NoiseOptions,
     describe,
@@ -50,7 +51,10 @@ def whiten(
 
     Lazy if ``x`` is. It takes one pass, or two for a population that is too large for one block.
     A missing response stays NaN. A constant neuron becomes 0, and one that varies but has no noise
-    becomes NaN. With "shrinkage", the neurons of a population must have the same gaps.
+    becomes NaN.
+
+    "shrinkage" mixes the neurons of a population, so they must have the same gaps. ``.sim`` then
+    refuses to divide that population into groups, or to correct it for neurons or noise.
 
     Parameters
     ----------
@@ -88,10 +92,8 @@ def whiten(
     run = _scaling(repeats, design) if method == "diagonal" else _mixing(repeats, design, n_folds)
     field = Field(repeats.stimuli + repeats.trials, repeats.job.sources[0].exact_dtype)
     result = per_neuron(repeats, run, {_NAME: field}, {})[_NAME]
-    attrs = {name: value for name, value in x.attrs.items() if name not in ("units", "whitened_by")}
-    attrs |= {_NAME: method, "held_out": int(held_out)}
     whitened = like(x, result)
-    whitened.attrs = attrs | ({} if by is None else {"whitened_by": listed(by)})
+    whitened.attrs = marked(x, method, repeats.roles, held_out=held_out)
     return whitened
 
 

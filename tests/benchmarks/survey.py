@@ -200,6 +200,12 @@ WORK = {
         lambda x: plain.covariate(x, _running(x)),
         lambda result: result["correlation"],
     ),
+    "whiten": Work(
+        Layout({"stimulus": 92, "trial": 8, "neuron": 70_000}),
+        lambda x: x.noise.whiten(),
+        None,
+        None,
+    ),
     "fit": Work(TRIALS, lambda x: x.noise.fit(), None, None),
     "coupling": Work(
         Layout({"stimulus": 1000, "trial": 20, "neuron": 200}, grows="stimulus"),

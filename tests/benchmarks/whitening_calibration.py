@@ -1,9 +1,10 @@
 """Does whitening make signal out of noise, or move it? Prints the tables of docs/whitening.md."""
 
 import argparse
+import warnings
+from functools import partial
 
 import numpy as np
-import xarray as xr
 
 import labeledsim as ls
 
@@ -40,7 +41,7 @@ def null(draws):
     print("| Noise | Stimuli × trials × neurons | Method | Held out | Same trials |")
     print("|---" * 5 + "|")
     cases = [(kind, (5, 8, 1000)) for kind in KINDS]
-    cases += [(kind, shape) for shape in [(20, 3, 1000), (20, 6, 100)] for kind in KINDS[::2]]
+    cases += [("shared", shape) for shape in [(20, 3, 1000), (20, 4, 1000), (20, 8, 100)]]
     for kind, shape in cases:
         for method in METHODS:
             cells = []
@@ -52,37 +53,27 @@ def null(draws):
 
 
 def _measures(rng, transform):
-    """Give 300 neurons a signal, and a second recording the same signal in its first 30 only."""
-    features, unrelated = rng.normal(size=(2, 30, 4))
-    signal = (features @ rng.normal(size=(4, 300)) / 6)[:, None]
-    models = xr.DataArray([features, unrelated], dims=("model", "stimulus", "neuron"))
-    x = transform(noise(rng, "shared", (30, 6, 300)) + signal)
-    cka = x.sim.cka_denoised(models)
-    covered = (cka["low"] <= [1, 0]) & (cka["high"] >= [1, 0])
-    rsa = x.sim.rsa(models, metric="crossvalidated")
-    patch = transform(noise(rng, "shared", (30, 6, 300)) + 3 * signal * (np.arange(300) < 30))
-    inside, outside = (
-        each.sim.rdm("crossvalidated") for each in (patch[..., :30], patch[..., 30:])
-    )
-    far = patch[..., 30:60].sim.rsa(models[0], metric="crossvalidated")
-    return [*cka["cka"].values, covered.mean(), *rsa.values, outside.mean() / inside.mean(), far]
+    """Give 300 neurons a signal that a model explains, and 30 neurons of a second recording."""
+    features, shape = rng.normal(size=(30, 4)), (30, 6, 300)
+    signal, model = (features @ rng.normal(size=(4, 300)) / 6)[:, None], ls.from_array(features)
+    # Without its attrs, the result is not refused.
+    x = transform(noise(rng, "shared", shape) + signal).drop_attrs()
+    patch = transform(noise(rng, "shared", shape) + 3 * signal * (np.arange(300) < 30))
+    cka = x.sim.cka_denoised(model)
+    rsa = (each.sim.rsa(model, metric="crossvalidated") for each in (x, patch[..., 30:60]))
+    ok = cka["status"] == "ok"
+    return [*rsa, cka["cka"].where(ok), (cka["high"] >= 1).where(ok)]
 
 
 def downstream(draws):
-    print(
-        "| Whitening | CKA, true | CKA, unrelated | Covered | RSA, true | RSA, unrelated ", end=""
-    )
-    print("| Leak | RSA beside a patch |\n" + "|---" * 8 + "|")
-    ways = {
-        "none": lambda x: x,
-        "diagonal": lambda x: x.noise.whiten("diagonal"),
-        "shrinkage": lambda x: x.noise.whiten(),
-        "shrinkage, same trials": lambda x: x.noise.whiten(held_out=False),
-    }
+    print("| Whitening | RSA | RSA beside a patch | Denoised CKA | Its interval has the truth |")
+    print("|---" * 5 + "|")
+    warnings.simplefilter("ignore", RuntimeWarning)  # A CKA that is not "ok" is left out.
+    ways = {"none": lambda x: x} | {at: partial(ls.noise.whiten, method=at) for at in METHODS[::-1]}
     for name, transform in ways.items():
         rng = np.random.default_rng(0)
-        found = np.mean([_measures(rng, transform) for _ in range(draws)], axis=0)
-        print(f"| {name} | {' | '.join(f'{each:.3f}' for each in found)} |", flush=True)
+        *means, covered = np.nanmean([_measures(rng, transform) for _ in range(draws)], axis=0)
+        print(f"| {name} | {' | '.join(f'{at:.2f}' for at in means)} | {covered:.0%} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -59,7 +59,6 @@ CASES = {
     "residuals": (method("residuals"), (400, 50, 60), {}),
     "whiten": (method("whiten"), (100, 4, 60), {}),
     "whiten as many neurons as residuals": (method("whiten"), (60, 4, 200), {}),
-    "whiten in two passes": (method("whiten"), (100, 3, 1500), {}),
     "whiten diagonally": (method("whiten", method="diagonal"), (400, 20, 40), {"gaps": True}),
     "fit": (method("fit", n_draws=99), (400, 50, 60), {}),
     "fit of every stimulus": (
@@ -102,6 +101,12 @@ def test_the_memory_that_a_refusal_names_is_enough(case, chunk):
     analyse(x[:10, :, :4]).compute()  # Compiling takes memory too.
     memory = least_memory(analyse, x)
     assert working_memory(analyse, x, memory) <= memory
+
+
+def test_whitening_streams_a_population_that_does_not_fit():
+    analyse, x = method("whiten"), recording((30, 3, 12_000))
+    for each in (x, x.chunk(neuron=500)):
+        assert working_memory(analyse, each, 2 * x.nbytes) <= 2 * x.nbytes
 
 
 @pytest.mark.parametrize("at", ["pooled", "preferred", "all"])

@@ -177,7 +177,41 @@ def test_it_can_be_saved(tmp_path):
     ls.save(x.chunk(neuron=3).noise.whiten(), tmp_path / "whitened.nc")
     found = ls.open(tmp_path / "whitened.nc")
     assert_allclose(found, x.noise.whiten())
-    assert found.attrs == {"subject": "a", "whitened": "shrinkage", "held_out": 1}
+    assert found.attrs == {
+        "subject": "a",
+        "whitened": "shrinkage",
+        "held_out": 1,
+        "whitened_neurons": 8,
+    }
+
+
+def test_groups_that_were_whitened_together_are_refused():
+    x = recording((6, 5, 8))
+    x = x.assign_coords(area=x["neuron"] // 4, probe=x["neuron"] // 2, layer=x["neuron"] % 2)
+    by_probe = x.noise.whiten(by="probe")
+    for whitened, by in [(x.noise.whiten(), "area"), (by_probe, "layer"), (by_probe, "neuron")]:
+        with pytest.raises(ValueError, match="whitened across these groups"):
+            whitened.sim.rdm("crossvalidated", by=by)
+    apart = [x[..., at : at + 2].noise.whiten() for at in range(0, 8, 2)]
+    joined = xr.concat(apart, "neuron").sim.rdm("crossvalidated", by="area")
+    assert_allclose(by_probe.sim.rdm("crossvalidated", by="area"), joined, atol=1e-10)
+
+
+def test_corrections_take_only_diagonal_whitening():
+    rng = np.random.default_rng(0)
+    model = ls.from_array(rng.normal(size=(40, 4)))
+    signal = model.values @ rng.normal(size=(4, 200)) / 3
+    x = calibration.noise(rng, "shared", (40, 6, 200)) + signal[:, None]
+    assert x.noise.whiten("diagonal").sim.cka_denoised(model)["cka"] == pytest.approx(1, abs=0.03)
+    mixed = x.noise.whiten()
+    for call in (
+        lambda: mixed.sim.cka_denoised(model),
+        lambda: model.sim.cka(mixed, correct="noise"),
+        lambda: mixed.noise.whiten("diagonal").sim.participation_ratio(correct="neurons"),
+        mixed.sim.power_law,
+    ):
+        with pytest.raises(ValueError, match="would then be wrong"):
+            call()
 
 
 X = recording((6, 5, 8))
