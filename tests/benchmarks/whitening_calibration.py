@@ -41,7 +41,7 @@ def null(draws):
     print("| Noise | Stimuli × trials × neurons | Method | Held out | Same trials |")
     print("|---" * 5 + "|")
     cases = [(kind, (5, 8, 1000)) for kind in KINDS]
-    cases += [("shared", shape) for shape in [(20, 3, 1000), (20, 4, 1000), (20, 8, 100)]]
+    cases += [("shared", shape) for shape in [(20, 3, 1000), (5, 4, 1000), (20, 8, 100)]]
     for kind, shape in cases:
         for method in METHODS:
             cells = []

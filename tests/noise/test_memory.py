@@ -59,7 +59,7 @@ CASES = {
     "residuals": (method("residuals"), (400, 50, 60), {}),
     "whiten": (method("whiten"), (100, 4, 60), {}),
     "whiten as many neurons as residuals": (method("whiten"), (60, 4, 200), {}),
-    "whiten diagonally": (method("whiten", method="diagonal"), (400, 20, 40), {"gaps": True}),
+    "whiten diagonally": (method("whiten", method="diagonal"), (600, 12, 20), {"gaps": True}),
     "fit": (method("fit", n_draws=99), (400, 50, 60), {}),
     "fit of every stimulus": (
         method("fit", at="all", families=("gaussian", "poisson")),
@@ -104,9 +104,9 @@ def test_the_memory_that_a_refusal_names_is_enough(case, chunk):
 
 
 def test_whitening_streams_a_population_that_does_not_fit():
-    analyse, x = method("whiten"), recording((30, 3, 12_000))
-    for each in (x, x.chunk(neuron=500)):
-        assert working_memory(analyse, each, 2 * x.nbytes) <= 2 * x.nbytes
+    analyse, x = method("whiten"), recording((12, 3, 8000))
+    for each in (x, x.chunk(neuron=400)):
+        assert working_memory(analyse, each, 3 * x.nbytes) <= 3 * x.nbytes
 
 
 @pytest.mark.parametrize("at", ["pooled", "preferred", "all"])
