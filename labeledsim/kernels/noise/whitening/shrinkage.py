@@ -40,8 +40,8 @@ class Powers:
 
     def decompose(self, gram: Floats) -> tuple[float, Floats, Floats]:
         """Return λ, and the c and the eigenvectors of ZZᵀ or of ZᵀZ."""
-        strengths, vectors = np.linalg.eigh(gram)
-        strengths = np.maximum(strengths, 0) / self.freedom
+        eigenvalues, vectors = np.linalg.eigh(gram)
+        strengths = np.maximum(eigenvalues, 0) / self.freedom
         # Over pairs of neurons: the squared correlations, and the variances of their estimates.
         squared = strengths @ strengths - self.n_neurons
         products = (self.squares @ self.squares - self.fourths) / self.freedom
