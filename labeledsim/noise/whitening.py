@@ -10,7 +10,7 @@ import xarray as xr
 
 from labeledsim.engine import Mixing, Neurons, map_neurons, mix_neurons
 from labeledsim.kernels.noise.whitening import blocks
-from labeledsim.kernels.noise.whitening.folds import MOST_FOLDS, Design, check_freedom
+from labeledsim.kernels.noise.whitening.folds import Design, check_freedom
 from labeledsim.kernels.types import Array
 from labeledsim.model.options import check_choice, documents
 from labeledsim.model.repeats import Repeats
@@ -46,8 +46,8 @@ def whiten(
     """Return the responses, whitened by the covariance of their noise.
 
     ``x.noise.whiten().sim.rdm(metric="crossvalidated")`` is the crossnobis distance. The noise is
-    what is left without each stimulus's mean and each trial's baseline. Each trial is whitened by
-    the noise of other trials, so it needs three. The result has the dims and coordinates of ``x``.
+    what is left without each stimulus's mean and each trial's baseline. Each half of the trials is
+    whitened by the noise of the other half, so it needs four. The result is labelled as ``x`` is.
 
     Lazy if ``x`` is. It takes one pass, or two for a population that is too large for one block.
     A missing response stays NaN. A constant neuron becomes 0, and one that varies but has no noise
@@ -84,12 +84,10 @@ def whiten(
     repeats = describe(x, options, related=method == "shrinkage", by=by)
     refuse_residuals(x, "so their trials are not independent. Whiten the responses first.")
     n_stimuli, n_trials = prod(repeats.stimuli.sizes.values()), x.sizes[TRIAL]
-    n_folds = min(n_trials, MOST_FOLDS) if held_out else 1
-    n_held_out = -(-n_trials // n_folds) if held_out else 0
-    check_freedom((n_stimuli - 1) * (n_trials - n_held_out - 1), held_out=held_out)
+    check_freedom((n_stimuli - 1) * (n_trials // (1 + held_out) - 1), held_out=held_out)
 
     design = Design(label_order(x[TRIAL].to_numpy()), bool(held_out))
-    run = _scaling(repeats, design) if method == "diagonal" else _mixing(repeats, design, n_folds)
+    run = _scaling(repeats, design) if method == "diagonal" else _mixing(repeats, design)
     field = Field(repeats.stimuli + repeats.trials, repeats.job.sources[0].exact_dtype)
     result = per_neuron(repeats, run, {_NAME: field}, {})[_NAME]
     whitened = like(x, result)
@@ -102,12 +100,12 @@ def _scaling(repeats: Repeats, design: Design) -> Callable[..., dict[str, Any]]:
     return partial(map_neurons, needs, partial(_scale, design))
 
 
-def _mixing(repeats: Repeats, design: Design, n_folds: int) -> Callable[..., dict[str, Any]]:
+def _mixing(repeats: Repeats, design: Design) -> Callable[..., dict[str, Any]]:
     job = repeats.job
     # The residuals of each fold times themselves, its responses and the means.
-    products = job.n_rows * (job.n_rows + 1) * (1 + (n_folds == 1))
+    products = job.n_rows * (job.n_rows + 1) * (2 - design.held_out)
     needs = repeats.needing(
-        summed=8 * job.n_populations[0] * n_folds * products,
+        summed=8 * job.n_populations[0] * products,
         remedy="use fewer stimuli or trials, smaller populations, or method='diagonal'",
     )
     mixing = Mixing(

@@ -41,7 +41,7 @@ def null(draws):
     print("| Noise | Stimuli × trials × neurons | Method | Held out | Same trials |")
     print("|---" * 5 + "|")
     cases = [(kind, (5, 8, 1000)) for kind in KINDS]
-    cases += [("shared", shape) for shape in [(20, 3, 1000), (5, 4, 1000), (20, 8, 100)]]
+    cases += [("shared", shape) for shape in [(20, 5, 1000), (5, 4, 1000), (20, 8, 100)]]
     for kind, shape in cases:
         for method in METHODS:
             cells = []
@@ -80,7 +80,7 @@ if __name__ == "__main__":
     tables = {"null": null, "downstream": downstream}
     parser = argparse.ArgumentParser()
     parser.add_argument("tables", nargs="+", choices=tables)
-    parser.add_argument("--draws", type=int, default=100)
+    parser.add_argument("--draws", type=int, default=400)
     arguments = parser.parse_args()
     for table in arguments.tables:
         tables[table](arguments.draws)

@@ -104,7 +104,7 @@ def test_the_memory_that_a_refusal_names_is_enough(case, chunk):
 
 
 def test_whitening_streams_a_population_that_does_not_fit():
-    analyse, x = method("whiten"), recording((12, 3, 8000))
+    analyse, x = method("whiten"), recording((9, 4, 8000))
     for each in (x, x.chunk(neuron=400)):
         assert working_memory(analyse, each, 3 * x.nbytes) <= 3 * x.nbytes
 

@@ -41,7 +41,7 @@ def inverse_root(values, method):
     z, pairs = residuals / spread, ~np.eye(len(spread), dtype=bool)
     correlations = z.T @ z / freedom
     variances = len(z) / freedom**2 * (z.T**2 @ z**2 / freedom - correlations**2)
-    shrinkage = min(1, variances[pairs].sum() / np.sum(correlations[pairs] ** 2))
+    shrinkage = np.clip(variances[pairs].sum() / np.sum(correlations[pairs] ** 2), 1 / freedom, 1)
     root = scipy.linalg.sqrtm(np.where(pairs, (1 - shrinkage) * correlations, 1))
     return np.linalg.inv(root) / spread[:, None]
 
@@ -49,7 +49,7 @@ def inverse_root(values, method):
 def by_definition(values, method, *, held_out=True):
     if not held_out:
         return values @ inverse_root(values, method)
-    folds, mean = np.arange(values.shape[1]) % 8, np.nanmean(values, axis=(0, 1))
+    folds, mean = np.arange(values.shape[1]) % 2, np.nanmean(values, axis=(0, 1))
     maps = [inverse_root(values[:, folds != fold], method) for fold in np.unique(folds)]
     trials = [(values[:, trial] - mean) @ maps[fold] for trial, fold in enumerate(folds)]
     return np.stack(trials, axis=1) + mean @ np.mean(maps, axis=0)
@@ -91,7 +91,7 @@ def test_large_populations_are_streamed_twice(direct):
 @settings(max_examples=8)
 @given(data=st.data())
 def test_time_bins_are_whitened_apart_in_any_layout(method, data):
-    values = recording((5, 4, 18), ragged=True).values.reshape(5, 4, 6, 3)
+    values = recording((5, 6, 18), ragged=True).values.reshape(5, 6, 6, 3)
     x, reads = xr.DataArray(values, {"stimulus": list("cabed")}, (*DIMS, "time")), Reads()
     other = data.draw(disguised(x, reads))
     found = other.noise.whiten(method)
@@ -172,6 +172,20 @@ def test_equal_stimuli_are_no_distance_apart(method, kind):
     assert np.mean(same - held_out) > 3 * scipy.stats.sem(same - held_out)
 
 
+@each_method
+def test_the_bias_is_exactly_zero_between_the_halves(method):
+    """Two equal stimuli are as likely swapped in half of the trials, which reverses this sum."""
+    x = recording((5, 6, 40)) ** 3
+    swapped = x.copy()
+    swapped.values[[0, 1], ::2] = x.values[[1, 0], ::2]
+
+    def between_halves(responses):
+        gaps = np.diff(responses.noise.whiten(method).values[:2], axis=0)[0]
+        return gaps[::2].sum(axis=0) @ gaps[1::2].sum(axis=0)
+
+    assert between_halves(swapped) == pytest.approx(-between_halves(x), rel=1e-9)
+
+
 def test_it_can_be_saved(tmp_path):
     x = recording((6, 5, 8)).assign_attrs(units="mV", subject="a").rename("response")
     ls.save(x.chunk(neuron=3).noise.whiten(), tmp_path / "whitened.nc")
@@ -223,7 +237,7 @@ X = recording((6, 5, 8))
         (lambda: X.noise.whiten("full"), "method must be one of"),
         (lambda: X.noise.whiten(held_out="no"), "True or False"),
         (lambda: X.noise.whiten("diagonal", by="neuron"), "Leave by out"),
-        (lambda: X[:, :2].chunk().noise.whiten(), "too few repeats"),
+        (lambda: X[:, :3].chunk().noise.whiten(), "too few repeats"),
         (lambda: X[0].noise.whiten(), "too few repeats"),
         (lambda: X.where(X["trial"] < 1).noise.whiten(), "too few repeats"),
         (lambda: X.where(X["trial"] < 2 + X["neuron"]).noise.whiten("diagonal"), "too few repeats"),

@@ -34,12 +34,12 @@ def same_trials(x, method):
 
 
 def held_out(x, method):
-    """Whiten each run by rsatoolbox's covariance of the others."""
+    """Whiten each run by rsatoolbox's covariance of the other half of the runs."""
     from rsatoolbox.data.noise import cov_from_residuals
 
     runs = []
     for run in range(x.shape[1]):
-        covariance = cov_from_residuals(*residuals(np.delete(x, run, axis=1)), method)
+        covariance = cov_from_residuals(*residuals(x[:, 1 - run % 2 :: 2]), method)
         spread = np.sqrt(np.diag(covariance))
         root = scipy.linalg.sqrtm(covariance / np.outer(spread, spread))
         runs.append(x[:, run] / spread @ np.linalg.inv(root))

@@ -1,4 +1,4 @@
-"""Deal trials into folds, and scale each fold by the noise of the others."""
+"""Deal trials into two folds, and scale each by the noise of the other."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,8 +10,6 @@ from labeledsim.kernels.noise.whitening.residuals import remove_both_means
 from labeledsim.kernels.steps import steps
 from labeledsim.kernels.types import Floats, Ints, Mask
 
-MOST_FOLDS = 8
-"""Each takes a covariance. With more trials, several are held out together."""
 FEWEST_FREEDOM = 3
 """With fewer degrees of freedom, the inverse of a variance has no mean."""
 _ROUNDING = 2.0**-46
@@ -72,7 +70,7 @@ class Trials:
         order, recorded = self.design.trial_order, self.present.any(axis=0)
         numbers = np.empty(recorded.shape, int)
         numbers[order] = np.cumsum(recorded[order], axis=0) - 1
-        numbers = np.where(recorded, numbers % (MOST_FOLDS if self.design.held_out else 1), -1)
+        numbers = np.where(recorded, numbers % (1 + self.design.held_out), -1)
         count = int(numbers.max()) + 1
         for number in steps(range(count), count):
             ours = numbers == number
@@ -118,7 +116,7 @@ class Trials:
 
 def check_freedom(freedom: int, *, held_out: bool) -> None:
     if freedom < FEWEST_FREEDOM:
-        source = "the trials other than the one that is whitened" if held_out else "the trials"
+        source = "every second trial" if held_out else "the trials"
         raise ValueError(
             f"Some neurons have too few repeats to whiten. Their noise is estimated from {source}, "
             f"less the mean of each stimulus and of each trial. That leaves {max(freedom, 0)} "
