@@ -21,6 +21,7 @@ from labeledsim.engine.resources import (
 from labeledsim.engine.routes.encoding import Encoding, encode, encoding_route
 from labeledsim.engine.routes.many_groups import many_groups_routes
 from labeledsim.engine.routes.matrices import Analysis, Form, analyse, matrices_route
+from labeledsim.engine.routes.mixing import Mixing, mix_neurons
 from labeledsim.engine.routes.neuron import neuron_routes
 from labeledsim.engine.routes.neuronwise import (
     Neuronwise,
@@ -52,6 +53,7 @@ __all__ = [
     "Job",
     "Measure",
     "Missing",
+    "Mixing",
     "Neurons",
     "Neuronwise",
     "Plan",
@@ -80,6 +82,7 @@ __all__ = [
     "matrices_route",
     "measure",
     "measure_searchlights",
+    "mix_neurons",
     "neuron_routes",
     "require_task_graphs",
     "searchlight_routes",

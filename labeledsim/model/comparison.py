@@ -47,6 +47,7 @@ from labeledsim.model.sides import (
     response_side,
 )
 from labeledsim.model.trials import check_same_trials, warn_if_misnamed
+from labeledsim.model.whitened import check_groups_apart
 
 SIDES = ("x", "other")
 
@@ -156,6 +157,7 @@ def describe(
     sides, labellings = [], []
     for array, side, role, matched in zip(arrays, SIDES, roles, matches, strict=False):
         check_not_averaged(array, side, role)
+        check_groups_apart(array, side, role)
         warn_if_misnamed(array, side, role.extra)
         build = gram_side if is_gram(array, options["dim"]) else response_side
         source, labelling = build(array, side, role, batch, matched)

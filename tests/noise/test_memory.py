@@ -40,7 +40,7 @@ def working_memory(analyse, x, memory):
         tracemalloc.stop()
 
 
-def method(name, **options):
+def method(name, /, **options):
     return lambda x, **more: getattr(x.noise, name)(**options, **more)
 
 
@@ -57,6 +57,9 @@ CASES = {
     "summary": (method("summary"), (400, 50, 60), {"gaps": True}),
     "summary of two trials": (method("summary"), (10_000, 2, 60), {}),
     "residuals": (method("residuals"), (400, 50, 60), {}),
+    "whiten": (method("whiten"), (100, 4, 60), {}),
+    "whiten as many neurons as residuals": (method("whiten"), (60, 4, 200), {}),
+    "whiten diagonally": (method("whiten", method="diagonal"), (600, 12, 20), {"gaps": True}),
     "fit": (method("fit", n_draws=99), (400, 50, 60), {}),
     "fit of every stimulus": (
         method("fit", at="all", families=("gaussian", "poisson")),
@@ -98,6 +101,12 @@ def test_the_memory_that_a_refusal_names_is_enough(case, chunk):
     analyse(x[:10, :, :4]).compute()  # Compiling takes memory too.
     memory = least_memory(analyse, x)
     assert working_memory(analyse, x, memory) <= memory
+
+
+def test_whitening_streams_a_population_that_does_not_fit():
+    analyse, x = method("whiten"), recording((9, 4, 8000))
+    for each in (x, x.chunk(neuron=400)):
+        assert working_memory(analyse, each, 3 * x.nbytes) <= 3 * x.nbytes
 
 
 @pytest.mark.parametrize("at", ["pooled", "preferred", "all"])

@@ -138,6 +138,9 @@ def lay_out(job: Job, access: Access) -> Grids:
         if side in access.by_population and source.populations is not None:
             order = np.argsort(source.populations, kind="stable") if source.interleaved else None
             grids[side] = replace(grid, columns=ChunkedAxis.visiting(grid.columns.chunks, order))
+        if side in access.by_population and access.whole_populations:
+            ends = np.cumsum([0, *source.population_sizes])
+            grids[side] = replace(grid, columns=replace(grids[side].columns, breaks=ends))
     if access.in_regions:
         regions = regions_of(job)
         columns = ChunkedAxis.visiting(grids[0].columns.chunks, regions.visits)
