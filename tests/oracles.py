@@ -4,6 +4,8 @@ import itertools
 
 import numpy as np
 import xarray as xr
+from scipy.spatial.distance import squareform
+from scipy.stats import rankdata
 
 
 def centred(a, center="stimulus"):
@@ -148,3 +150,22 @@ def nested_ridge(features, y, folds, blocks, penalties):
         predicted[test] = each[errors.argmin(axis=0), :, range(y.shape[1])].T
         chosen.append(np.asarray(penalties)[errors.argmin(axis=0)])
     return predicted, np.array(chosen)
+
+
+def compare_rdms(a, b, method):
+    """Compare two condensed dissimilarity matrices."""
+    if method == "tau_a":
+        signs = np.sign(np.subtract.outer(a, a)) * np.sign(np.subtract.outer(b, b))
+        return signs.sum() / (len(a) * (len(a) - 1))
+    if method in ("spearman", "rho_a"):
+        a, b = rankdata(a), rankdata(b)
+    if not method.endswith("cosine"):
+        a, b = a - a.mean(), b - b.mean()
+    if method == "rho_a":
+        return 12 * (a @ b) / (len(a) ** 3 - len(a))
+    precision = np.eye(len(a))
+    if method.startswith("whitened"):
+        unit = np.eye(len(squareform(a)))
+        contrasts = np.subtract(*(unit[each] for each in np.triu_indices(len(unit), 1)))
+        precision = np.linalg.inv((contrasts @ contrasts.T) ** 2)
+    return a @ precision @ b / np.sqrt((a @ precision @ a) * (b @ precision @ b))

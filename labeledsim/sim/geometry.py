@@ -13,7 +13,7 @@ import xarray as xr
 
 from labeledsim.engine import Wanted
 from labeledsim.kernels.matrices import geometry
-from labeledsim.kernels.matrices.geometry import Method, Metric
+from labeledsim.kernels.matrices.dissimilarities import BY_RANK, Method, Metric
 from labeledsim.model.comparison import Comparison, describe
 from labeledsim.model.corrections import describe_crossvalidated
 from labeledsim.model.options import (
@@ -88,14 +88,14 @@ def rsa(
     check_choice("method", method, get_args(Method))
     comparison = _describe(x, other, metric, options, PairOptions)
     attrs = {"estimator": "rsa", "metric": metric, "method": method}
-    if metric != "correlation" and method != "spearman":
+    if metric != "correlation" and method in ("pearson", "cosine"):
         comparison = replace(comparison, wanted=Wanted())
         return evaluate(
             xr.DataArray, comparison, partial(geometry.euclidean_rsa, method), ("rsa",), attrs
         )
     analysis, forms = partial(geometry.rsa, metric, method), gram_forms(comparison.job)
     # In float32, rounding would break the ties that ranks must keep.
-    precise = method == "spearman"
+    precise = method in BY_RANK
     return evaluate_matrices(
         xr.DataArray, comparison, analysis, forms, {"rsa": Field()}, attrs, precise=precise
     )
