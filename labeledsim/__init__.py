@@ -3,6 +3,7 @@
 from labeledsim import accessors, datasets, noise, plot, sim
 from labeledsim.io.arrays import from_array
 from labeledsim.io.arrays.layers import from_layers
+from labeledsim.io.arrays.rdms import from_rdm
 from labeledsim.io.arrays.trials import to_trials
 from labeledsim.io.capture import capture
 from labeledsim.io.nwb import from_nwb
@@ -17,6 +18,7 @@ __all__ = [
     "from_array",
     "from_layers",
     "from_nwb",
+    "from_rdm",
     "from_spikes",
     "noise",
     "open",

@@ -10,6 +10,7 @@ from typing import Any, NoReturn, get_args
 from labeledsim.cli import commands
 from labeledsim.cli.demo import demo
 from labeledsim.io.stores.archives import RecordingJoin
+from labeledsim.kernels.matrices.dissimilarities import Method, Metric
 from labeledsim.kernels.noise.distributions.families import At, Kind
 from labeledsim.model.options import MissingOption, Sampled
 from labeledsim.sim.contrasts import Contrasted
@@ -108,6 +109,8 @@ def _compare(parser: ArgumentParser) -> None:
 def _contrast(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--measure", choices=get_args(Contrasted), help="what to compare (default: cka)")
+    add("--metric", choices=get_args(Metric), help="the distance, for rsa (default: euclidean)")
+    add("--method", choices=get_args(Method), help="the comparison, for rsa (default: pearson)")
     add("--across", metavar="DIM", help="whose entries to compare (default: --by-other, or --by)")
     add("--subject", metavar="COORD", help="divide x into subjects, and generalise to new ones")
     add("--alpha", type=float, help="the chance of any false difference (default: 0.05)")

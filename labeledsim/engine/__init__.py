@@ -20,7 +20,7 @@ from labeledsim.engine.resources import (
 )
 from labeledsim.engine.routes.encoding import Encoding, encode, encoding_route
 from labeledsim.engine.routes.many_groups import many_groups_routes
-from labeledsim.engine.routes.matrices import Form, analyse
+from labeledsim.engine.routes.matrices import Form, analyse, matrices_route
 from labeledsim.engine.routes.neuron import neuron_routes
 from labeledsim.engine.routes.neuronwise import (
     Neuronwise,
@@ -70,6 +70,7 @@ __all__ = [
     "many_groups_routes",
     "map_neurons",
     "map_populations",
+    "matrices_route",
     "measure",
     "neuron_routes",
     "require_task_graphs",

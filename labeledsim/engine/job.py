@@ -74,6 +74,12 @@ class Job:
     def grams(self) -> dict[int, GivenGram]:
         return {at: side for at, side in enumerate(self.sides) if isinstance(side, GivenGram)}
 
+    @property
+    def rdms(self) -> tuple[bool, bool]:
+        """Whether x is given as dissimilarities, and whether the side that it pairs with is."""
+        given = [isinstance(side, GivenGram) and side.is_rdm for side in self.sides]
+        return given[0], given[-1]
+
     @cached_property
     def twins(self) -> bool:
         """Whether both sides are the same Dask array, which is then read once for both."""

@@ -195,6 +195,8 @@ class GivenGram:
     rows: Ints
     columns: Ints
     complain: Complaint
+    is_rdm: bool = False
+    """Whether it holds dissimilarities, which become Gram matrices once they are double-centred."""
 
     @property
     def lazy(self) -> bool:

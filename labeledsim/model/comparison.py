@@ -24,7 +24,7 @@ from labeledsim.kernels.terms.sketch.probes import Probes
 from labeledsim.kernels.types import Ints
 from labeledsim.model.labelling import Labelling, number_groups
 from labeledsim.model.labels import Match, match, unique_labels
-from labeledsim.model.options import refuse_unused
+from labeledsim.model.options import TAKES_RDMS, refuse_unused
 from labeledsim.model.residuals import check_not_averaged, pools_residuals
 from labeledsim.model.roles import (
     NEURON,
@@ -35,7 +35,14 @@ from labeledsim.model.roles import (
     find_roles,
     listed,
 )
-from labeledsim.model.sides import center_attr, gram_roles, gram_side, is_gram, response_side
+from labeledsim.model.sides import (
+    center_attr,
+    gram_roles,
+    gram_side,
+    is_gram,
+    is_rdm,
+    response_side,
+)
 from labeledsim.model.trials import check_same_trials, warn_if_misnamed
 
 SIDES = ("x", "other")
@@ -107,6 +114,11 @@ def describe(
     arrays = [x] if other is None else [x, other]
     for array, side in zip(arrays, SIDES, strict=False):
         check_responses(array, side)
+        if is_rdm(array) and not options.get(TAKES_RDMS):
+            raise ValueError(
+                f"{side} holds dissimilarities, which only rsa, linear cka with center='stimulus' "
+                "and a contrast of those can take. Pass the responses, or their .sim.gram()."
+            )
     if other is None and options["join"] != "exact":
         refuse_unused(options, ["join"], "a second array")
     dims = as_names(options["dim"])

@@ -22,8 +22,8 @@ from labeledsim.model.options import (
     refuse_unused,
 )
 from labeledsim.model.roles import TRIAL, of_other
-from labeledsim.model.sampling import SAMPLED_SIDES, find_sampled
-from labeledsim.model.sides import for_groups
+from labeledsim.model.sampling import SAMPLED_SIDES, find_sampled, is_captured
+from labeledsim.model.sides import for_groups, is_rdm
 from labeledsim.model.trials import check_same_trials, number_trials
 
 _SIZES = "population_size", "population_size_other"
@@ -48,6 +48,8 @@ def describe_corrected(
     job = comparison.job
     repeated = [at for at, source in job.sources.items() if source.n_trials > 1]
     names = [at for at in _names(options["correct"], has_repeats=bool(repeated)) if at in among]
+    if options["correct"] is True and _has_no_sample(x, other, options):
+        names = [name for name in names if name != "neurons"]
     _check(job, names, options)
     if options["correct"] is True or "noise" in names:
         _check_no_averaged_gram(job, (x, other), "name the other corrections in correct")
@@ -57,7 +59,7 @@ def describe_corrected(
     if job.pooled_trials:
         wanted = wanted or Wanted()  # Even ``chance`` needs the diagonals.
     if not names and wanted is None:
-        return comparison, Corrections()
+        return comparison, Corrections(rdms=job.rdms)
 
     split = repeated if "noise" in names else []
     arrays = {SIDES[at]: other if at and other is not None else x for at in split}
@@ -80,7 +82,7 @@ def describe_corrected(
         if options[name] is not None and size is not None:
             attrs[name] = ", ".join(f"{each:.15g}" for each in size)
     job, attrs = replace(job, sides=tuple(sides)), comparison.attrs | attrs
-    corrections = Corrections("stimuli" in names, sizes, same_neurons=other is None)
+    corrections = Corrections("stimuli" in names, sizes, other is None, job.rdms)
     return replace(comparison, job=job, attrs=attrs, wanted=wanted), corrections
 
 
@@ -91,7 +93,8 @@ def describe_crossvalidated(
     comparison = describe(x, other, options, paired=paired)
     job, sides = comparison.job, list(comparison.job.sides)
     _check_no_averaged_gram(job, (x, other), "use metric='euclidean'")
-    if not (repeated := {at: side for at, side in job.sources.items() if side.n_trials > 1}):
+    repeated = {at: side for at, side in job.sources.items() if side.n_trials > 1}
+    if not repeated and not any(map(_is_crossvalidated, (x, other))):
         raise ValueError(
             f"metric='crossvalidated' needs a {TRIAL!r} dim with at least 2 repeats. "
             "Pass the single trials, or use metric='euclidean'."
@@ -101,6 +104,10 @@ def describe_crossvalidated(
         # In float64, because the result is a small difference of two products.
         sides[at] = replace(source, crossvalidated=True, precise=True, complain=complain)
     return replace(comparison, job=replace(job, sides=tuple(sides)))
+
+
+def _is_crossvalidated(x: xr.DataArray | None) -> bool:
+    return x is not None and is_rdm(x) and x.attrs.get("metric") == "crossvalidated"
 
 
 def _names(asked: tuple[str, ...] | bool | None, *, has_repeats: bool) -> list[str]:
@@ -113,6 +120,14 @@ def _names(asked: tuple[str, ...] | bool | None, *, has_repeats: bool) -> list[s
             "Pass the single trials, not their mean."
         )
     return [name for name in known if name in asked]
+
+
+def _has_no_sample(x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any]) -> bool:
+    """Whether the recording is dissimilarities, which have no neurons, and other is a model."""
+    recorded = (
+        other is not None and TRIAL in other.dims and not (is_captured(other) or is_rdm(other))
+    )
+    return is_rdm(x) and not recorded and options["sampled"] in (None, "auto")
 
 
 def _check(job: Job, names: Sequence[str], options: Mapping[str, Any]) -> None:
@@ -167,8 +182,9 @@ def _sizes(
 
 def _check_sample(job: Job, side: int, options: Mapping[str, Any]) -> None:
     if side in job.grams:
+        kind = "dissimilarity" if job.grams[side].is_rdm else "Gram"
         raise ValueError(
-            f"This needs the sampled neurons of {SIDES[side]}, which is a Gram matrix. "
+            f"This needs the sampled neurons of {SIDES[side]}, which is a {kind} matrix. "
             "Pass the responses."
         )
     if job.sources[side].population_sizes.max() < 2 and not options.get(ONE_OF_MANY):

@@ -44,17 +44,22 @@ def describe_intervals(
         delegates = bool(sampled) and job.n_batch == 1 and not regrouped
         wanted = wanted._replace(neurons=sampled, rows=True, delegates=delegates)
         comparison = replace(comparison, wanted=wanted)
+    return in_blocks(comparison, block, corrections.stimuli), corrections
+
+
+def in_blocks(comparison: Comparison, block: Hashable | None, sampled: bool) -> Comparison:
+    """Apply ``block``, given whether the stimuli are taken to be a sample."""
     if block is None:
-        return comparison, corrections
-    if not corrections.stimuli:
+        return comparison
+    if not sampled:
         raise ValueError(
             "block= is used only with 'stimuli' in correct. Add that, or leave it out."
         )
     attrs = comparison.attrs | {"block": str(block)}
-    return replace(comparison, job=_in_blocks(comparison, block), attrs=attrs), corrections
+    return replace(comparison, job=_bundled(comparison, block), attrs=attrs)
 
 
-def _in_blocks(comparison: Comparison, block: Hashable) -> Job:
+def _bundled(comparison: Comparison, block: Hashable) -> Job:
     """Return the job with the rows of each block together, as one bundle."""
     job, numbers = comparison.job, comparison.row_groups("block", block)
     if job.pooled_trials:

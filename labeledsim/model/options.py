@@ -100,6 +100,8 @@ ONE_OF_MANY = "_one_of_many"
 
 What is an error for a lone pair, such as too few neurons, is then a NaN for that pair.
 """
+TAKES_RDMS = "_takes_rdms"
+"""An option that a method adds if dissimilarities can stand on its sides."""
 _DEFAULTS = {
     "dim": "stimulus",
     "center": "stimulus",

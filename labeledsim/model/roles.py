@@ -56,6 +56,8 @@ def check_responses(x: object, side: str) -> None:
     if isinstance(x, xr.Dataset):
         raise TypeError(f"{side} is a Dataset; choose one of its variables: {list(x.data_vars)}.")
     if not isinstance(x, xr.DataArray):
+        if hasattr(x, "dissimilarities"):
+            raise TypeError(f"{side} must be an xarray DataArray. Convert it with ls.from_rdm.")
         raise TypeError(
             f"{side} must be an xarray DataArray, not {type(x).__name__}. "
             "Label it with ls.from_array(a, dims=('stimulus', 'neuron'))."

@@ -16,6 +16,8 @@ from labeledsim.model.options import Dims
 from labeledsim.model.roles import NEURON, Names, Roles, Variable, as_names, find_roles, of_other
 
 N_NEURONS = "n_neurons"
+RDM = "rdm"
+"""The ``estimator`` in the attrs of dissimilarities, which stand in for Gram matrices."""
 GAP = (
     "{side} is NaN or infinite at {place}. Pass missing='drop_neurons' or missing='drop_stimuli' "
     "to leave out what is incomplete."
@@ -28,7 +30,15 @@ _PER_GROUP = (
 Matches = Mapping[Hashable, Match]
 
 
+def is_rdm(x: object) -> bool:
+    return (
+        isinstance(x, xr.DataArray) and str(x.attrs.get("estimator")) == RDM and bool(_doubled(x))
+    )
+
+
 def is_gram(x: xr.DataArray, dim: Dims) -> bool:
+    if is_rdm(x):
+        return True
     along_dim = any(of_other(name) in x.dims for name in as_names(dim))
     return NEURON not in x.dims and (along_dim or bool(_doubled(x) and N_NEURONS in x.coords))
 
@@ -94,15 +104,33 @@ def gram_roles(
 ) -> Roles:
     """Check that a Gram matrix can stand in for its data, and assign the roles."""
     columns = tuple(map(of_other, as_names(dim)))
+    kind = "dissimilarity matrix" if is_rdm(gram) else "Gram matrix"
     if _doubled(gram) and set(_doubled(gram)) != set(as_names(dim)):
         raise ValueError(
-            f"{side} is a Gram matrix over {_doubled(gram)}, and this call has dim={dim!r}. "
+            f"{side} is a {kind} over {_doubled(gram)}, and this call has dim={dim!r}. "
             "Use the same for both, or pass the responses."
         )
+    if not is_rdm(gram):
+        _check_record(gram, side, dim, center)
+    if by is None and (made_by := gram.attrs.get("by")) is not None:
+        recorded = (made_by,) if made_by in gram.dims else str(made_by).split(", ")
+        by = tuple(key for key in recorded if key in gram.dims) or None
+    if feature is not None or any(key not in gram.dims or key in columns for key in as_names(by)):
+        raise ValueError(
+            f"{side} is a {kind}, so its neurons cannot be chosen or grouped. Pass feature= "
+            f"and by= to .sim.{RDM if is_rdm(gram) else 'gram'}(), or pass the responses."
+        )
+    roles = find_roles(gram, side, dim, columns, by)
+    return Roles(roles.dim, (), columns, (*roles.extra, *roles.trial), roles.by)
+
+
+def _check_record(gram: xr.DataArray, side: str, dim: Dims, center: Center) -> None:
+    columns = map(of_other, as_names(dim))
     if N_NEURONS not in gram.coords or "center" not in gram.attrs or set(columns) - set(gram.dims):
         raise ValueError(
             f"{side} has dims like a Gram matrix, but not the record of its centring and neuron "
-            f"count for dim={dim!r}. Pass the result of .sim.gram() with its attrs and coordinates."
+            f"count for dim={dim!r}. Pass the result of .sim.gram() with its attrs and "
+            "coordinates. If these are dissimilarities, pass them through ls.from_rdm."
         )
     if gram.dtype != "float64":
         raise ValueError(f"{side} is a Gram matrix rounded to {gram.dtype}. Keep it in float64.")
@@ -111,21 +139,13 @@ def gram_roles(
             f"{side} is a Gram matrix made with center={gram.attrs['center']!r}, and this call has "
             f"center={center!r}. Use the same for both, or pass the responses."
         )
-    if by is None and (made_by := gram.attrs.get("by")) is not None:
-        recorded = (made_by,) if made_by in gram.dims else str(made_by).split(", ")
-        by = tuple(key for key in recorded if key in gram.dims) or None
-    if feature is not None or any(key not in gram.dims or key in columns for key in as_names(by)):
-        raise ValueError(
-            f"{side} is a Gram matrix, so its neurons cannot be chosen or grouped. Pass feature= "
-            "and by= to .sim.gram(), or pass the responses."
-        )
-    roles = find_roles(gram, side, dim, columns, by)
-    return Roles(roles.dim, (), columns, (*roles.extra, *roles.trial), roles.by)
 
 
 def gram_side(
     gram: xr.DataArray, side: str, roles: Roles, batch: Names, matches: Matches
 ) -> tuple[GivenGram, Labelling]:
+    if dissimilar := is_rdm(gram):
+        gram = gram.astype(float, copy=False).assign_coords({N_NEURONS: 1})
     crossed = tuple(dim for dim in roles.extra if dim not in batch)
     kept = (*crossed, *roles.keys)
     labelling = Labelling.of(gram.drop_vars(N_NEURONS), kept, scalars=True)
@@ -143,6 +163,7 @@ def gram_side(
         flat_listed([matches[dim] for dim in roles.dim]),
         flat_listed([_column_match(gram, dim, matches[dim]) for dim in roles.dim]),
         GapComplaint.about(gram, side, (batch, roles.dim, kept), message),
+        dissimilar,
     )
     return stored, labelling
 
@@ -160,6 +181,4 @@ def _column_match(gram: xr.DataArray, dim: Hashable, rows: Match) -> Match:
             return Match(where.listed()[rows.listed()], where.size)
     elif gram.sizes[column] == gram.sizes[dim]:
         return rows
-    raise ValueError(
-        f"The Gram matrix lacks columns for some {dim!r} rows. Select both dims alike."
-    )
+    raise ValueError(f"The matrix lacks columns for some {dim!r} rows. Select both dims alike.")

@@ -9,6 +9,7 @@ import xarray as xr
 
 from labeledsim.model.labelling import number_groups
 from labeledsim.model.roles import NEURON, TRIAL, as_names, check_responses, find_roles, of_other
+from labeledsim.model.sides import N_NEURONS, is_gram
 
 _BOTH = "subject_and_group"
 
@@ -47,7 +48,7 @@ def take(index: xr.DataArray, picks: Mapping[Hashable, xr.DataArray]) -> xr.Data
 
 def by_subject(x: xr.DataArray, subject: Hashable, options: Mapping[str, Any]) -> Subjects:
     check_responses(x, "x")
-    rows = {*as_names(options["dim"]), TRIAL}
+    rows = {*as_names(options["dim"]), *map(of_other, as_names(options["dim"])), TRIAL}
     known = [
         at for at in dict.fromkeys([*x.coords, *x.dims]) if x[at].dims and not rows & {*x[at].dims}
     ]
@@ -59,13 +60,14 @@ def by_subject(x: xr.DataArray, subject: Hashable, options: Mapping[str, Any]) -
     if subject in (by := as_names(options["by"])):
         raise ValueError(f"by and subject are both {subject!r}. Leave it out of by=.")
     keys = [*by, subject]
+    if is_gram(x, options["dim"]):
+        return _of_stack(x, keys, options)
     feature = options["feature"]
     if feature is None and NEURON in x.dims:
         feature = NEURON
     roles = [find_roles(x, "x", options["dim"], feature, key) for key in keys]
     numbers, labels = zip(*(number_groups(x[key]) for key in keys), strict=True)
-    if len(labels[-1]) < 2:
-        raise ValueError(f"subject={subject!r} has only one value. Leave out subject=.")
+    _check_several(subject, len(labels[-1]))
     coords = dict(zip(keys, labels, strict=True))
     if not by:
         return Subjects(
@@ -84,3 +86,30 @@ def by_subject(x: xr.DataArray, subject: Hashable, options: Mapping[str, Any]) -
     table[present] = np.arange(len(present))
     chosen = {**options, "by": _BOTH, "feature": features}
     return Subjects(x, chosen, xr.DataArray(table.reshape(shape), coords, keys))
+
+
+def _of_stack(x: xr.DataArray, keys: list[Hashable], options: Mapping[str, Any]) -> Subjects:
+    """Take a stack of Gram or dissimilarity matrices, with one for each subject and group."""
+    for key in keys:
+        if key not in x.dims and (key not in x.coords or x[key].ndim != 1):
+            raise ValueError(f"{key!r} must be a dim of the stack of matrices, {x.dims}.")
+        if len(number_groups(x[key], "matrices")[1]) < x[key].size:
+            raise ValueError(
+                f"Several matrices have the same {key!r}, and they are not independent. Average "
+                f"them first, as with x.groupby({key!r}).mean()."
+            )
+        x = x if key in x.dims else x.swap_dims({x[key].dims[0]: key})
+    _check_several(keys[-1], x.sizes[keys[-1]])
+    shape = [x.sizes[key] for key in keys]
+    numbers = np.arange(prod(shape)).reshape(shape)
+    table = xr.DataArray(numbers, {key: x[key].values for key in keys}, keys)
+    if len(keys) == 1:
+        return Subjects(x, {**options, "by": keys[0]}, table)
+    stale = [name for name, coord in x.coords.items() if set(coord.dims) & set(keys)]
+    x = x.drop_vars(set(stale) - {N_NEURONS}).stack({_BOTH: keys}, create_index=False)
+    return Subjects(x, {**options, "by": _BOTH}, table)
+
+
+def _check_several(subject: Hashable, count: int) -> None:
+    if count < 2:
+        raise ValueError(f"subject={subject!r} has only one value. Leave out subject=.")

@@ -20,19 +20,20 @@ from labeledsim.sim.encoding import describe_encoding, plan_encoding
 from labeledsim.sim.forms import widest
 from labeledsim.sim.per_group import split_pairs
 
+CEILINGS = "ceiling_low", "ceiling_high"
 _NUMBER = "neuron_number_"
 _BYTES_PER_EFFECT = 48
 """As found, in its batch's record, joined to the others, and taken out for one contrast."""
 
 
-class _CellJob(NamedTuple):
+class CellJob(NamedTuple):
     job: Job
     routes: list[Route]
     run: Callable[[Fields], Mapping[str, Any]]
 
 
 class PlannedCells(NamedTuple):
-    jobs: list[_CellJob]
+    jobs: list[CellJob]
     places: Ints
     """Where each of ``numbered_cells`` lies among the cells of all the jobs."""
 
@@ -59,8 +60,12 @@ def numbered_cells(whole: Comparison) -> xr.DataArray:
     return xr.DataArray(np.arange(prod(shape)).reshape(shape), labelling.coords.coords, dims)
 
 
+def describe_corrected_cells(*arguments: Any) -> Comparison:
+    return describe_intervals(*arguments)[0]
+
+
 def describe_whole(
-    name: str,
+    describe: Callable[..., Comparison],
     x: xr.DataArray,
     other: xr.DataArray | None,
     options: Mapping[str, Any],
@@ -68,9 +73,7 @@ def describe_whole(
 ) -> Comparison:
     """Describe all cells as one comparison, even if each pair of groups is to be measured apart."""
     missing = "drop_stimuli" if options["missing"] == "per_group" else options["missing"]
-    arguments = x, other, {**options, "missing": missing}, block
-    encoded = name == "predictivity"
-    whole = describe_encoding(*arguments) if encoded else describe_intervals(*arguments)[0]
+    whole = describe(x, other, {**options, "missing": missing}, block)
     return replace(whole, attrs=whole.attrs | {"missing": options["missing"]})
 
 
@@ -93,12 +96,25 @@ def plan_cells(
     plan = partial(_plan, name, block, n_neurons, delegates)
     if name == "predictivity":
         plan = partial(_plan_predictivity, block, n_neurons)
+    return plan_jobs(plan, whole, x, other, options, only_own=name == "pr")
+
+
+def plan_jobs(
+    plan: Callable[[xr.DataArray, xr.DataArray | None, Mapping[str, Any]], CellJob],
+    whole: Comparison,
+    x: xr.DataArray,
+    other: xr.DataArray | None,
+    options: Mapping[str, Any],
+    *,
+    only_own: bool = False,
+) -> PlannedCells:
+    """Plan one job, or one for each pair of groups; with ``only_own``, for each with itself."""
     shape = whole.job.n_batch, whole.job.n_populations[0], whole.job.n_populations[-1]
     if options["missing"] != "per_group":
         return PlannedCells([plan(x, other, options)], np.arange(prod(shape)))
     jobs, places, count = [], np.full(shape, -1), 0
     for part in split_pairs(x, other, options):
-        if name != "pr" or part.group == part.group_other:
+        if not only_own or part.group == part.group_other:
             jobs.append(plan(part.x, part.other, part.options))
             n_pairs = jobs[-1].job.n_populations[0], jobs[-1].job.n_populations[-1]
             # The pair is the part's first group of x and its last of other.
@@ -132,7 +148,7 @@ def _plan(
     x: xr.DataArray,
     other: xr.DataArray | None,
     options: Mapping[str, Any],
-) -> _CellJob:
+) -> CellJob:
     from labeledsim.kernels.measures.contrasts import find_cells  # SciPy is slow to load.
 
     comparison, corrections = describe_intervals(x, other, options, block)
@@ -148,7 +164,7 @@ def _plan(
     if job.padded_rows or job.missing == "drop_stimuli":  # Effects are matched by row between jobs.
         routes = [replace(at, access=at.access._replace(rows_in_order=True)) for at in routes]
     formulas = partial(find_cells, name, corrections, neurons, n_neurons)
-    return _CellJob(job, routes, partial(measure, job, routes, formulas))
+    return CellJob(job, routes, partial(measure, job, routes, formulas))
 
 
 def _plan_predictivity(
@@ -157,14 +173,14 @@ def _plan_predictivity(
     x: xr.DataArray,
     other: xr.DataArray | None,
     options: Mapping[str, Any],
-) -> _CellJob:
+) -> CellJob:
     from labeledsim.kernels.matrices.predictivity import cells
 
     comparison = describe_encoding(x, other, options, block)
     assert other is not None
     job, (routes, design) = comparison.job, plan_encoding(comparison, x, other, block)
     finish = partial(cells, design, _numbers(x, job, 0), n_neurons)
-    return _CellJob(job, routes, partial(encode, job, routes, finish))
+    return CellJob(job, routes, partial(encode, job, routes, finish))
 
 
 def _numbers(x: xr.DataArray, job: Job, side: int) -> Ints:

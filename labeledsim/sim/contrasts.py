@@ -1,6 +1,6 @@
 """Which layer, area or time bin is best, and how sure that is."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal, Unpack, get_args
@@ -9,12 +9,14 @@ import numpy as np
 import xarray as xr
 
 from labeledsim.engine import combine
+from labeledsim.kernels.matrices.dissimilarities import Method, Metric
 from labeledsim.kernels.reasons import STATUS
 from labeledsim.model.comparison import Comparison
 from labeledsim.model.labelling import Labelling
 from labeledsim.model.options import (
     ALL_OF_A_PAIR,
     OF_THE_NEURON_CORRECTION,
+    TAKES_RDMS,
     CorrectedPairOptions,
     check_choice,
     documents,
@@ -25,15 +27,20 @@ from labeledsim.model.results import Field, Fields, labelled, refuse_clashes
 from labeledsim.model.roles import as_names, listed, of_other
 from labeledsim.model.subjects import Subjects, by_subject, take
 from labeledsim.sim.cells import (
+    CEILINGS,
     PlannedCells,
     check_all_fit,
+    describe_corrected_cells,
     describe_whole,
     numbered_cells,
     plan_cells,
+    plan_jobs,
 )
+from labeledsim.sim.encoding import describe_encoding
+from labeledsim.sim.geometry import with_centring
+from labeledsim.sim.rsa_cells import describe_rsa, plan_rsa, rsa_ceilings
 
-Contrasted = Literal["cka", "ensd", "pr", "predictivity"]
-_CEILINGS = "ceiling_low", "ceiling_high"
+Contrasted = Literal["cka", "ensd", "pr", "predictivity", "rsa"]
 
 
 @documents(*ALL_OF_A_PAIR)
@@ -46,6 +53,8 @@ def contrast(
     subject: Hashable | None = None,
     block: Hashable | None = None,
     alpha: float = 0.05,
+    metric: Metric | None = None,
+    method: Method | None = None,
     **options: Unpack[CorrectedPairOptions],
 ) -> xr.Dataset:
     """Compare layers, areas or time bins with each other, and test their differences.
@@ -55,19 +64,25 @@ def contrast(
 
     Parameters
     ----------
-    measure : {"cka", "ensd", "pr", "predictivity"}
+    measure : {"cka", "ensd", "pr", "predictivity", "rsa"}
         What to compare. "pr" is the participation ratio of ``x``, and takes no ``other``.
         "predictivity" is the ``score`` of that method with its defaults, and takes no corrections.
+        "rsa" is not corrected either. Its errors cover new stimuli with the same neurons, or with
+        new subjects; ``correct=False`` leaves only the subjects. For "rsa" and "cka", either side
+        may be dissimilarities.
     across : name, optional
         The dim of the result whose entries are compared: by default ``by_other``, or else ``by``,
         or else the only one. Along any other dim, each entry has a contrast of its own.
     subject : name, optional
-        A coordinate or dim that divides the neurons of ``x`` into subjects. The errors then cover
-        new subjects. If they saw different stimuli, pass ``missing="per_group"``.
+        A coordinate or dim that divides the neurons of ``x``, or its stack of matrices, into
+        subjects. The errors then cover new subjects. If they saw different stimuli, pass
+        ``missing="per_group"``.
     block : name, optional
         A coordinate of ``x`` whose stimuli are not independent, such as the frames of a clip.
     alpha : float
         The chance of any false difference in one contrast. The intervals have level 1 − alpha.
+    metric, method : optional
+        Those of ``rsa``, for that measure: by default "euclidean" and "pearson".
 
     Returns
     -------
@@ -77,7 +92,7 @@ def contrast(
         pair of entries: ``difference``, the first less the second; ``difference_stderr``; the
         two-sided ``p_uncorrected``; and ``p_value``, adjusted for all pairs. With ``subject``,
         ``value`` is the mean of ``subject_value`` over the ``n_subjects`` that have one, and for
-        CKA with an ``other`` the true model's value lies between ``ceiling_low`` and
+        CKA or RSA with an ``other`` the true model's value lies between ``ceiling_low`` and
         ``ceiling_high``.
 
     Examples
@@ -90,11 +105,20 @@ def contrast(
     """
     from labeledsim.kernels.measures import contrasts  # SciPy is slow to load.
 
-    chosen = with_defaults(options, CorrectedPairOptions)
+    describe: Callable[..., Comparison]
+    if measure == "rsa":
+        recipe = "euclidean" if metric is None else metric, "pearson" if method is None else method
+        check_choice("method", recipe[1], get_args(Method))
+        chosen = with_centring(recipe[0], options, CorrectedPairOptions)
+        describe = partial(describe_rsa, *recipe)
+    else:
+        refuse_unused({"metric": metric, "method": method}, ["metric", "method"], "measure='rsa'")
+        chosen = with_defaults(options, CorrectedPairOptions) | {TAKES_RDMS: measure == "cka"}
+        describe = describe_encoding if measure == "predictivity" else describe_corrected_cells
     _check(measure, other, subject, alpha, chosen)
     by, subjects = chosen["by"], None if subject is None else by_subject(x, subject, chosen)
     x, chosen = subjects[:2] if subjects else (x, chosen)
-    whole = describe_whole(measure, x, other, chosen, block)
+    whole = describe_whole(describe, x, other, chosen, block)
     if subjects and by is not None and other is not None:  # The groups will get their names back.
         whole = replace(whole, other=whole.other.beside(subjects.table.dims))
 
@@ -104,7 +128,10 @@ def contrast(
 
     # Entries along a dim of the responses have the same neurons, which must all be followed.
     delegates = not any(across in roles.extra for roles in whole.roles)
-    planned = plan_cells(measure, whole, x, other, chosen, block, delegates=delegates)
+    if measure == "rsa":
+        planned = plan_jobs(partial(plan_rsa, *recipe, block), whole, x, other, chosen)
+    else:
+        planned = plan_cells(measure, whole, x, other, chosen, block, delegates=delegates)
     has_ceilings = other is not None and measure == "cka"
     ceilings = _plan_ceilings(subjects, whole, block) if subjects and has_ceilings else None
     check_all_fit(planned, *(ceilings[:1] if ceilings else ()))
@@ -117,11 +144,13 @@ def contrast(
     table = planned.locate(cells).reshape(-1, *cells.shape[cells.get_axis_num(across) :])
     tests = partial(contrasts.contrast, measure, alpha, table)
     fields, dims = _fields(cells, across, subject)
-    if ceilings:
-        refuse_clashes(_CEILINGS, dims)
+    if subjects and other is not None and measure in ("cka", "rsa"):
+        refuse_clashes(CEILINGS, dims)
     result = labelled(
         xr.Dataset, lambda out: combine(tests, planned.run(), out), fields, dims, attrs
     )
+    if subjects and other is not None and measure == "rsa":
+        return result.assign(rsa_ceilings(*recipe, subjects, whole).data_vars)
     return result.assign(_ceilings(*ceilings).data_vars) if ceilings else result
 
 
@@ -137,6 +166,14 @@ def _check(
         raise ValueError(f"alpha must lie between 0 and 1; got {alpha}.")
     if measure == "predictivity":
         refuse_unused(options, ["correct", *OF_THE_NEURON_CORRECTION], "another measure")
+    if measure == "rsa":
+        refuse_unused(options, OF_THE_NEURON_CORRECTION, "another measure")
+        if options["correct"] not in (None, True, ("stimuli",), *[()] * (subject is not None)):
+            raise ValueError(
+                "measure='rsa' has no corrections, and its errors cover new stimuli. Leave out "
+                "correct=, or with subject= pass correct=False for the stimuli shown. To remove "
+                "the bias of trial noise, pass metric='crossvalidated'."
+            )
     regrouped = options["by_other"] is not None or options["feature_other"] is not None
     if measure == "pr" and (other is not None or regrouped):
         raise ValueError("measure='pr' is of x alone. Leave out other, by_other and feature_other.")
@@ -211,7 +248,7 @@ def _plan_ceilings(
     applies = {"neurons": whole.attrs.get("sampled") != "other", "noise": has_repeats}
     correct = tuple(name for name in whole.attrs["correct"].split(", ") if applies.get(name, True))
     options = subjects.options | of_pairs | {"join": "exact", "correct": correct or False}
-    alone = describe_whole("cka", x, None, options, block)
+    alone = describe_whole(describe_corrected_cells, x, None, options, block)
     subject = subjects.table.dims[-1]
     cells = subjects.with_each_other(numbered_cells(alone))
     planned = plan_cells("cka", alone, x, None, options, block)
@@ -224,4 +261,4 @@ def _ceilings(planned: PlannedCells, cells: xr.DataArray) -> xr.Dataset:
     dims = Labelling.of(cells, cells.dims[:-2])
     table = planned.locate(cells).reshape(-1, *cells.shape[-2:])
     run = partial(combine, partial(ceilings, table), planned.run())
-    return labelled(xr.Dataset, run, dict.fromkeys(_CEILINGS, Field(dims)), dims, {})
+    return labelled(xr.Dataset, run, dict.fromkeys(CEILINGS, Field(dims)), dims, {})

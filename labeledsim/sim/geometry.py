@@ -11,13 +11,14 @@ from typing import Any, Unpack, get_args
 
 import xarray as xr
 
-from labeledsim.engine import Wanted
+from labeledsim.engine import Job, Wanted
 from labeledsim.kernels.matrices import geometry
 from labeledsim.kernels.matrices.dissimilarities import BY_RANK, Method, Metric
 from labeledsim.model.comparison import Comparison, describe
 from labeledsim.model.corrections import describe_crossvalidated
 from labeledsim.model.options import (
     OF_THE_NEURON_CORRECTION,
+    TAKES_RDMS,
     Options,
     PairOptions,
     check_choice,
@@ -26,6 +27,7 @@ from labeledsim.model.options import (
     with_defaults,
 )
 from labeledsim.model.results import Field
+from labeledsim.model.sides import RDM, is_rdm
 from labeledsim.sim.evaluate import evaluate, evaluate_matrices
 from labeledsim.sim.forms import either_forms, gram_forms
 from labeledsim.sim.per_group import per_group
@@ -36,7 +38,8 @@ from labeledsim.sim.per_group import per_group
 def rdm(x: xr.DataArray, metric: Metric = "euclidean", **options: Unpack[Options]) -> xr.DataArray:
     """Return the dissimilarity of each pair of stimuli, over ``stimulus, stimulus_other``.
 
-    Lazy if ``x`` is. The metric decides the centring. Stimuli that ``missing`` drops are NaN.
+    Lazy if ``x`` is. The metric decides the centring. Stimuli that ``missing`` drops are NaN. The
+    result can stand for ``x`` in ``rsa``, ``cka`` and ``contrast``.
 
     Parameters
     ----------
@@ -51,10 +54,12 @@ def rdm(x: xr.DataArray, metric: Metric = "euclidean", **options: Unpack[Options
     array([[0., 5.],
            [5., 0.]])
     """
-    comparison = _describe(x, None, metric, options, Options)
+    comparison = describe_rdms(
+        x, None, metric, with_centring(metric, options, Options), paired=False
+    )
     analysis, rows = partial(geometry.rdm, metric, comparison.job.n_rows), comparison.rows
     variables = {"rdm": Field(rows + rows.beside(rows.names))}
-    attrs = {"estimator": "rdm", "metric": metric}
+    attrs = {"estimator": RDM, "metric": metric}
     return evaluate_matrices(
         xr.DataArray, comparison, analysis, gram_forms(comparison.job), variables, attrs
     )
@@ -72,12 +77,17 @@ def rsa(
 ) -> xr.DataArray:
     """Return the similarity of two populations' dissimilarity matrices. Lazy if an input is.
 
+    Either side may be dissimilarities already, from ``ls.from_rdm`` or ``rdm``.
+
     Parameters
     ----------
     metric : {"euclidean", "correlation", "crossvalidated"}
-        As for ``rdm``. With "crossvalidated", a side without trials is taken to have no noise.
-    method : {"pearson", "spearman", "cosine"}
-        How the distances of all pairs of stimuli are compared.
+        As for ``rdm``, for a side that is responses. With "crossvalidated", one without trials is
+        taken to have no noise.
+    method : str
+        How the distances of all pairs of stimuli are compared: "pearson", "spearman" or "cosine";
+        "rho_a" or "tau_a", rank correlations that do not favour a model with ties; or
+        "whitened_cosine" or "whitened_pearson", which allow for distances that share a stimulus.
 
     Examples
     --------
@@ -86,14 +96,17 @@ def rsa(
     1.0
     """
     check_choice("method", method, get_args(Method))
-    comparison = _describe(x, other, metric, options, PairOptions)
+    chosen = with_centring(metric, options, PairOptions)
+    comparison = describe_rdms(x, other, metric, chosen, paired=True)
     attrs = {"estimator": "rsa", "metric": metric, "method": method}
-    if metric != "correlation" and method in ("pearson", "cosine"):
+    # Given dissimilarities may vary little about a large mean, which the terms would round away.
+    if metric != "correlation" and method not in BY_RANK and not any(comparison.job.rdms):
         comparison = replace(comparison, wanted=Wanted())
         return evaluate(
             xr.DataArray, comparison, partial(geometry.euclidean_rsa, method), ("rsa",), attrs
         )
-    analysis, forms = partial(geometry.rsa, metric, method), gram_forms(comparison.job)
+    analysis = partial(geometry.rsa, metrics_of(comparison.job, metric), method)
+    forms = gram_forms(comparison.job)
     # In float32, rounding would break the ties that ranks must keep.
     precise = method in BY_RANK
     return evaluate_matrices(
@@ -139,17 +152,33 @@ def rbf_cka(
     return evaluate_matrices(xr.DataArray, comparison, analysis, forms, {"cka": Field()}, attrs)
 
 
-def _describe(
+def describe_rdms(
     x: xr.DataArray,
     other: xr.DataArray | None,
     metric: Metric,
-    given: Mapping[str, Any],
-    accepted: type,
+    options: Mapping[str, Any],
+    *,
+    paired: bool,
 ) -> Comparison:
+    """Describe a comparison whose Gram matrices give a metric. ``options`` is complete."""
+    sides = [x] if other is None else [x, other]
+    given = paired and all(map(is_rdm, sides))
+    if given and metric not in ("euclidean", *(each.attrs.get("metric") for each in sides)):
+        raise ValueError("metric= is for responses, and these are dissimilarities. Leave it out.")
+    described = describe_crossvalidated if metric == "crossvalidated" else describe
+    return described(x, other, {**options, TAKES_RDMS: paired}, paired=paired)
+
+
+def with_centring(metric: Metric, given: Mapping[str, Any], accepted: type) -> dict[str, Any]:
+    """Complete the options, with the centring that a metric implies."""
     check_choice("metric", metric, get_args(Metric))
     center = "neuron" if metric == "correlation" else "stimulus"
     if given.get("center", center) != center:
         raise ValueError(f"metric={metric!r} implies center={center!r}. Leave center out.")
-    options = with_defaults(given, accepted) | {"center": center}
-    described = describe_crossvalidated if metric == "crossvalidated" else describe
-    return described(x, other, options, paired=accepted is PairOptions)
+    return with_defaults(given, accepted) | {"center": center}
+
+
+def metrics_of(job: Job, metric: Metric) -> tuple[Metric, Metric]:
+    """Return each side's metric. Given dissimilarities come back as distances of either sign."""
+    ours, theirs = job.rdms
+    return "crossvalidated" if ours else metric, "crossvalidated" if theirs else metric

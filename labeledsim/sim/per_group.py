@@ -21,10 +21,10 @@ from labeledsim.kernels.reasons import STATUS
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison, describe
 from labeledsim.model.labelling import Labelling, coordinate_keys, number_groups
-from labeledsim.model.options import ONE_OF_MANY, CorrectedPairOptions, with_defaults
+from labeledsim.model.options import ONE_OF_MANY, TAKES_RDMS, CorrectedPairOptions, with_defaults
 from labeledsim.model.results import warn, warn_if_undefined
 from labeledsim.model.roles import Names, Roles
-from labeledsim.model.sides import is_gram
+from labeledsim.model.sides import is_gram, is_rdm
 
 Group = dict[Hashable, Ints]
 """Where a group lies, along each dim that it does not fill."""
@@ -136,9 +136,10 @@ def _describe_whole(
     chosen = with_defaults({at: options[at] for at in known if at in options}, CorrectedPairOptions)
     # A metric may imply the centring, so it is for the parts to check that of a Gram matrix.
     for side in (x, other):
-        if isinstance(side, xr.DataArray) and is_gram(side, chosen["dim"]):
+        if isinstance(side, xr.DataArray) and is_gram(side, chosen["dim"]) and not is_rdm(side):
             chosen["center"] = side.attrs.get("center")
-    return describe(x, other, chosen | {"missing": "drop_stimuli"}, paired=paired)
+    chosen |= {"missing": "drop_stimuli", TAKES_RDMS: True}
+    return describe(x, other, chosen, paired=paired)
 
 
 def _parts(

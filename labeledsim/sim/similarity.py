@@ -29,6 +29,7 @@ from labeledsim.model.options import (
     ALL_OF_A_PAIR,
     ALL_OF_ONE,
     ONE_OF_MANY,
+    TAKES_RDMS,
     CorrectedOptions,
     CorrectedPairOptions,
     Options,
@@ -109,7 +110,8 @@ def cka(
     """Return centred kernel alignment: tr KL / √(tr K² tr L²).
 
     From Kornblith et al. (ICML 2019). With no ``other``, ``x`` is compared with itself. Lazy if an
-    input is; ``plan`` gives passes and memory. NaN for a group with no variance.
+    input is; ``plan`` gives passes and memory. NaN for a group with no variance. For the linear
+    kernel, a side may be dissimilarities, which are taken as squared distances.
 
     Parameters
     ----------
@@ -290,7 +292,9 @@ def plan(
 def _one(
     name: str, x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any]
 ) -> xr.DataArray:
-    comparison, corrections = _describe(x, other, options)
+    chosen = with_defaults(options, CorrectedPairOptions)
+    chosen[TAKES_RDMS] = name == "cka" and chosen["center"] == "stimulus"
+    comparison, corrections = describe_corrected(x, other, chosen, paired=True)
     formulas = partial(measures.similarity, corrections)
     return evaluate(xr.DataArray, comparison, formulas, (name,), {"estimator": name})
 

@@ -11,6 +11,7 @@ from labeledsim.engine.blocks.grid import Grid, Window
 from labeledsim.engine.chunking import stretches
 from labeledsim.engine.job import Missing
 from labeledsim.engine.source import GivenGram, Source
+from labeledsim.kernels.blocks import rdms
 from labeledsim.kernels.blocks.block import Block, Place
 from labeledsim.kernels.blocks.centring import (
     centre_columns,
@@ -169,14 +170,18 @@ def prepare_grams(side: GivenGram, batches: range, rules: Rules, keep: Mask) -> 
     batch, grams = side.batch[batches.start : batches.stop], {}
     for population in range(side.n_populations):
         gram = side.array[:, population][np.ix_(batch, side.rows, side.columns)][None]
+        if side.is_rdm:
+            rdms.fill_blank_diagonal(gram)
         cover_rows(gram, keep)
         cover_rows(gram.mT, keep)
         if (gaps := np.sum(~np.isfinite(gram[0]), axis=-1)).any():
             at, row = np.unravel_index(gaps.argmax(), gaps.shape)
             raise side.complain(int(batch[at]), int(side.rows[row]), population)
+        if side.is_rdm:
+            rdms.to_grams(gram)
         if rules.pooled_trials:
             recentre_trials(gram, keep, rules.pooled_trials)
-        elif rules.center == "stimulus":
+        elif rules.center == "stimulus" or side.is_rdm:
             recentre_gram(gram, keep)
         gram[:, ~keep] = gram.mT[:, ~keep] = 0
         grams[population] = Gram(Scatter(gram), side.n_neurons[batch, population])
@@ -218,5 +223,10 @@ def rows_to_keep(
 
 
 def gram_diagonals(side: GivenGram, batches: range) -> Floats:
+    """Return (batch, population, row), which is NaN for a stimulus that is missing."""
+    batch = side.batch[batches.start : batches.stop]
+    if side.is_rdm:
+        used = np.ix_(batch, range(side.n_populations), side.rows, side.columns)
+        return np.where(rdms.complete_rows(side.array[used]), 0.0, np.nan)
     diagonals: Floats = side.array[:, :, side.rows, side.columns]
-    return diagonals[side.batch[batches.start : batches.stop]]
+    return diagonals[batch]

@@ -49,6 +49,12 @@ def analyse(
 ) -> dict[str, Any]:
     """Apply an analysis to each batch. ``folds`` gives the fold of each row of the first array."""
     results = sum(prod(each.shape) * np.dtype(each.dtype).itemsize for each in outputs.values())
+    route = matrices_route(job, form, results, folds)
+    return run(job, [route], partial(_each_batch, analysis, len(job.sides)), outputs)
+
+
+def matrices_route(job: Job, form: Form, results: int = 0, folds: Ints | None = None) -> Route:
+    """Return the route of an analysis whose ``results`` take that many bytes."""
     sizes = " and ".join(f"{side.shape[1]} × {side.shape[2]}" for side in job.sides)
     if not form.folds and len(form.held) < len(job.sides):
         sizes += f", with Gram matrices of {job.n_rows} × {job.n_rows}"
@@ -57,7 +63,7 @@ def analyse(
     def workspace(schedule: Schedule) -> Workspace:
         return Workspace(results + form.workspace * min(schedule.concurrent, len(schedule.batches)))
 
-    route = Route(
+    return Route(
         "matrices",
         partial(_moments, form.folds, folds) if by_rows else partial(stimulus.gather, wanted=None),
         Access(by_rows, together=by_rows, held=form.held, needs_means=True),
@@ -67,7 +73,6 @@ def analyse(
         f"use fewer stimuli, neurons or groups: this needs whole matrices for {sizes}",
         is_small(job),
     )
-    return run(job, [route], partial(_each_batch, analysis, len(job.sides)), outputs)
 
 
 def sums(n_folds: int, schedule: Schedule, side: int) -> Sums:

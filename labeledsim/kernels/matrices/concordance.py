@@ -19,6 +19,13 @@ def tau_a(ours: Floats, theirs: Floats) -> Floats:
     return found
 
 
+def by_value(ours: Floats, theirs: Floats) -> Ints:
+    """Count, for each value, the others that both order alike less those that they oppose."""
+    order = np.argsort(theirs)
+    back = order[::-1].copy()
+    return _with_earlier(ours, order, theirs[order]) - _with_earlier(ours, back, -theirs[back])
+
+
 @compiled
 def _with_earlier(ranks: Floats, order: Ints, rising: Floats) -> Ints:
     """Count, for each value, the lower less the higher ranks among values of lower ``rising``."""

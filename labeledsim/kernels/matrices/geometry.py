@@ -27,8 +27,10 @@ def rdm(metric: Metric, n_rows: int, x: Representation, _: Representation) -> di
     return {"rdm": x.spread(x.spread(square(_pairs(x, metric)), n_rows).T, n_rows)}
 
 
-def rsa(metric: Metric, method: Method, x: Representation, y: Representation) -> dict[str, Array]:
-    ours, theirs = (_prepared(each, metric, method) for each in (x, y))
+def rsa(
+    metrics: tuple[Metric, Metric], method: Method, x: Representation, y: Representation
+) -> dict[str, Array]:
+    ours, theirs = _prepared(x, metrics[0], method), _prepared(y, metrics[1], method)
     for status in (ours.status, theirs.status):
         if status != OK:
             raise UndefinedError(status.item())
@@ -42,6 +44,9 @@ def euclidean_rsa(method: Method, terms: Terms, n_stimuli: Ints) -> dict[str, Ar
 
     def inner(sums: Floats) -> Floats:
         p = n_stimuli.reshape(-1, *[1] * (sums.ndim - 2)).astype(float)
+        if method.startswith("whitened"):
+            centred: Floats = sums[0] - (method == "whitened_pearson") * sums[2] / (p - 1)
+            return centred
         means = 2 * p / (p - 1) if method == "pearson" else 0
         total: Floats = 2 * sums[0] + p * sums[3] + (1 - means) * sums[2]
         return total
@@ -51,9 +56,8 @@ def euclidean_rsa(method: Method, terms: Terms, n_stimuli: Ints) -> dict[str, Ar
         check_range(np.abs(side.own.trace[0]))
         squares = inner(side.sums.total)
         reasons = absence(side.own, n_stimuli, name)
-        statuses.append(
-            first_reason(reasons | {EQUIDISTANT: ~(squares > ROUNDING * side.sums.total[2])})
-        )
+        least = 0 if method.endswith("cosine") else ROUNDING * side.sums.total[2]
+        statuses.append(first_reason(reasons | {EQUIDISTANT: ~(squares > least)}))
         norms.append(np.sqrt(np.where(statuses[-1] == OK, squares, np.nan)))
     return {
         "rsa": np.clip(inner(pairs.cross.total) / outer(*norms), -1, 1),

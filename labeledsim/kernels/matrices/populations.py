@@ -158,7 +158,7 @@ class Representation:
         if not self.n_neurons:
             raise UndefinedError(f"{name} has no neurons")
         check_range(np.array(abs(self.trace)))
-        if self.trace == 0:
+        if self.trace == 0 and not self.small.any():  # Given dissimilarities may add up to 0.
             raise UndefinedError(f"{name} has no variance")
 
 

@@ -25,6 +25,8 @@ class Corrections:
     """For each side whose neurons are a sample, each population's size; inf if it is unknown."""
     same_neurons: bool = False
     """Whether the two sides group the very same neurons."""
+    rdms: tuple[bool, bool] = (False, False)
+    """Which sides are given dissimilarities, whose Gram matrices may have negative eigenvalues."""
 
 
 class Estimate(NamedTuple):

@@ -55,15 +55,16 @@ def similarity(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[
 def of_pairs(
     pairs: Pairs, corrections: Corrections, terms: Terms, n_stimuli: Ints
 ) -> dict[str, Array]:
-    ours = _judged(pairs.x, terms, n_stimuli, "x")
-    theirs = _judged(pairs.y, terms, n_stimuli, "other")
+    ours = _judged(pairs.x, terms, n_stimuli, "x", corrections.rdms[0])
+    theirs = _judged(pairs.y, terms, n_stimuli, "other", corrections.rdms[1])
     x, y, pr, pr_other = ours.estimate, theirs.estimate, ours.pr, theirs.pr
     cross = pairs.cross.estimate(pairs.x.weights)
     scale = outer(np.sqrt(x.product), np.sqrt(y.product))
 
     first, second = terms.sides[0], terms.sides[-1]
     plain_scale = outer(np.sqrt(first.squares[PLAIN]), np.sqrt(second.squares[PLAIN]))
-    naive = np.where(plain_scale > 0, np.clip(terms.cross[PLAIN] / plain_scale, 0, 1), np.nan)
+    least = -1 if any(corrections.rdms) else 0
+    naive = np.where(plain_scale > 0, np.clip(terms.cross[PLAIN] / plain_scale, least, 1), np.nan)
     # Only a correction can take CKA out of [0, 1]; otherwise that is rounding.
     cka = np.where(
         cross.product / scale == terms.cross[PLAIN] / plain_scale, naive, cross.product / scale
@@ -113,7 +114,7 @@ def absence(own: Own, n_stimuli: Ints, name: str) -> dict[str, Mask]:
     return {
         "no stimuli are left": n_stimuli[:, None] == 0,
         f"{name} has no neurons": own.n_neurons == 0,
-        f"{name} has no variance": own.trace[PLAIN] == 0,
+        f"{name} has no variance": (own.trace[PLAIN] == 0) & (own.squares[PLAIN] == 0),
     }
 
 
@@ -121,9 +122,11 @@ def pair_status(ours: Array, theirs: Array) -> Array:
     return np.where(ours[:, :, None] == OK, theirs[:, None], ours[:, :, None])
 
 
-def _judged(sample: Sample, terms: Terms, n_stimuli: Ints, name: str) -> _Judged:
+def _judged(
+    sample: Sample, terms: Terms, n_stimuli: Ints, name: str, is_rdm: bool = False
+) -> _Judged:
     own = sample.own
-    check_range(own.trace[PLAIN])
+    check_range(abs(own.trace[PLAIN]))
     estimate = sample.sums.estimate(sample.weights)
     lone = sample.size is not None and (sample.n_varying() < 2) & (sample.sums.fraction < 1)
     too_few = sample.weights is not None and terms.freedom(n_stimuli)[:, None] < 3
@@ -132,7 +135,7 @@ def _judged(sample: Sample, terms: Terms, n_stimuli: Ints, name: str) -> _Judged
         f"fewer than 4 {rows} are left": np.asarray(too_few),
         f"{name} has fewer than 2 neurons that vary": np.asarray(lone),
         f"{name} has no signal left after correction": ~(
-            np.minimum(*estimate) > ROUNDING * own.squares[PLAIN]
+            (estimate.product if is_rdm else np.minimum(*estimate)) > ROUNDING * own.squares[PLAIN]
         ),
     }
     status, (s1, s2, *_) = first_reason(reasons), sample.sums.total

@@ -16,7 +16,7 @@ from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
 _RANGES: dict[str, tuple[float, float]]
 _RANGES = {"cka": (0, 1), "ensd": (0, np.inf), "pr": (1, np.inf), "pr_other": (1, np.inf)}
-_RANGES["predictivity"] = -np.inf, 1
+_RANGES |= {"predictivity": (-np.inf, 1), "rsa": (-1, 1)}
 _IMPOSSIBLE = np.array(f"{UNRELIABLE}: far from any possible value", object)
 
 
