@@ -1,4 +1,4 @@
-"""Null models, RSA and reduced-rank regression against the obvious ways of doing them."""
+"""Null models and reduced-rank regression against the obvious ways of doing them."""
 
 import os
 import random
@@ -10,7 +10,7 @@ import numpy as np
 from tests.benchmarks.harness import Case, Contender, main
 from tests.benchmarks.similarity import pair
 
-PERMUTED, RSA = (1000, 5000, 5000), (2000, 1000, 1000)
+PERMUTED = 1000, 5000, 5000
 FLY_DRAWS, FLY_ROUNDS = 300, 20
 
 
@@ -67,14 +67,6 @@ def python_marginals(folder):
     return null
 
 
-def rsatoolbox(method, folder):
-    from rsatoolbox.data import Dataset
-    from rsatoolbox.rdm import calc_rdm, compare
-
-    x, y = map(Dataset, pair(RSA))
-    return lambda: compare(calc_rdm(x, "euclidean"), calc_rdm(y, "euclidean"), method)
-
-
 def v1_and_v2():
     x = real("v1_v2")
     x = x.assign_coords(fold=x["sample"] // 400)
@@ -121,20 +113,6 @@ CASES = {
         "a Python loop of as many trades",
         python_marginals,
         0.01,
-    ),
-    "pearson": case(
-        "RSA, Pearson, two of 2,000 × 1,000",
-        partial(ours, RSA, "rsa"),
-        "rsatoolbox",
-        partial(rsatoolbox, "corr"),
-        peer=True,
-    ),
-    "spearman": case(
-        "RSA, Spearman, the same",
-        partial(ours, RSA, "rsa", method="spearman"),
-        "rsatoolbox",
-        partial(rsatoolbox, "spearman"),
-        peer=True,
     ),
     "rrr": case("RRR from V1 to V2, 10 folds", our_rrr, "a refit for each rank", refits),
 }
