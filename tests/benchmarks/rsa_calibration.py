@@ -26,14 +26,13 @@ class Design(NamedTuple):
 
 
 DESIGNS = [
-    Design(12, 8),
-    Design(4, 20),
-    Design(12, 20, "correlation"),
-    Design(12, 20, features="heavy"),
-    Design(6, 48, "euclidean"),
-    Design(6, 36, features="clips"),
-    Design(1, 20),
+    Design(8, 20, features="heavy"),
     Design(1, 48, features="heavy"),
+    Design(4, 20),
+    Design(5, 36, "euclidean", "clips"),
+    Design(1, 20),
+    Design(8, 8),
+    Design(5, 48, "correlation"),
 ]
 
 

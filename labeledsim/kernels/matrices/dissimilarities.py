@@ -32,6 +32,9 @@ class Prepared(NamedTuple):
     status: Array
     """Over the batch. Where it is not "ok", all comparisons are NaN."""
 
+    def at(self, number: int) -> Prepared:
+        return Prepared(self.values[number], self.status[number, ...])
+
 
 def condensed(matrices: Floats) -> Floats:
     """Return the entries above the diagonal of (..., stimulus, stimulus), in float64."""

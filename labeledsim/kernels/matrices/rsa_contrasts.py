@@ -84,12 +84,9 @@ def ceilings(
             continue
         scaled = prepare(pairs[used], "tau_a" if method in BY_RANK else scaling).values
         total = scaled.sum(axis=0)
-        of_all, with_pool = prepare(total, method), []
-        for number, own in zip(used, scaled, strict=True):
-            one = Prepared(subjects.values[number], subjects.status[number, ...])
-            pools = prepare(total - own, method), of_all
-            with_pool.append([compare(one, pool, method) for pool in pools])
-        found[:, at] = np.mean(with_pool, axis=0)
+        of_others, of_all = prepare(total - scaled, method), prepare(total, method)
+        lower = [compare(subjects.at(each), of_others.at(i), method) for i, each in enumerate(used)]
+        found[:, at] = np.mean(lower), compare(subjects, of_all, method)[used].mean()
     return {"ceiling_low": found[0], "ceiling_high": found[1]}
 
 

@@ -5,7 +5,6 @@ is taken exactly. For ranks, the change is that of first order.
 """
 
 from collections.abc import Callable
-from itertools import product
 
 import numpy as np
 
@@ -80,37 +79,35 @@ def _row_sums_outside(matrices: Floats, starts: Ints) -> Floats:
 
 
 def _of_ranks(ours: Floats, theirs: Floats, method: Method, starts: Ints) -> Floats:
-    count = ours.shape[-1]
-    found = np.empty((len(ours), len(theirs), len(starts)))
-    left = _outside(square(np.ones(count)), starts)
-    own = [
-        [_rank_products(each, each) for each in side] if method == "spearman" else []
-        for side in (ours, theirs)
-    ]
-    for (i, x), (j, y) in product(enumerate(ours), enumerate(theirs)):
+    """Sum each pair's influence on the correlation, over the pairs that a bundle leaves."""
+    count, found = ours.shape[-1], []
+    of_theirs = _rank_products(theirs, theirs)
+    for x in ours[:, None]:
         if method == "tau_a":
             from labeledsim.kernels.matrices.concordance import by_value  # Numba is slow to load.
 
-            influence = 2 * by_value(x, y) / (count - 1)
+            influence = 2 * np.array([by_value(y, x[0]) for y in theirs]) / (count - 1)
         elif method == "rho_a":
-            influence = 12 * _rank_products(x, y) / (count**2 - 1)
+            influence = 12 * _rank_products(x, theirs) / (count**2 - 1)
         else:
-            both, a, b = _rank_products(x, y), own[0][i], own[1][j]
-            influence = both - both.mean() * (a / a.mean() + b / b.mean()) / 2
-            influence /= np.sqrt(a.mean() * b.mean()) / 3
-        found[i, j] = _outside(square(influence - influence.mean()), starts) / left
-    return found
+            sums = _rank_products(x, theirs), _rank_products(x, x), of_theirs
+            both, a, b = (each.mean(axis=1, keepdims=True) for each in sums)
+            influence = 3 * (sums[0] - both * (sums[1] / a + sums[2] / b) / 2) / np.sqrt(a * b)
+        found.append(_outside(square(influence - influence.mean(axis=1, keepdims=True)), starts))
+    return np.array(found) / _outside(square(np.ones(count)), starts)
 
 
 def _rank_products(x: Floats, y: Floats) -> Floats:
     """Return what each value adds to the covariance of ranks, with its shift of the others' ranks.
 
-    The mean is three times that covariance.
+    Both are (population, pair), and broadcast. The mean of a row is three times that covariance.
     """
-    count = len(x)
+    x, y = np.broadcast_arrays(x, y)
+    count = x.shape[1]
     u, v = x - (count - 1) / 2, y - (count - 1) / 2
     found: Floats = u * v
-    for ranks, weights in ((x.astype(int), v), (y.astype(int), u)):
-        tied = np.bincount(ranks, weights)
-        found += (tied / 2 - tied.cumsum())[ranks]
+    for ranks, weights in ((x, v), (y, u)):
+        places = ranks.astype(int) + count * np.arange(len(x))[:, None]
+        tied = np.bincount(places.ravel(), weights.ravel(), x.size).reshape(x.shape)
+        found += (tied / 2 - tied.cumsum(axis=1)).ravel()[places]
     return found

@@ -174,13 +174,17 @@ def _of_mean(statuses: Array, left_out: Mask) -> str:
 
 def _across_subjects(effects: Any, weights: Floats) -> tuple[Floats, Floats]:
     """Return the entries' weighted covariance: between different subjects, and within each."""
+    size, cells = len(weights), np.arange(weights.size + 1)
+    if not effects.shape[1]:
+        return np.zeros((size, size)), np.zeros((size, size))
+    summed = sparse.csr_array((weights.ravel(), cells[:-1], cells[:: weights.shape[1]]))
 
     def parts(values: Any) -> tuple[Floats, Floats]:
-        step = weights.shape[1]
-        each = [sparse.diags_array(w) @ values[at::step] for at, w in enumerate(weights.T)]
-        within = np.sum(list(map(_covariance, each)), axis=0)
-        return _covariance(sum(each[1:], each[0])) - within, within
+        within = _covariance((values * weights.reshape(-1, 1)).reshape(size, -1))
+        return _covariance(summed @ values) - within, within
 
+    if not np.isnan(effects.sum()):
+        return parts(effects)
     effects = sparse.csr_array(effects)
     lost = effects.copy()
     lost.data, effects.data = np.isnan(effects.data).astype(float), np.nan_to_num(effects.data)
