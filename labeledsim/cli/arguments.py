@@ -92,7 +92,7 @@ def _two_sides(parser: ArgumentParser) -> None:
 
 def _corrections(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("corrections").add_argument
-    add("--correct", **_NAMES, help="any of neurons, stimuli and noise; or all")
+    add("--correct", **_NAMES, help="any of neurons, stimuli and noise; or all, or none")
     add("--sampled", choices=get_args(Sampled), help="whose neurons are a sample (default: auto)")
     add("--population-size", type=float, metavar="N", help="of which x's neurons are a sample")
     add("--population-size-other", type=float, metavar="N", help="the same for the second side")

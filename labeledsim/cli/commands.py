@@ -92,6 +92,8 @@ def _analyse_pair(
     files.check_out(out, overwrite, x, other, *also)
     if options.get("center") == "none":
         options["center"] = None
+    if options.get("correct") == ["none"]:
+        options["correct"] = False
     joining = {"join": options["join"]} if also and "join" in options else {}
     if options.get("join") == "outer":  # Only recordings are joined so, and never the two sides.
         if not also:

@@ -172,9 +172,11 @@ def test_the_command_line_and_the_plot_take_it(tmp_path, capsys):
     paths = [str(tmp_path / name) for name in ("brains.nc", "models.zarr", "result.nc")]
     ls.save(X.sim.rdm(by="subject"), paths[0])
     ls.save(MODELS, paths[1])
-    flags = ["--measure", "rsa", "--method", "rho_a", "--subject", "subject", "--out"]
-    main(["contrast", *paths[:2], *flags, paths[2]])
+    flags = "--measure rsa --method rho_a --subject subject --correct none --out"
+    main(["contrast", *paths[:2], *flags.split(), paths[2]])
     assert capsys.readouterr().out.startswith("rsa by model")
     found = ls.open(paths[2])
-    np.testing.assert_allclose(found["low"], X.sim.contrast(MODELS, method="rho_a", **RSA)["low"])
+    np.testing.assert_allclose(
+        found["low"], X.sim.contrast(MODELS, method="rho_a", correct=False, **RSA)["low"]
+    )
     assert ls.plot.contrast(found).get_ylabel() == "RSA"

@@ -51,6 +51,7 @@ def from_rdm(d: Any, dims: Dims | None = None, **coords: Any) -> xr.DataArray:
     >>> ls.from_rdm([[1, 3, 2], [0, 1, 1]], subject=["s1", "s2"]).dims
     ('subject', 'stimulus', 'stimulus_other')
     """
+    coords = {name: labels for name, labels in coords.items() if labels is not None}
     if isinstance(d, Mapping):
         rdms = _from_mapping(d, dims, coords)
     elif hasattr(d, "dissimilarities"):

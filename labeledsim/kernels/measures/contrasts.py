@@ -111,7 +111,11 @@ def contrast(name: str, alpha: float, index: Ints, parts: Sequence[Array]) -> di
     """
     cells, found = Cells.joined(parts), []
     for entries in steps(index, len(index)):
-        summary = (_of_recording if entries.ndim == 1 else _of_subjects)(cells, entries)
+        summary = (
+            _of_recording(cells, entries)
+            if entries.ndim == 1
+            else _of_subjects(cells, entries, by_kurtosis=name == "rsa")
+        )
         value, spread, (stderr, freedom), status, more = summary
         bounds, status = interval(name, value, spread, status, alpha)
         alike = (cells.alike[entries] & (entries >= 0)).reshape(len(entries), -1).any(axis=1)
@@ -130,8 +134,11 @@ def _of_recording(all_cells: Cells, entries: Ints) -> _Summary:
     return _Summary(cells.value, cells.spread, of_differences, cells.status, {})
 
 
-def _of_subjects(all_cells: Cells, entries: Ints) -> _Summary:
-    """The spread of subjects shows every error but that of what they share, such as the stimuli."""
+def _of_subjects(all_cells: Cells, entries: Ints, *, by_kurtosis: bool) -> _Summary:
+    """The spread of subjects shows every error but that of what they share, such as the stimuli.
+
+    With ``by_kurtosis``, stimuli count as only a few if a few have far the largest effects.
+    """
     cells = all_cells[entries.ravel()]
     # A bias does not average out over subjects, so all of it goes.
     values = (cells.value - np.nan_to_num(cells.bias)).reshape(entries.shape)
@@ -154,8 +161,14 @@ def _of_subjects(all_cells: Cells, entries: Ints) -> _Summary:
         own = np.fmax(variance(spread), gain * variance(within))
         return satterthwaite([own, variance(of_stimuli), variance(of_neurons)], freedoms)
 
+    of_pairs = [np.minimum.outer(x, x) for x in freedoms]
+    if by_kurtosis:
+        shared = np.vecmat(weights, np.nan_to_num(cells.by_stimulus).reshape(*entries.shape, -1))
+        squares = shared**2
+        freedoms[1] = freedom_of(squares.sum(1), np.vecdot(squares, squares), freedoms[1] + 1)
+        of_pairs[1] = _difference_error(shared)[1]
     of_values = error(lambda covariance: np.diagonal(covariance).clip(0), freedoms)
-    of_differences = error(_of_differences, [np.minimum.outer(x, x) for x in freedoms])
+    of_differences = error(_of_differences, of_pairs)
 
     statuses = np.where(entries < 0, OK, cells.status.reshape(entries.shape))
     status = np.array(list(map(_of_mean, statuses, ~used & (entries >= 0), strict=True)), object)
