@@ -63,6 +63,13 @@ def test_with_fixed_stimuli_it_is_a_t_test_over_subjects():
     assert (X.sim.contrast(MODELS, **RSA)["stderr"] > result["stderr"]).all()
 
 
+def test_subjects_who_are_all_alike_leave_the_errors_of_one():
+    alone = (X**3).sim.contrast(MODELS, measure="rsa")
+    copies = (X**3).sim.rdm().expand_dims(subject=3).sim.contrast(MODELS, **RSA)
+    for name in ("stderr", "low", "high", "p_value"):
+        np.testing.assert_allclose(copies[name], alone[name])
+
+
 @pytest.mark.parametrize("method", ["pearson", "cosine", "rho_a"])
 def test_ceilings_compare_each_subject_with_a_pool(method):
     rdms = np.array([pdist(each, "sqeuclidean") for _, each in X.groupby("subject")])

@@ -31,9 +31,10 @@ def by_value(ours: Floats, theirs: Floats) -> Ints:
 def _order(ranks: Floats) -> Ints:
     """Do what argsort does, far more quickly."""
     bits = len(ranks).bit_length()
-    keys = ranks.astype(np.int64) << bits | np.arange(len(ranks))
+    keys: Ints = ranks.astype(np.int64) << bits | np.arange(len(ranks))
     keys.sort()
-    return keys & (2**bits - 1)
+    keys &= 2**bits - 1
+    return keys
 
 
 @compiled

@@ -79,7 +79,7 @@ def ceilings(
     scaling: Method = "cosine" if method.endswith("cosine") else "pearson"
     for at, numbers in steps(enumerate(table), len(table)):
         pairs, subjects = _prepared([ours[each] for each in numbers[numbers >= 0]], metric, method)
-        used = np.flatnonzero(subjects.status == OK)
+        used = np.flatnonzero(subjects.status == OK).tolist()
         if len(used) < 2:
             continue
         scaled = prepare(pairs[used], "tau_a" if method in BY_RANK else scaling).values

@@ -20,9 +20,8 @@ def left_out(ours: Floats, theirs: Floats, method: Method, starts: Ints) -> Floa
     Both are (population, pair). The stimuli of a bundle are together, and begin at ``starts``.
     """
     if method in BY_RANK:
-        return _of_ranks(
-            *(prepare(each, "tau_a").values for each in (ours, theirs)), method, starts
-        )
+        x, y = (prepare(each, "tau_a").values for each in (ours, theirs))
+        return _of_ranks(x, y, method, starts)
     plain: Method = "cosine" if method.endswith("cosine") else "pearson"
     x, y = (square(prepare(each, plain).values) for each in (ours, theirs))
     norms = []
