@@ -63,6 +63,13 @@ def test_with_fixed_stimuli_it_is_a_t_test_over_subjects():
     assert (X.sim.contrast(MODELS, **RSA)["stderr"] > result["stderr"]).all()
 
 
+def test_subjects_who_are_all_alike_leave_the_errors_of_one():
+    alone = (X**3).sim.contrast(MODELS, measure="rsa")
+    copies = (X**3).sim.rdm().expand_dims(subject=3).sim.contrast(MODELS, **RSA)
+    for name in ("stderr", "low", "high", "p_value"):
+        np.testing.assert_allclose(copies[name], alone[name])
+
+
 @pytest.mark.parametrize("method", ["pearson", "cosine", "rho_a"])
 def test_ceilings_compare_each_subject_with_a_pool(method):
     rdms = np.array([pdist(each, "sqeuclidean") for _, each in X.groupby("subject")])
@@ -172,9 +179,11 @@ def test_the_command_line_and_the_plot_take_it(tmp_path, capsys):
     paths = [str(tmp_path / name) for name in ("brains.nc", "models.zarr", "result.nc")]
     ls.save(X.sim.rdm(by="subject"), paths[0])
     ls.save(MODELS, paths[1])
-    flags = ["--measure", "rsa", "--method", "rho_a", "--subject", "subject", "--out"]
-    main(["contrast", *paths[:2], *flags, paths[2]])
+    flags = "--measure rsa --method rho_a --subject subject --correct none --out"
+    main(["contrast", *paths[:2], *flags.split(), paths[2]])
     assert capsys.readouterr().out.startswith("rsa by model")
     found = ls.open(paths[2])
-    np.testing.assert_allclose(found["low"], X.sim.contrast(MODELS, method="rho_a", **RSA)["low"])
+    np.testing.assert_allclose(
+        found["low"], X.sim.contrast(MODELS, method="rho_a", correct=False, **RSA)["low"]
+    )
     assert ls.plot.contrast(found).get_ylabel() == "RSA"
