@@ -133,7 +133,7 @@ def describe(
         options = {**options, "dim": tuple(sorted(dims, key=lambda dim: dim == TRIAL))}
     feature, by, lights = options["feature"], options["by"], None
     if overlaps(by):
-        check_comparable(x_is_gram=is_gram(x, dims), alone=paired and other is None)
+        check_comparable(x, dims, alone=paired and other is None)
         feature, by, lights = features_of(by, feature), None, by
     roles = [_roles(x, "x", options, feature, by)]
     if paired:

@@ -12,7 +12,9 @@ from labeledsim.kernels.blocks.members import Members
 from labeledsim.kernels.types import Ints
 from labeledsim.model.labelling import Labelling
 from labeledsim.model.labels import sample, unique_labels
-from labeledsim.model.roles import SEARCHLIGHT, Roles
+from labeledsim.model.roles import SEARCHLIGHT, Names, Roles
+from labeledsim.model.sides import is_gram
+from labeledsim.model.whitened import is_mixed
 
 _MAKE_AGAIN = "Make the searchlights from this array, with ls.searchlights."
 
@@ -76,9 +78,14 @@ def attrs_of(by: Any) -> dict[str, Any]:
     return {} if by is None else {"by": SEARCHLIGHT} | getattr(by, "attrs", {})
 
 
-def check_comparable(*, x_is_gram: bool, alone: bool) -> None:
-    if x_is_gram:
+def check_comparable(x: xr.DataArray, dim: Names, *, alone: bool) -> None:
+    if is_gram(x, dim):
         raise ValueError("Searchlights need the neurons of x. Pass the responses.")
+    if is_mixed(x):
+        raise ValueError(
+            "x was whitened with method='shrinkage', so each searchlight would hold some of the "
+            "signal of the others. Whiten with method='diagonal'."
+        )
     if alone:
         raise ValueError("Searchlights are not compared with each other. Pass a model as other.")
 

@@ -124,6 +124,17 @@ def test_other_dims_padding_and_gaps(name, shared):
     assert_equals_a_loop(call, x.chunk(neuron=5), ls.searchlights(x, radius=1.5), (0, 8))
 
 
+@pytest.mark.parametrize("method", ["pearson", "tau_a"])
+def test_crossnobis_against_dissimilarities(method):
+    x, rdms = volume(n_trials=4), model().sim.rdm(by="layer")
+
+    def call(x, **options):
+        whitened = x.noise.whiten("diagonal")
+        return whitened.sim.rsa(rdms, metric="crossvalidated", method=method, **options)
+
+    assert_equals_a_loop(call, x, ls.searchlights(x, radius=1.5))
+
+
 def test_a_gap_is_named_or_its_stimulus_dropped():
     x = volume()
     x[5, 17] = np.nan
@@ -250,6 +261,7 @@ def _misuses():
         "nor missing": lambda: x.sim.cka(y, by=lights, missing="per_group"),
         "alone": lambda: x.sim.cka(y, by=("x", lights)),
         "searchlights here": lambda: volume(n_trials=4).noise.fit(by=lights),
+        "'diagonal'": lambda: volume(n_trials=4).noise.whiten().sim.rsa(y, by=lights),
         "transpose": lambda: x.sim.cka(y, by=eye[:, :5]),
         "0 or 1": lambda: x.sim.cka(y, by=eye / 2),
         "Row 23": lambda: x.sim.cka(y, by=sparse.eye_array(24, k=1)),
