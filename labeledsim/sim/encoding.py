@@ -145,13 +145,13 @@ def _needs(job: Job, n_folds: int, itemsize: int) -> tuple[Form, int, int, int, 
     held, n_rows = tuple(at for at in smaller_forms(job).held if at == 1), job.n_rows
     widths = job.sources[1].population_sizes + 1 if held else np.full(job.n_populations[1], n_rows)
     narrow = 2 * widths <= n_rows + 1
-    kept = n_rows * np.where(narrow, n_folds * widths, n_rows + bool(held) * n_rows).astype(float)
+    kept = 8.0 * n_rows * np.where(narrow, n_folds * widths, n_rows + bool(held) * n_rows)
     # One penalty's matrices, or a decomposition in float64.
-    working = np.where(narrow, 2 * itemsize * kept + 32 * n_rows * widths, 40.0 * n_rows**2)
+    working = np.where(narrow, 2 * kept + 32 * n_rows * widths, 40.0 * n_rows**2)
     cells = job.n_batch * (job.n_populations[1] + 1)
     results = 8 * cells * (16 * job.sources[0].shape[2] + 12 * n_rows * job.n_populations[0])
     return (
-        Form(held, workspace=int(itemsize * kept.sum())),
+        Form(held, workspace=int(kept.sum())),
         10 * int(np.where(narrow, widths, n_rows).max()),
         int(working.max()),
         8 * itemsize + (56 + 17 * job.sources[0].depth) * job.sources[0].crossvalidated,

@@ -86,13 +86,22 @@ def test_units_change_nothing(n_features, dtype, unit):
     assert_measures(found, expected[["r2", "correlation", "ceiling"]], tolerance)
 
 
-@pytest.mark.parametrize(("n_features", "dtype"), [(8, "f4"), (8, "f8"), (250, "f8")])
+@pytest.mark.parametrize(("n_features", "dtype"), [(8, "f4"), (8, "f8"), (250, "f4"), (250, "f8")])
 def test_one_huge_feature_does_not_hide_the_others(n_features, dtype):
     x, model = (each.astype(dtype) for each in encoded(200, n_features, noise=0.3))
     score, n_dims = x.sim.predictivity(model)["score"].item(), model.sim.rrr(x)["n_dims"]
     model[:, -1] = 1e4 * np.random.default_rng(1).normal(size=200)
     assert x.sim.predictivity(model)["score"] == pytest.approx(score, abs=0.03)
     assert abs(model.sim.rrr(x)["n_dims"] - n_dims) <= 1
+
+
+@pytest.mark.parametrize("n_features", [30, 100, 1000])
+def test_huge_features_of_single_clips_lose_nothing_in_float32(n_features):
+    x, model = encoded(150, n_features, noise=0.3)
+    x["clip"] = "stimulus", np.arange(150) // 10
+    model = ls.from_array(np.c_[model, 100 * np.eye(15)[x["clip"]]], stimulus=np.arange(150))
+    narrow = x.astype("f4").sim.predictivity(model.astype("f4"), block="clip")
+    np.testing.assert_allclose(narrow["r2"], x.sim.predictivity(model, block="clip")["r2"], 0, 1e-3)
 
 
 @settings(max_examples=15)

@@ -27,6 +27,7 @@ from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.matrices.populations import Representation
 from labeledsim.kernels.reasons import OK
 from labeledsim.kernels.steps import steps
+from labeledsim.kernels.terms.gram_matrices import multiply_keeping_faint
 from labeledsim.kernels.types import Array, Mask
 
 _LARGEST_BLOCK = 8 * BLOCK_VALUES
@@ -76,7 +77,7 @@ def encoding_route(job: Job, analysis: Encoding) -> Route:
         f"use fewer stimuli or groups of other: each may need a {job.n_rows} × {job.n_rows} matrix",
         is_small(job),
         block_length=block_length,
-        scratch=4,
+        scratch=8,
     )
 
 
@@ -91,7 +92,8 @@ def encode(
 
 
 def _sums(prepare: Callable[..., Any], kernel: Callable[..., Any], stream: Stream) -> Ref:
-    graph, gathered = stream.graph, stimulus.gather(stream, None, only=(1,))
+    graph = stream.graph
+    gathered = stimulus.gather(stream, None, only=(1,), multiply=multiply_keeping_faint)
     ready = graph.call(partial(_ready, prepare), gathered, stream.keep)
     stream.wait_for(ready)
     total = stream.fold(Sweep(_apply, [Panel(0)], alone=True), graph.share(kernel), ready)

@@ -3,7 +3,7 @@
 They may be formed a tile at a time. On the *mixed* route, a narrow side is held whole instead.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import combinations_with_replacement
 from typing import Any
@@ -109,7 +109,11 @@ def _workspace(wanted: Wanted | None, schedule: Schedule) -> Workspace:
 
 
 def gather(
-    stream: Stream, wanted: Wanted | None, tile: tuple[int, int] = (0, 0), only: Sides = (0, 1)
+    stream: Stream,
+    wanted: Wanted | None,
+    tile: tuple[int, int] = (0, 0),
+    only: Sides = (0, 1),
+    multiply: Callable[..., Grams] = gram_matrices.multiply,
 ) -> Ref:
     """Return, by side, a tile of each population's Gram matrix, or else the block that is held.
 
@@ -120,8 +124,10 @@ def gather(
     parts = [stream.graph.call(under, side, stream.given_grams(side)) for side in job.grams]
     for sides in stream.schedule.side_groups:
         if panels := [Panel(side, number) for side in sides if side in only for number in numbers]:
-            multiply = partial(products, None if numbers[1:] else wanted, diagonals)
-            parts.append(stream.fold(Sweep(multiply, panels)))
+            kernel = partial(
+                products, None if numbers[1:] else wanted, diagonals, multiply=multiply
+            )
+            parts.append(stream.fold(Sweep(kernel, panels)))
     return stream.graph.total(parts)
 
 
@@ -130,12 +136,15 @@ def under(side: int, grams: Grams) -> dict[int, Grams]:
 
 
 def products(
-    wanted: Wanted | None, held: Mapping[int, int], blocks: Sequence[Block]
+    wanted: Wanted | None,
+    held: Mapping[int, int],
+    blocks: Sequence[Block],
+    multiply: Callable[..., Grams] = gram_matrices.multiply,
 ) -> dict[Any, Any]:
     found: dict[Any, Any] = {"breakdown": breakdown_of(blocks, wanted, held)}
     for side in {block.place.side for block in blocks}:
         panels = [block for block in blocks if block.place.side == side]
-        found[side] = panels[0] if side in held else gram_matrices.multiply(*panels)
+        found[side] = panels[0] if side in held else multiply(*panels)
     return found
 
 

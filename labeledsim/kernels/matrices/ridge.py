@@ -26,6 +26,7 @@ SLICE_VALUES = 2**19
 NULL = 2.0**-40
 """The share of the largest eigenvalue below which a direction is rounding error."""
 _WIDEST_FLOAT32_RANGE = 300
+"""Of the weights that a fit gives most directions, if it is to be done in float32."""
 
 
 def default_penalties(trace: float, eigenvalues: Floats) -> Floats:
@@ -74,6 +75,11 @@ class Folds(NamedTuple):
             for members in of_equal_size(self.bundles)
         )
         return [members for members in outside if len(members)]
+
+    @property
+    def least_float32_weight(self) -> float:
+        """A direction with less weight may lie within one bundle, where rounding would lose it."""
+        return 1e-6 if self.bundles[-1] == len(self.bundles) - 1 else 1e-3
 
 
 class Fit(NamedTuple):
@@ -143,6 +149,7 @@ class _ByStimulus(SizedRecord):
     eigenvalues: Floats
     vectors: Floats
     """(row, component), without the constant one, which the intercept fits at no penalty."""
+    dtype: DTypeLike
 
     @classmethod
     def of(cls, x: Representation, folds: Folds, dtype: DTypeLike) -> Self:
@@ -155,13 +162,14 @@ class _ByStimulus(SizedRecord):
         # This makes the constant vector the last, and so parts it from any other null direction.
         gram += 2 * x.trace / len(gram)
         eigenvalues, vectors = principal_axes(gram)
-        return cls(eigenvalues[:-1], vectors[:, :-1].astype(dtype, order="C"))
+        return cls(eigenvalues[:-1], np.ascontiguousarray(vectors[:, :-1]), dtype)
 
     def solver(self, folds: Folds, penalty: float) -> Solver:
         # Up to a factor, which cancels.
         weights = (self.eigenvalues[0] + penalty) / (self.eigenvalues + penalty)
         uneven = np.quantile(weights, 0.25) < 1 / _WIDEST_FLOAT32_RANGE
-        root = self.vectors * np.sqrt(weights).astype(float if uneven else self.vectors.dtype)
+        uneven |= weights[-1] < folds.least_float32_weight
+        root = _scaled(self.vectors, np.sqrt(weights), float if uneven else self.dtype)
         m = product(root, root)
         fits = [_without_fold(m, span, folds.training(span)) for span in folds.spans]
 
@@ -205,6 +213,7 @@ class _ByFeature(SizedRecord):
     """For each fold, the components' summed squares on the other folds."""
     scale: float
     """The square of the unit in which the scores are kept."""
+    dtype: DTypeLike
 
     @classmethod
     def of(cls, x: Representation, folds: Folds, dtype: DTypeLike) -> Self:
@@ -218,15 +227,15 @@ class _ByFeature(SizedRecord):
             variance, axes = principal_axes(scatter / x.trace)
             centred = product(values - mean, axes.T / np.sqrt(x.trace))
             scores.append(np.column_stack([centred, np.full(len(values), count**-0.5)]))
-            scores[-1] = scores[-1].astype(dtype)
             variances.append(variance * x.trace)
-        return cls(_without_rounding(np.linalg.eigvalsh(total)), scores, variances, x.trace)
+        return cls(_without_rounding(np.linalg.eigvalsh(total)), scores, variances, x.trace, dtype)
 
     def solver(self, folds: Folds, penalty: float) -> Solver:
         roots, errors, gains = [], [], []
+        uneven = penalty < folds.least_float32_weight * self.eigenvalues[-1]
         for span, scores, variance in zip(folds.spans, self.scores, self.variances, strict=True):
             shrinking = np.append(np.sqrt(self.scale / (variance + penalty)), 1)
-            roots.append(root := scores * shrinking.astype(scores.dtype))
+            roots.append(root := _scaled(scores, shrinking, float if uneven else self.dtype))
             errors.append(_left_out_of_few(folds.training(span), root))
             kept = np.append(variance / (variance + penalty), 1)
             gains.append(float(np.square(root[span]).sum(axis=0) @ kept))
@@ -242,6 +251,11 @@ class _ByFeature(SizedRecord):
                 yield Fit(error(residuals), held_out.__getitem__, gain)
 
         return solve
+
+
+def _scaled(columns: Floats, factors: Floats, dtype: DTypeLike) -> Floats:
+    scaled: Floats = np.multiply(columns, factors, dtype=dtype)
+    return scaled
 
 
 def _left_out(

@@ -1,7 +1,7 @@
 """Terms from stimulus × stimulus Gram matrices, or from one tile of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -12,6 +12,9 @@ from labeledsim.kernels.products.devices import Resident, summarise
 from labeledsim.kernels.products.product import Scatter, product, strips
 from labeledsim.kernels.terms.record import Breakdown, Pieces, Terms
 from labeledsim.kernels.types import Floats, Ints, SizedRecord
+
+_MOST_UNEVEN = 1000
+"""The most by which neurons' mean variance may exceed the median, for float32 to keep them all."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +64,17 @@ def multiply(left: Block, right: Block | None = None) -> Grams:
             scatter = Scatter(scatter.matrix - noise_gram(left.trials[..., columns]))
         grams[population] = Gram(scatter, usable[:, columns].sum(axis=1))
     return grams
+
+
+def multiply_keeping_faint(block: Block) -> Grams:
+    """Multiply in float64 if a few neurons vary so much that rounding would drown the rest."""
+    values = block.values
+    if values.dtype == np.float32:
+        squares = np.einsum("hbpn,hbpn->bn", values, values)
+        parts = (each[each > 0] for at in block.segments.values() for each in squares[:, at])
+        if any(each.size and each.mean() > _MOST_UNEVEN * np.median(each) for each in parts):
+            block = replace(block, values=values.astype(np.float64))
+    return multiply(block)
 
 
 @np.errstate(over="ignore", invalid="ignore")
