@@ -217,13 +217,19 @@ def test_a_linear_function_scores_one_and_shuffled_stimuli_nothing():
     assert (shuffled["status"], shuffled["score"] <= 0.01) == ("ok", True)
 
 
-@pytest.mark.parametrize("penalties", [[1e4, 1e5], [1e-9, 1e-8, 1e-2]])
+@pytest.mark.parametrize("penalties", [[1e4, 1e5], [1e20, 1e21], [1e-9, 1e-8, 1e-2]])
 def test_a_grid_that_misses_the_best_penalty_is_not_ok(penalties):
     with pytest.warns(RuntimeWarning, match="at an end of the grid"):
         found = encoded(n_features=40)[0].sim.predictivity(
             encoded(n_features=40)[1], penalties=penalties
         )
     assert found["score"].notnull()
+
+
+def test_a_perfect_fit_needs_no_wider_grid():
+    x, model = encoded(300, 239, noise=0)
+    found = x.sim.predictivity(model)
+    assert (found["status"], found["score"] > 0.999) == ("ok", True)
 
 
 @pytest.mark.parametrize(

@@ -66,12 +66,13 @@ class Layer(SizedRecord):
     penalties: Floats
 
     def open_edges(self) -> Mask:
-        """Say which penalties end the grid, where the fit would still change beyond them."""
+        """Say which penalties fit as an end of the grid does, beyond which fits still change."""
         penalties, values = self.penalties, self.features.eigenvalues
         values = values[values > 0]
         low = (penalties == penalties.min()) & (_OUT_OF_REACH * penalties > values[0])
         high = (penalties == penalties.max()) & (penalties < _OUT_OF_REACH * values[-1])
-        return np.asarray((low | high) & (len(penalties) > 1))
+        all_too_strong = penalties.min() > _OUT_OF_REACH * values[-1]
+        return np.asarray((low | high | all_too_strong) & (len(penalties) > 1))
 
 
 def prepare(design: Design, model: Representation) -> Layer | str:
@@ -130,7 +131,8 @@ def predict(
         found["r2"][at] = 1 - lost.sum(axis=1, dtype=np.float64)
         of_rows[:, at, layer.rows] = pooled(lost)
         found["penalty"][at] = np.exp(np.log(layer.penalties)[chosen].mean(axis=1))
-        found["at_edge"][at] = layer.open_edges()[chosen].mean(axis=1)
+        could_gain = found["r2"][at] < 1 - ridge.NEGLIGIBLE_R2
+        found["at_edge"][at] = layer.open_edges()[chosen].mean(axis=1) * could_gain
     for each in found.values():
         each[:, ~varies] = np.nan
     found["weight"], found["bundled_squares"] = weights[None], bundled_squares[None]

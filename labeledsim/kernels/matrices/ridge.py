@@ -22,7 +22,9 @@ from labeledsim.kernels.types import Floats, Ints, SizedRecord
 
 SHARES_OF_TRACE = np.geomspace(1e-6, 10, 12)
 """The default penalties, as shares of the features' summed squares."""
-SLICE_VALUES = 2**19
+NEGLIGIBLE_R2 = 0.01
+"""A wider grid that could add only this much is not worth asking for."""
+_SLICE_VALUES = 2**19
 NULL = 2.0**-40
 """The share of the largest eigenvalue below which a direction is rounding error."""
 _WIDEST_FLOAT32_RANGE = 300
@@ -127,7 +129,7 @@ def cross_validate(features: Features, folds: Folds, penalties: Floats, y: Float
     # From the strongest down, so that rounding never decides between penalties that fit alike.
     better_by = 1 - 8 * np.finfo(y.dtype).eps
     for at in steps(np.argsort(penalties)[::-1], len(penalties)):
-        solve, parts = features.solver(folds, penalties[at]), strips(y, values=SLICE_VALUES)
+        solve, parts = features.solver(folds, penalties[at]), strips(y, values=_SLICE_VALUES)
         for part in steps(parts, len(parts)):
             for fold, fit in enumerate(solve(y[part])):
                 better = np.flatnonzero(fit.inner_error < better_by * least[part, fold])
