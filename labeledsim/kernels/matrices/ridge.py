@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.linalg import eigh
+from scipy.linalg import eigh, get_lapack_funcs, inv
 
 from labeledsim.kernels.matrices.populations import Representation, UndefinedError
 from labeledsim.kernels.products.product import product, strips
@@ -27,6 +27,8 @@ NEGLIGIBLE_R2 = 0.01
 _SLICE_VALUES = 2**19
 NULL = 2.0**-40
 """The share of the largest eigenvalue below which a direction is rounding error."""
+_LEAST_FLOAT32_EIGENVALUE = 1e-4
+"""As a share of the matrix's norm. If none is smaller, float32 finds all to three digits."""
 _WIDEST_FLOAT32_RANGE = 300
 """Of the weights that a fit gives most directions, if it is to be done in float32."""
 
@@ -42,10 +44,19 @@ def default_penalties(trace: float, eigenvalues: Floats) -> Floats:
     return np.append(usual[0] * step ** np.arange(-n_more, 0), usual)
 
 
-def principal_axes(scatter: Floats) -> tuple[Floats, Floats]:
+def principal_axes(scatter: Floats, dtype: DTypeLike = float) -> tuple[Floats, Floats]:
     """Return a scatter matrix's rising eigenvalues, and its eigenvectors as columns."""
-    values, vectors = eigh(scatter.astype(np.float64), driver="evd", overwrite_a=True)
-    return _without_rounding(values), vectors
+    # It is symmetric, and LAPACK would copy it unless it is in Fortran's order.
+    values, vectors = eigh(scatter.T.astype(dtype), driver="evd", overwrite_a=True)
+    return _without_rounding(values.astype(float)), vectors
+
+
+def _all_above(scatter: Floats, least: float) -> bool:
+    """Say whether all eigenvalues exceed ``least``, in a twentieth of the time to find them."""
+    lowered = scatter.T.astype(np.float32)
+    lowered[np.diag_indices_from(lowered)] -= least
+    cholesky = get_lapack_funcs("potrf", [lowered])
+    return not cholesky(lowered, overwrite_a=True, clean=False)[1]
 
 
 def _without_rounding(rising: Floats) -> Floats:
@@ -161,10 +172,13 @@ class _ByStimulus(SizedRecord):
             # With about as many features as rows, float32 would swamp the smallest eigenvalues.
             values = x.values[folds.order].astype(np.float64)
             gram = product(values, values)
+        gram /= x.trace
+        gram /= (norm := float(np.linalg.norm(gram)))
         # This makes the constant vector the last, and so parts it from any other null direction.
-        gram += 2 * x.trace / len(gram)
-        eigenvalues, vectors = principal_axes(gram)
-        return cls(eigenvalues[:-1], np.ascontiguousarray(vectors[:, :-1]), dtype)
+        gram += 2 / len(gram)
+        even = dtype == np.float32 and _all_above(gram, _LEAST_FLOAT32_EIGENVALUE)
+        eigenvalues, vectors = principal_axes(gram, dtype if even else float)
+        return cls(eigenvalues[:-1] * norm * x.trace, vectors[:, :-1], dtype)
 
     def solver(self, folds: Folds, penalty: float) -> Solver:
         # Up to a factor, which cancels.
@@ -176,7 +190,8 @@ class _ByStimulus(SizedRecord):
         fits = [_without_fold(m, span, folds.training(span)) for span in folds.spans]
 
         def solve(y: Floats) -> Iterator[Fit]:
-            whole = product(y.astype(m.dtype, copy=False), m)
+            # With neurons running fastest, each fold's rows are one stretch of memory.
+            whole = product(m, y.astype(m.dtype, copy=False)).T
             return (fit(whole) for fit in fits)
 
         return solve
@@ -184,7 +199,8 @@ class _ByStimulus(SizedRecord):
 
 def _without_fold(m: Floats, span: slice, training: Sequence[Ints]) -> Callable[[Floats], Fit]:
     """Return what turns the residuals of a fit to all rows into a fit without those in ``span``."""
-    inverse, links = np.linalg.inv(m[span, span]), np.delete(m[:, span], span, axis=0)
+    inverse = inv(m[span, span].astype(np.float64)).astype(m.dtype)
+    links = np.delete(m[:, span], span, axis=0)
     gain = product(links, inverse)
     others, noise_gain = np.delete(np.arange(len(m)), span), float(np.vdot(gain, gain))
 
@@ -196,10 +212,14 @@ def _without_fold(m: Floats, span: slice, training: Sequence[Ints]) -> Callable[
     error = _left_out([np.searchsorted(others, rows) for rows in training], within, len(others))
 
     def fit(whole: Floats) -> Fit:
-        rest = product(whole[:, span], gain)
+        rest = product(gain, whole[:, span]).T
         rest[:, : span.start] -= whole[:, : span.start]
         rest[:, span.start :] -= whole[:, span.stop :]
-        return Fit(error(rest), lambda neurons: product(whole[neurons, span], inverse), noise_gain)
+
+        def held_out(neurons: Ints) -> Floats:
+            return product(whole.T[span].take(neurons, axis=1).T, inverse)
+
+        return Fit(error(rest), held_out, noise_gain)
 
     return fit
 
