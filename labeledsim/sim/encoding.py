@@ -154,7 +154,7 @@ def _needs(job: Job, n_folds: int, itemsize: int) -> tuple[Form, int, int, int, 
         Form(held, workspace=int(kept.sum())),
         10 * int(np.where(narrow, widths, n_rows).max()),
         int(working.max()),
-        8 * itemsize + (56 + 17 * job.sources[0].depth) * job.sources[0].crossvalidated,
+        8 * itemsize + 8 + (56 + 17 * job.sources[0].depth) * job.sources[0].crossvalidated,
         results,
     )
 

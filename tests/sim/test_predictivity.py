@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import labeledsim as ls
+from labeledsim.kernels.matrices import ridge
 from tests import oracles
 from tests.benchmarks import encoding_calibration as calibration
 from tests.harness import Reads, disguised
@@ -65,6 +66,20 @@ def test_blocks_stay_together_at_both_levels(n_features, sizes):
     expected = {"r2": r2, "correlation": correlation, "ceiling": 1}
     expected["score"] = np.average(r2, weights=x.values.var(axis=0))
     assert_measures(found, expected | {"penalty": np.exp(np.log(chosen).mean(axis=0))}, 1e-7)
+
+
+@pytest.mark.parametrize("n_features", [5, 80])
+def test_neurons_that_are_decided_early_and_late_get_their_best_penalties(n_features, monkeypatch):
+    monkeypatch.setattr(ridge, "_SLICE_VALUES", 300)
+    x, model = encoded(
+        40, n_features, 30, noise=np.geomspace(1e-2, 1e2, 30)[np.arange(30) * 7 % 30]
+    )
+    found, folds = x.sim.predictivity(model, penalties=PENALTIES), calibration.folds_of(40)
+    predicted, chosen = oracles.nested_ridge(
+        model.values, x.values, folds, np.arange(40), PENALTIES
+    )
+    expected = {"r2": r2_of(x.values, predicted), "penalty": np.exp(np.log(chosen).mean(axis=0))}
+    assert_measures(found, expected, 1e-7)
 
 
 def test_stimuli_with_the_same_features_lose_nothing_in_float32():

@@ -109,7 +109,8 @@ def predict(
 
     def pooled(shares: Floats) -> Floats:
         """Sum (neuron, row) within each population, in the units of the responses."""
-        return np.stack([weights[part] @ shares[part] for part in block.segments.values()])
+        parts = block.segments.values()
+        return np.stack([np.einsum("n,np->p", weights[part], shares[part]) for part in parts])
 
     # Each layer's squared residuals, each one's echoes, the noise, and the squares themselves.
     of_rows = np.zeros((len(block.segments), 2 * len(layers) + 2, len(values)))

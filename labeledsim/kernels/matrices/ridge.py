@@ -27,6 +27,7 @@ NEGLIGIBLE_R2 = 0.01
 _SLICE_VALUES = 2**19
 NULL = 2.0**-40
 """The share of the largest eigenvalue below which a direction is rounding error."""
+_BEYOND_ROUNDING = 1.01
 _LEAST_FLOAT32_EIGENVALUE = 1e-4
 """As a share of the matrix's norm. If none is smaller, float32 finds all to three digits."""
 _WIDEST_FLOAT32_RANGE = 300
@@ -99,6 +100,8 @@ class Fit(NamedTuple):
     """What one penalty gives on one fold, for some neurons."""
 
     inner_error: Floats
+    training_error: Floats
+    """The summed squared residuals of the other folds, with nothing of them left out."""
     held_out: Callable[[Ints], Floats]
     """Gives the residuals on the fold, of those among the neurons that are asked for."""
     noise_gain: float
@@ -134,21 +137,45 @@ class Choice(NamedTuple):
 
 
 def cross_validate(features: Features, folds: Folds, penalties: Floats, y: Floats) -> Choice:
-    """Predict each fold of ``y`` with the penalty that suits each neuron best on the others."""
+    """Predict each fold of ``y`` with each neuron's best of the rising penalties on the others."""
     least = np.full((len(y), len(folds.spans)), np.inf)
     chosen = Choice(np.zeros_like(y), np.zeros(least.shape, int), np.zeros(least.shape))
-    # From the strongest down, so that rounding never decides between penalties that fit alike.
-    better_by = 1 - 8 * np.finfo(y.dtype).eps
-    for at in steps(np.argsort(penalties)[::-1], len(penalties)):
-        solve, parts = features.solver(folds, penalties[at]), strips(y, values=_SLICE_VALUES)
-        for part in steps(parts, len(parts)):
-            for fold, fit in enumerate(solve(y[part])):
-                better = np.flatnonzero(fit.inner_error < better_by * least[part, fold])
-                neurons = part.start + better
-                least[neurons, fold], chosen.penalty[neurons, fold] = fit.inner_error[better], at
-                chosen.noise_gain[neurons, fold] = fit.noise_gain
-                chosen.residuals[neurons, folds.spans[fold]] = fit.held_out(better)
+    # The stronger of two penalties that fit alike wins, so that rounding never decides.
+    alike, undecided = 1 + 8 * np.finfo(y.dtype).eps, np.arange(len(y))
+    leading: list[_Lead] = []
+    for at in steps(range(len(penalties)), len(penalties)):
+        if not len(undecided):
+            break
+        solve, leads = features.solver(folds, penalties[at]), []
+        could_gain = np.zeros(len(y), bool)
+        parts = strips(y[: len(undecided)], values=_SLICE_VALUES)
+        for neurons in (undecided[part] for part in steps(parts, len(parts))):
+            for fold, fit in enumerate(solve(y[neurons])):
+                better = neurons[fit.inner_error <= alike * least[neurons, fold]]
+                least[neurons, fold] = np.fmin(least[neurons, fold], fit.inner_error)
+                chosen.penalty[better, fold], chosen.noise_gain[better, fold] = at, fit.noise_gain
+                leads.append(_Lead(at, fold, neurons, fit.held_out))
+                # A stronger penalty has a larger training error, and its inner error exceeds that.
+                could_gain[neurons] |= fit.training_error < _BEYOND_ROUNDING * least[neurons, fold]
+        _fill(chosen, folds, leading)
+        leading, undecided = leads, np.flatnonzero(could_gain)
+    _fill(chosen, folds, leading)
     return chosen
+
+
+class _Lead(NamedTuple):
+    """A fit whose residuals are put off by one penalty, since the next often does better."""
+
+    penalty: int
+    fold: int
+    neurons: Ints
+    held_out: Callable[[Ints], Floats]
+
+
+def _fill(chosen: Choice, folds: Folds, leads: Sequence[_Lead]) -> None:
+    for penalty, fold, neurons, held_out in leads:
+        if len(still := np.flatnonzero(chosen.penalty[neurons, fold] == penalty)):
+            chosen.residuals[neurons[still], folds.spans[fold]] = held_out(still)
 
 
 @dataclass(frozen=True)
@@ -181,13 +208,14 @@ class _ByStimulus(SizedRecord):
         return cls(eigenvalues[:-1] * norm * x.trace, vectors[:, :-1], dtype)
 
     def solver(self, folds: Folds, penalty: float) -> Solver:
-        # Up to a factor, which cancels.
+        # M is kept in units of its largest weight, which could be too small for float32.
+        unit = penalty / (self.eigenvalues[0] + penalty)
         weights = (self.eigenvalues[0] + penalty) / (self.eigenvalues + penalty)
         uneven = np.quantile(weights, 0.25) < 1 / _WIDEST_FLOAT32_RANGE
         uneven |= weights[-1] < folds.least_float32_weight
         root = _scaled(self.vectors, np.sqrt(weights), float if uneven else self.dtype)
         m = product(root, root)
-        fits = [_without_fold(m, span, folds.training(span)) for span in folds.spans]
+        fits = [_without_fold(m, unit, span, folds.training(span)) for span in folds.spans]
 
         def solve(y: Floats) -> Iterator[Fit]:
             # With neurons running fastest, each fold's rows are one stretch of memory.
@@ -197,7 +225,9 @@ class _ByStimulus(SizedRecord):
         return solve
 
 
-def _without_fold(m: Floats, span: slice, training: Sequence[Ints]) -> Callable[[Floats], Fit]:
+def _without_fold(
+    m: Floats, unit: float, span: slice, training: Sequence[Ints]
+) -> Callable[[Floats], Fit]:
     """Return what turns the residuals of a fit to all rows into a fit without those in ``span``."""
     inverse = inv(m[span, span].astype(np.float64)).astype(m.dtype)
     links = np.delete(m[:, span], span, axis=0)
@@ -219,7 +249,8 @@ def _without_fold(m: Floats, span: slice, training: Sequence[Ints]) -> Callable[
         def held_out(neurons: Ints) -> Floats:
             return product(whole.T[span].take(neurons, axis=1).T, inverse)
 
-        return Fit(error(rest), held_out, noise_gain)
+        inner, plain = error(rest)
+        return Fit(inner, unit**2 * plain, held_out, noise_gain)
 
     return fit
 
@@ -270,7 +301,7 @@ class _ByFeature(SizedRecord):
                 )
                 residuals = y - product(weights, root)
                 held_out = residuals[:, span].copy()
-                yield Fit(error(residuals), held_out.__getitem__, gain)
+                yield Fit(*error(residuals), held_out.__getitem__, gain)
 
         return solve
 
@@ -280,31 +311,31 @@ def _scaled(columns: Floats, factors: Floats, dtype: DTypeLike) -> Floats:
     return scaled
 
 
-def _left_out(
-    training: Sequence[Ints], within: Callable[[Ints], Floats], n_rows: int
-) -> Callable[[Floats], Floats]:
-    """Return what turns residuals, which it overwrites, into the error of leaving out each bundle.
+_Errors = Callable[[Floats], tuple[Floats, Floats]]
+"""Turns residuals, which it overwrites, into the inner error and the training error."""
 
-    ``within`` gives the tiles of M that lie within some bundles.
-    """
-    weights, bundled = np.zeros(n_rows), []
+
+def _left_out(training: Sequence[Ints], within: Callable[[Ints], Floats], n_rows: int) -> _Errors:
+    """``within`` gives the tiles of M that lie within some bundles."""
+    (weights, in_training), bundled = np.zeros((2, n_rows)), []
     for members in training:
-        tiles = within(members)
+        tiles, in_training[members] = within(members), 1
         if members.shape[1] == 1:
             weights[members[:, 0]] = tiles[:, 0, 0].astype(float) ** -2
         else:
             bundled.append((members, np.linalg.inv(tiles)))
 
-    def error(residuals: Floats) -> Floats:
+    def error(residuals: Floats) -> tuple[Floats, Floats]:
         moved = (inverse @ residuals.T[members] for members, inverse in bundled)
         total = sum(np.einsum("bmn,bmn->n", each, each) for each in moved)
-        alone: Floats = np.square(residuals, out=residuals) @ weights.astype(residuals.dtype)
-        return alone + total
+        squares = np.square(residuals, out=residuals)
+        alone, plain = (squares @ each.astype(squares.dtype) for each in (weights, in_training))
+        return alone + total, plain
 
     return error
 
 
-def _left_out_of_few(training: Sequence[Ints], root: Floats) -> Callable[[Floats], Floats]:
+def _left_out_of_few(training: Sequence[Ints], root: Floats) -> _Errors:
     """Do the same if M is I − RRᵀ for a narrow ``root`` R, without a large bundle's tile."""
     small = [members for members in training if members.shape[1] <= root.shape[1]]
     large = [rows for members in training if members.shape[1] > root.shape[1] for rows in members]
@@ -312,12 +343,14 @@ def _left_out_of_few(training: Sequence[Ints], root: Floats) -> Callable[[Floats
     # Woodbury's identity.
     gains = [np.linalg.solve(_less_square(root[rows].T), root[rows].T).T for rows in large]
 
-    def error(residuals: Floats) -> Floats:
-        total = np.zeros(len(residuals))
+    def error(residuals: Floats) -> tuple[Floats, Floats]:
+        totals = np.zeros((2, len(residuals)))
         for rows, gain in zip(large, gains, strict=True):
-            moved = residuals[:, rows] + product(product(residuals[:, rows], root[rows].T), gain)
-            total += np.vecdot(moved, moved)
-        return total + of_small(residuals)
+            plain = residuals[:, rows]
+            moved = plain + product(product(plain, root[rows].T), gain)
+            totals += np.vecdot(moved, moved), np.vecdot(plain, plain)
+        inner, training = totals + of_small(residuals)
+        return inner, training
 
     return error
 
