@@ -115,7 +115,8 @@ def rrr(
     xarray.Dataset
         ``score``, the held-out R² for each rank ``n_components`` from 0; its ``stderr`` over folds;
         ``n_dims``, the lowest rank within one standard error of the best, or 0 if a penalised fit
-        does not beat chance; the ``penalty``; and ``status``.
+        does not beat chance; the ``penalty``; and ``status``, which says if one beyond an end of
+        ``penalties`` would add over 0.01 to the score.
 
     Examples
     --------

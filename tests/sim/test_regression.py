@@ -73,7 +73,8 @@ def test_regularised_rrr_equals_a_refit_with_the_best_penalty(n_ours, n_theirs):
             total += np.sum((y.values[test] - mean - reduced) ** 2)
         return total
 
-    best = min(penalties, key=lambda penalty: error(penalty, n_theirs))
+    ranks = range(1, min(n_ours, n_theirs) + 1)
+    best = min(penalties, key=lambda penalty: min(error(penalty, rank) for rank in ranks))
     score = [1 - error(best, rank) / error(best, 0) for rank in range(5)]
     assert_measures(found.isel(n_components=slice(5)), {"penalty": best, "score": score}, 1e-8)
 
@@ -123,3 +124,22 @@ def test_a_penalty_finds_no_dimension_between_unrelated_populations():
     pairs = (np.random.default_rng(seed).normal(size=(2, 200, 25)) for seed in range(60))
     found = [ls.from_array(x).sim.rrr(ls.from_array(y))["n_dims"].item() for x, y in pairs]
     assert np.count_nonzero(found) <= 7  # At most 3 are expected, with an SD of 1.7.
+
+
+def test_a_penalty_does_not_hide_or_multiply_one_weak_dimension():
+    rng = np.random.default_rng(0)
+    for x in rng.normal(size=(8, 1000, 80)):
+        y = 0.1 * x[:, :1] * rng.normal(size=30) + rng.normal(size=(1000, 30))
+        assert ls.from_array(x).sim.rrr(ls.from_array(y))["n_dims"] == 1
+
+
+@pytest.mark.parametrize("penalties", [[1e-6, 1e-5], [1e6, 1e7], [1e20, 1e21]])
+def test_a_grid_that_misses_the_best_penalty_is_not_ok(penalties):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 54))
+    y = x[:, :2] @ rng.normal(size=(2, 20)) + rng.normal(size=(60, 20))
+    x, y = ls.from_array(x), ls.from_array(y)
+    with pytest.warns(RuntimeWarning, match="beyond an end of the grid"):
+        assert x.sim.rrr(y, penalties=penalties)["score"][1].notnull()
+    assert x.sim.rrr(y, penalties=[*penalties, 30, 1e-9, 1e30])["status"] == "ok"
+    assert x.sim.rrr(x)["status"] == "ok"

@@ -1,15 +1,19 @@
 """Shared dimensions by canonical correlation, and by reduced-rank regression."""
 
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import chdtrc, stdtrit
 
 from labeledsim.kernels.matrices.populations import Representation, UndefinedError, moments
-from labeledsim.kernels.matrices.ridge import NULL, default_penalties, principal_axes
+from labeledsim.kernels.matrices.ridge import NEGLIGIBLE_R2, NULL, default_penalties, principal_axes
+from labeledsim.kernels.reasons import OK
 from labeledsim.kernels.steps import steps
 from labeledsim.kernels.types import Floats, Ints
+
+_SHORT_GRID = "a penalty beyond an end of the grid would fit better"
 
 
 def _too_few_samples(remedy: str | None) -> Exception:
@@ -74,29 +78,54 @@ def rrr(
         raise UndefinedError("fewer than 2 folds have samples")
     total = sum(tests[1:], tests[0])
     folds = [_Fold(total, test, split) for test in tests]
-    if penalties is None:
-        penalties = default_penalties(x.trace, folds[0].axes[0])
-    penalty = penalties[0]
-    if len(penalties) > 1:
-        gains = sum(fold.gains(penalties) for fold in steps(folds, len(folds)))
-        penalty = penalties[np.argmax(gains)]
-    errors = np.array([fold.errors(penalty, remedy) for fold in steps(folds, len(folds))])
-    # Errors are pooled before they are divided, because a small fold may hardly vary.
-    baseline = errors[:, :1]
-    unexplained = errors.sum(axis=0) / baseline.sum()
-    spread = np.std(errors - unexplained * baseline, axis=0, ddof=1) / baseline.mean()
-    score, stderr = 1 - unexplained, spread / np.sqrt(len(folds))
-    best = score.argmax()
+    grid = default_penalties(x.trace, folds[0].axes[0]) if penalties is None else penalties
+    start, status = _best_at_full_rank(folds, grid, x.trace) if len(grid) > 1 else (0, OK)
+    fit = at_full_rank = _Ranks.of(folds, grid[start], remedy)
+    # Dropping dimensions does part of the penalty's work, so a lower rank may do better with less.
+    for penalty in grid[:start][::-1]:
+        if (weaker := _Ranks.of(folds, penalty, remedy)).score.max() <= fit.score.max():
+            break
+        fit = weaker
+    best = fit.score.argmax()
+    n_dims = np.argmax(fit.score >= fit.score[best] - fit.stderr[best] - NULL)
     # A strong penalty makes a useless fit nearly harmless, so chance alone can put some rank ahead.
-    # The full rank is tested, as it was not chosen. Folds train each other, doubling its variance.
-    by_chance = np.sqrt(2) * stdtrit(len(folds) - 1, 0.95) * stderr[-1]
-    n_dims = np.argmax(score >= score[best] - stderr[best] - NULL)
+    # Two ranks are tested that were not chosen. Folds train each other, doubling the variance.
+    critical = np.sqrt(2) * stdtrit(len(folds) - 1, 0.95)
+    tested = (at_full_rank, -1), (fit, 1)
+    related = any(each.score[rank] > critical * each.stderr[rank] for each, rank in tested)
     return {
-        "n_dims": 0 if penalty and score[-1] <= by_chance else n_dims,
-        "score": _padded(score, length),
-        "stderr": _padded(stderr, length),
-        "penalty": penalty,
+        "n_dims": n_dims if related or not fit.penalty else 0,
+        "score": _padded(fit.score, length),
+        "stderr": _padded(fit.stderr, length),
+        "penalty": fit.penalty,
+        "status": status,
     }
+
+
+def _best_at_full_rank(folds: Sequence[_Fold], grid: Floats, trace: float) -> tuple[int, str]:
+    """Return the index of the best penalty, and a status that says if the grid is too short."""
+    usual = default_penalties(trace, folds[0].axes[0])
+    tried = np.append(grid, usual[(usual < grid[0]) | (usual > grid[-1])])
+    gains = sum((fold.gains(tried) for fold in steps(folds, len(folds))), np.zeros(len(tried)))
+    best, variance = int(gains[: len(grid)].argmax()), sum(fold.baseline() for fold in folds)
+    return best, _SHORT_GRID if gains.max() - gains[best] > NEGLIGIBLE_R2 * variance else OK
+
+
+class _Ranks(NamedTuple):
+    """The held-out R² of every rank from 0, with one penalty."""
+
+    penalty: float
+    score: Floats
+    stderr: Floats
+
+    @classmethod
+    def of(cls, folds: Sequence[_Fold], penalty: float, remedy: str | None) -> Self:
+        errors = np.array([fold.errors(penalty, remedy) for fold in steps(folds, len(folds))])
+        # Errors are pooled before they are divided, because a small fold may hardly vary.
+        baseline = errors[:, :1]
+        unexplained = errors.sum(axis=0) / baseline.sum()
+        spread = np.std(errors - unexplained * baseline, axis=0, ddof=1) / baseline.mean()
+        return cls(penalty, 1 - unexplained, spread / np.sqrt(len(folds)))
 
 
 def _by_fold(x: Representation, y: Representation, folds: Ints | None) -> tuple[Floats, int]:
@@ -131,6 +160,10 @@ class _Fold:
     @cached_property
     def axes(self) -> tuple[Floats, Floats]:
         return principal_axes(self.sums()[0][self.x, self.x])
+
+    def baseline(self) -> float:
+        """Return the held-out squared error of predicting the mean."""
+        return float(np.trace(self.sums()[1][self.y, self.y]))
 
     def gains(self, penalties: Floats) -> Floats:
         """Return by how much each penalty lowers the held-out squared error, at full rank."""
