@@ -89,6 +89,16 @@ def test_stimuli_with_the_same_features_lose_nothing_in_float32():
     np.testing.assert_allclose(narrow["r2"], x.sim.predictivity(model)["r2"], 0, 1e-3)
 
 
+def test_a_vanishing_penalty_gives_least_squares_if_features_are_redundant():
+    x, model = encoded()
+    features = np.c_[model, model, np.eye(60)[:, :2]]
+    found = x.sim.predictivity(ls.from_array(features, stimulus=np.arange(60)), penalties=1e-30)
+    predicted, design = np.empty(x.shape), np.c_[features, np.ones(60)]
+    for test in (calibration.folds_of(60) == fold for fold in range(5)):
+        predicted[test] = design[test] @ np.linalg.lstsq(design[~test], x.values[~test])[0]
+    np.testing.assert_allclose(found["r2"], r2_of(x.values, predicted), 0, 1e-3)
+
+
 @pytest.mark.parametrize("n_features", [8, 100])
 @pytest.mark.parametrize(("dtype", "unit"), [("f8", 1e40), ("f4", 1e-25), ("f4", 1e25)])
 def test_units_change_nothing(n_features, dtype, unit):

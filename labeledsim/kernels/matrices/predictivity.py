@@ -85,6 +85,8 @@ def prepare(design: Design, model: Representation) -> Layer | str:
     features = ridge.ready(model, folds, design.dtype)
     if (penalties := design.penalties) is None:
         penalties = ridge.default_penalties(model.trace, features.eigenvalues)
+    # A weaker penalty would fit no differently, but would be lost in rounding.
+    penalties = penalties.clip(ridge.NULL / 100 * features.eigenvalues[-1])
     return Layer(model.rows[folds.order], folds, features, penalties)
 
 
