@@ -1,7 +1,6 @@
-"""Deal the stimuli into folds, and check the penalties, for a cross-validated regression."""
+"""Check the folds and the penalties of a cross-validated regression."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,16 +12,8 @@ from labeledsim.model.comparison import Comparison
 MOST_PENALTIES = 1000
 
 
-class Dealt(NamedTuple):
-    """For each row of a job."""
-
-    folds: Ints
-    bundles: Ints
-    """Rows with the same number are not independent, and so are in one fold."""
-
-
-def deal(comparison: Comparison, n_folds: int, block: Hashable | None, seed: int) -> Dealt:
-    """Deal whole blocks at random, but in the same way whatever the order of the labels."""
+def bundles_to_deal(comparison: Comparison, n_folds: int, block: Hashable | None) -> Ints:
+    """Give rows that must stay together one number, in the same way whatever their order."""
     job = comparison.job
     stimuli = job.row_bundles
     bundles = stimuli if block is None else comparison.row_groups("block", block)
@@ -37,9 +28,7 @@ def deal(comparison: Comparison, n_folds: int, block: Hashable | None, seed: int
         raise ValueError(
             f"{n_folds} folds need at least {least} {kind}; there are {count}. Lower n_folds."
         )
-    by_label = _in_order_of_labels(comparison)
-    bundles = np.argsort(pd.unique(bundles[by_label]))[bundles]
-    return Dealt((np.random.default_rng(seed).permutation(count) % n_folds)[bundles], bundles)
+    return np.argsort(pd.unique(bundles[_in_order_of_labels(comparison)]))[bundles]
 
 
 def _in_order_of_labels(comparison: Comparison) -> Ints:

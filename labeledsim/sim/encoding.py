@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from labeledsim.engine import Encoding, Form, Job, Route, encode, encoding_route
 from labeledsim.kernels.reasons import STATUS
 from labeledsim.model.comparison import Comparison
-from labeledsim.model.folds import checked_penalties, deal
+from labeledsim.model.folds import bundles_to_deal, checked_penalties
 from labeledsim.model.labelling import Labelling
 from labeledsim.model.options import Options, PairOptions, documents, whole_number, with_defaults
 from labeledsim.model.results import Field, labelled
@@ -127,7 +127,9 @@ def plan_encoding(
     populations = np.zeros(ours.shape[2], int) if ours.populations is None else ours.populations
     repeated = 1 in job.sources and min(each.n_trials for each in job.sources.values()) > 1
     design = Design(
-        *deal(comparison, n_folds, block, seed),
+        bundles_to_deal(comparison, n_folds, block),
+        n_folds,
+        seed,
         checked_penalties(penalties),
         dtype,
         populations.astype(int),

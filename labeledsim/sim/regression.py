@@ -13,8 +13,9 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from labeledsim.engine import Job
+from labeledsim.kernels.matrices.folds import random_folds
 from labeledsim.model.comparison import Comparison, describe
-from labeledsim.model.folds import checked_penalties, deal
+from labeledsim.model.folds import bundles_to_deal, checked_penalties
 from labeledsim.model.options import (
     ONE_OF_MANY,
     Options,
@@ -137,7 +138,8 @@ def rrr(
     length = 1 + min(job.n_rows, widest(job, 0), widest(job, len(job.sides) - 1))
     each = Field(comparison.new_dim("n_components", range(length)))
     attrs = {"estimator": "rrr", "n_folds": n_folds, "seed": seed}
-    folds, source = deal(comparison, n_folds, block, seed).folds, job.sources[0]
+    folds = random_folds(bundles_to_deal(comparison, n_folds, block), n_folds, seed)
+    source = job.sources[0]
     as_stored = np.zeros(source.sizes[2], np.int32)  # Those that a join leaves out are there too.
     as_stored[slice(None) if source.rows is None else source.rows] = folds
     forms = either_forms(job, n_folds)

@@ -177,12 +177,12 @@ def test_gaps_padding_and_silent_neurons_are_left_out():
     assert_measures(found.isel(neuron=slice(12)), expected[NUMBERS])
     assert found[["r2", "ceiling"]].to_dataarray()[:, 12:].isnull().all()
 
-    x["clip"] = "stimulus", np.arange(60) % 20
-    options = {"block": "clip", "n_folds": 20}
+    x["clip"], shown = ("stimulus", np.arange(60) // 2), x["stimulus"] % 30 > 6
     with pytest.raises(ValueError, match="missing='drop_"):
-        x.where(x["stimulus"] != 59).sim.predictivity(model)
-    found = x.where(x["stimulus"] != 59).sim.predictivity(model, missing="drop_stimuli", **options)
-    assert_measures(found, x[:, :59].sim.predictivity(model[:59], **options)[NUMBERS])
+        x.where(shown).sim.predictivity(model)
+    for block in (None, "clip"):
+        found = x.where(shown).sim.predictivity(model, missing="drop_stimuli", block=block)
+        assert_measures(found, x[:, shown].sim.predictivity(model[shown], block=block)[NUMBERS])
 
 
 @pytest.mark.parametrize("ragged", [False, True])

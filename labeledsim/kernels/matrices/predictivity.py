@@ -16,6 +16,7 @@ from scipy import sparse
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.blocks.crossvalidation import noise_in_means
 from labeledsim.kernels.matrices import ridge
+from labeledsim.kernels.matrices.folds import Folds, random_folds
 from labeledsim.kernels.matrices.populations import Representation, UndefinedError
 from labeledsim.kernels.measures.contrasts import Cells
 from labeledsim.kernels.measures.errors.doubts import TOO_FEW_UNITS, too_few_units
@@ -39,9 +40,10 @@ _OF_PAIRS = "r2", "correlation", "penalty", "at_edge"
 class Design(NamedTuple):
     """What does not depend on the responses."""
 
-    folds: Ints
     bundles: Ints
-    """Both are for each row of the job."""
+    """Of each row of the job."""
+    n_folds: int
+    seed: int
     penalties: Floats | None
     dtype: DTypeLike
     populations: Ints
@@ -61,7 +63,7 @@ class Layer(SizedRecord):
 
     rows: Ints
     """The job's rows, in the order of the folds."""
-    folds: ridge.Folds
+    folds: Folds
     features: ridge.Features
     penalties: Floats
 
@@ -79,7 +81,8 @@ def prepare(design: Design, model: Representation) -> Layer | str:
     """Return a population that is ready to predict from, or the reason why it cannot be."""
     try:
         model.check("other")
-        folds = ridge.Folds.of(design.folds[model.rows], design.bundles[model.rows])
+        bundles = design.bundles[model.rows]
+        folds = Folds.of(random_folds(bundles, design.n_folds, design.seed), bundles)
     except UndefinedError as error:
         return str(error)
     features = ridge.ready(model, folds, design.dtype)

@@ -7,17 +7,16 @@ independent, and is usually one row. Responses are (neuron, row) here.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, starmap
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 from scipy.linalg import eigh, get_lapack_funcs, inv
 
-from labeledsim.kernels.matrices.populations import Representation, UndefinedError
+from labeledsim.kernels.matrices.folds import Folds
+from labeledsim.kernels.matrices.populations import Representation
 from labeledsim.kernels.products.product import product, strips
 from labeledsim.kernels.steps import steps
-from labeledsim.kernels.terms.rows import of_equal_size
 from labeledsim.kernels.types import Floats, Ints, SizedRecord
 
 SHARES_OF_TRACE = np.geomspace(1e-6, 10, 12)
@@ -63,37 +62,6 @@ def _all_above(scatter: Floats, least: float) -> bool:
 def _without_rounding(rising: Floats) -> Floats:
     """Make null eigenvalues zero. Rounding moves them about as far above zero as below."""
     return np.where(rising > max(-2 * rising[0], NULL * rising[-1]), rising, 0)
-
-
-class Folds(NamedTuple):
-    """Some rows, in an order that brings each fold together, and each bundle within it."""
-
-    order: Ints
-    spans: list[slice]
-    bundles: Ints
-
-    @classmethod
-    def of(cls, folds: Ints, bundles: Ints) -> Self:
-        order = np.lexsort([bundles, folds])
-        edges = [*np.unique(folds[order], return_index=True)[1].tolist(), len(order)]
-        in_turn = np.cumsum(np.diff(bundles[order], prepend=bundles[order[:1]]) != 0)
-        found = cls(order, list(starmap(slice, pairwise(edges))), in_turn)
-        if min((len(set(np.delete(in_turn, span))) for span in found.spans), default=0) < 2:
-            raise UndefinedError("too few stimuli or blocks are left for these folds")
-        return found
-
-    def training(self, span: slice) -> list[Ints]:
-        """Return the rows of the other folds, as one (bundle, member) array for each size."""
-        outside = (
-            members[(members[:, 0] < span.start) | (members[:, 0] >= span.stop)]
-            for members in of_equal_size(self.bundles)
-        )
-        return [members for members in outside if len(members)]
-
-    @property
-    def least_float32_weight(self) -> float:
-        """A direction with less weight may lie within one bundle, where rounding would lose it."""
-        return 1e-6 if self.bundles[-1] == len(self.bundles) - 1 else 1e-3
 
 
 class Fit(NamedTuple):
