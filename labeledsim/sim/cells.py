@@ -14,6 +14,7 @@ from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison
 from labeledsim.model.intervals import describe_intervals
 from labeledsim.model.labelling import Labelling
+from labeledsim.model.neurons import by_column, numbers_along
 from labeledsim.model.results import Field, Fields
 from labeledsim.model.roles import Roles
 from labeledsim.sim.encoding import describe_encoding, plan_encoding
@@ -115,9 +116,9 @@ def _numbered(
     if side in whole.job.grams:
         return x, first
     roles = whole.roles[side : 2 if len(whole.job.sides) == 1 else side + 1]
-    sizes = {dim: x.sizes[dim] for dim in x.dims if any(_parts_neurons(dim, at) for at in roles)}
-    numbers = first + np.arange(prod(sizes.values())).reshape(list(sizes.values()))
-    return x.assign_coords({_NUMBER: (tuple(sizes), numbers)}), first + numbers.size
+    dims = tuple(dim for dim in x.dims if any(_parts_neurons(dim, at) for at in roles))
+    numbers = first + numbers_along(x, dims)
+    return x.assign_coords({_NUMBER: numbers}), first + numbers.size
 
 
 def _parts_neurons(dim: Hashable, roles: Roles) -> bool:
@@ -169,8 +170,4 @@ def _plan_predictivity(
 
 def _numbers(x: xr.DataArray, job: Job, side: int) -> Ints:
     """Say which neuron each column of a side is."""
-    if side in job.grams:
-        return np.empty(0, int)
-    dims = [x.dims[axis] for axis in job.sources[side].axes.columns]
-    spread = x[_NUMBER].variable.set_dims({dim: x.sizes[dim] for dim in dims})
-    return np.ravel(spread.transpose(*dims).values)
+    return np.empty(0, int) if side in job.grams else by_column(x[_NUMBER].variable, x, job, side)

@@ -16,9 +16,8 @@ from labeledsim.kernels.matrices import overlaps
 from labeledsim.kernels.matrices.shuffles import significance
 from labeledsim.kernels.matrices.shuffles.draws import Null, Shuffles
 from labeledsim.kernels.matrices.terms import BYTES_PER_DRAW, stack_bytes
-from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison, describe
-from labeledsim.model.labelling import Labelling
+from labeledsim.model.neurons import by_column, neuron_labels, numbers_along
 from labeledsim.model.options import (
     ONE_OF_MANY,
     Options,
@@ -96,7 +95,9 @@ def spectrum(
                 "neurons=True cannot be used with missing='per_group'. Select one group, and pass "
                 "missing='drop_stimuli'."
             )
-        labelling, places = _neurons(x, comparison)
+        dims = comparison.roles[0].feature
+        labelling = neuron_labels(x, dims, comparison.batch + comparison.x)
+        places = by_column(numbers_along(x, dims), x, comparison.job)
         variables["neuron_loading"] = Field(labelling + variables["eigenvalue"].labelling)
         analysis = partial(overlaps.spectrum_with_neurons, count, n_rows, places)
     forms = smaller_forms(comparison.job, (0,) if neurons else ())
@@ -105,21 +106,6 @@ def spectrum(
     return evaluate_matrices(
         xr.Dataset, comparison, analysis, forms, variables, {"estimator": "spectrum"}
     )
-
-
-def _neurons(x: xr.DataArray, comparison: Comparison) -> tuple[Labelling, Ints]:
-    """Label the neurons, and give each column's place among them. ``by`` may be a dim too."""
-    roles = comparison.roles[0]
-    labelling = Labelling.of(x, roles.feature)
-    for key in roles.keys:
-        if key in roles.feature:
-            labelling = labelling.beside([key])
-        elif key in labelling.names:
-            labelling = Labelling(labelling.sizes, labelling.coords.drop_vars([key]))
-    shape = [x.sizes[dim] for dim in roles.feature]
-    places = xr.Variable(roles.feature, np.arange(np.prod(shape, dtype=int)).reshape(shape))
-    columns = {dim: size for dim, size in x.sizes.items() if dim in (*roles.feature, *roles.keys)}
-    return labelling, places.set_dims(columns).transpose(*columns).values.ravel()
 
 
 @documents(NullOptions, Options, PairOptions)

@@ -14,6 +14,7 @@ from labeledsim.kernels.reasons import STATUS
 from labeledsim.model.comparison import Comparison
 from labeledsim.model.folds import bundles_to_deal, checked_penalties
 from labeledsim.model.labelling import Labelling
+from labeledsim.model.neurons import column_dims, neuron_labels
 from labeledsim.model.options import Options, PairOptions, documents, whole_number, with_defaults
 from labeledsim.model.results import Field, labelled
 from labeledsim.model.trials import may_share_trials
@@ -162,11 +163,9 @@ def _needs(job: Job, n_folds: int, itemsize: int) -> tuple[Form, int, int, int, 
 
 
 def _neurons(x: xr.DataArray, comparison: Comparison, pairs: Labelling) -> Labelling:
-    """Label the columns of x. A coordinate whose name the result has too gets a prefix."""
-    dims = tuple(x.dims[axis] for axis in comparison.job.sources[0].axes.columns)
-    neurons = Labelling.of(x, dims)
-    own = Labelling.of(x, tuple(dim for dim in dims if dim in comparison.x.sizes)).names
-    if clashes := [dim for dim in dims if dim in pairs.names - own]:
+    """Label the columns of x. A dim that has a group for each entry is that of the groups too."""
+    dims = column_dims(x, comparison.job)
+    if clashes := [dim for dim in dims if dim in comparison.other.sizes]:
         raise ValueError(f"Both sides have a dim {clashes[0]!r}, in different roles. Rename one.")
-    names = {name: f"neuron_{name}" for name in neurons.names & pairs.names - own}
-    return Labelling(neurons.sizes, neurons.coords.rename(names))
+    shared = tuple(dim for dim in dims if comparison.x.sizes.get(dim) == x.sizes[dim])
+    return neuron_labels(x, dims, pairs, shared)

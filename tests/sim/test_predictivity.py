@@ -160,6 +160,17 @@ def test_groups_batches_and_gram_matrices_are_separate_calls():
     assert_measures(crossed.isel(time=0), x.sim.predictivity(model)[NUMBERS], 1e-8)
 
 
+def test_neurons_are_labelled_apart_from_their_groups_as_in_spectrum():
+    x, model = encoded()
+    indexed, r2 = x.swap_dims(neuron="area"), x.sim.predictivity(model)["r2"].values
+    for each, options, name in (x, {}, "neuron_area"), (indexed, {"feature": "area"}, "area_other"):
+        found = each.sim.predictivity(model, by="area", **options)
+        np.testing.assert_allclose(found["r2"], r2)
+        for result in found, each.sim.spectrum(neurons=True, by="area", **options):
+            assert result[name].values.tolist() == x["area"].values.tolist()
+            assert result["area"].values.tolist() == ["V1", "V2"]
+
+
 @pytest.mark.filterwarnings("ignore:.*would pass for signal")
 def test_one_store_can_be_both_sides(tmp_path):
     x, _ = encoded(n_trials=2)
