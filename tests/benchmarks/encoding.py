@@ -1,10 +1,8 @@
 """Ridge from a layer to each neuron, against scikit-learn and himalaya.
 
-All get the same folds and penalties, and return the mean held-out R². ``SHRINK=10`` in the
-environment cuts the stores to a tenth.
+All get the same folds and penalties, and return the mean held-out R².
 """
 
-import os
 from functools import partial
 
 import numpy as np
@@ -12,7 +10,6 @@ import numpy as np
 from tests.benchmarks.harness import Case, Contender, main
 
 N_FOLDS, SHARES_OF_TRACE = 5, np.geomspace(1e-6, 10, 12)
-SHRINK = int(os.environ.get("SHRINK", 1))
 
 
 def encoded(n_stimuli, n_features, n_neurons):
@@ -79,7 +76,7 @@ def write_stores(folder):
 
     for share in (1, 10):
         for name, size in {"model": 2_000_000, "x": 100_000}.items():
-            x, _ = ls.datasets.power_law(1000, size // share // SHRINK, n_dims=10, noise=1)
+            x, _ = ls.datasets.power_law(1000, size // share, n_dims=10, noise=1)
             ls.save(x, folder / f"{name}{share}.zarr")
 
 
