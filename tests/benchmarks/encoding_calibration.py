@@ -15,7 +15,7 @@ import pandas as pd
 import xarray as xr
 
 import labeledsim as ls
-from labeledsim.kernels.matrices.ridge import SHARES_OF_TRACE
+from labeledsim.kernels.matrices.ridge import NULL, default_penalties
 from tests.benchmarks.experiments import NOISES
 from tests.benchmarks.populations import with_noise
 
@@ -79,7 +79,8 @@ def score_on_all(world, rows, x, penalties=None):
     """Fit ``x`` as ``predictivity`` does, and return the score of those fits on all stimuli."""
     z, y, (zz, zy, yy) = world.models[0, rows], x.values, world.moments
     if penalties is None:
-        penalties = SHARES_OF_TRACE * np.sum((z - z.mean(axis=0)) ** 2)
+        variances = np.linalg.svdvals(z - z.mean(axis=0)) ** 2
+        penalties = default_penalties(variances.sum(), variances[variances > NULL * variances[0]])
     lost = 0
     for train in (folds_of(len(rows)) != fold for fold in range(5)):
         mean, offset = z[train].mean(axis=0), y[train].mean(axis=0)
