@@ -1,31 +1,45 @@
 """Encoding models: how much of each neuron does a model explain?"""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import batched
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from labeledsim.engine import Encoding, Form, Job, Route, encode, encoding_route
+from labeledsim.engine import (
+    Encoding,
+    Form,
+    Job,
+    Route,
+    check_memory,
+    combine,
+    encode,
+    encoding_route,
+)
 from labeledsim.kernels.reasons import STATUS
+from labeledsim.kernels.types import Array, Ints
 from labeledsim.model.comparison import Comparison
 from labeledsim.model.folds import bundles_to_deal, checked_penalties
 from labeledsim.model.labelling import Labelling
-from labeledsim.model.neurons import column_dims, neuron_labels
+from labeledsim.model.neurons import by_column, column_dims, neuron_labels, numbers_along
 from labeledsim.model.options import Options, PairOptions, documents, whole_number, with_defaults
-from labeledsim.model.results import Field, labelled
+from labeledsim.model.results import Field, Fields, labelled
 from labeledsim.model.trials import may_share_trials
 from labeledsim.sim.forms import smaller_forms
 from labeledsim.sim.limits import MOST_FOLDS
+from labeledsim.sim.per_group import split_pairs
 from labeledsim.sim.regression import describe_regression
 
 if TYPE_CHECKING:
     from labeledsim.kernels.matrices.predictivity import Design
 
 N_FOLDS = 5
+_OF_NEURONS = "r2", "correlation", "penalty", "ceiling"
+_COLUMN = "column_number_"
 
 
 @documents(Options, PairOptions)
@@ -79,20 +93,66 @@ def predictivity(
     from labeledsim.kernels.matrices.predictivity import results  # SciPy is slow to load.
 
     n_folds, seed = whole_number("n_folds", n_folds, 2, MOST_FOLDS), whole_number("seed", seed, 0)
-    comparison = describe_encoding(x, other, with_defaults(options, PairOptions), block)
-    routes, design = plan_encoding(comparison, x, other, block, n_folds, penalties, seed)
+    chosen = with_defaults(options, PairOptions)
+    apart = isinstance(missing := chosen["missing"], str) and missing == "per_group"
+    together = chosen | {"missing": "drop_stimuli"} if apart else chosen
+    comparison = describe_encoding(x, other, together, block)
+    plan = partial(plan_encoding, block=block, n_folds=n_folds, penalties=penalties, seed=seed)
 
     pairs = comparison.batch + comparison.x + comparison.other
     neurons = _neurons(x, comparison, pairs)
-    fields = dict.fromkeys(
-        ("r2", "correlation", "penalty"), Field(comparison.batch + neurons + comparison.other)
-    )
-    fields["ceiling"] = Field(comparison.batch + neurons)
+    fields = dict.fromkeys(_OF_NEURONS, Field(comparison.batch + neurons + comparison.other))
     fields |= dict.fromkeys(("score", "stderr", "low", "high"), Field(pairs))
     fields["status"] = Field(pairs, STATUS)
-    run = partial(encode, comparison.job, routes, partial(results, design))
+    if apart:
+        run = partial(_run_each_pair, comparison.job, x, other, chosen, block, plan)
+    else:
+        fields["ceiling"] = Field(comparison.batch + neurons)
+        routes, design = plan(comparison, x, other)
+        run = partial(encode, comparison.job, routes, partial(results, design))
     attrs = {"estimator": "predictivity", "n_folds": n_folds, "seed": seed} | comparison.attrs
-    return labelled(xr.Dataset, run, fields, neurons + pairs, attrs)
+    return labelled(xr.Dataset, run, fields, neurons + pairs, attrs | {"missing": missing})
+
+
+def _run_each_pair(
+    whole: Job,
+    x: xr.DataArray,
+    other: xr.DataArray,
+    options: Mapping[str, Any],
+    block: Hashable | None,
+    plan: Callable[..., tuple[list[Route], Design]],
+    fields: Fields,
+) -> dict[str, Any]:
+    """Fit each pair of groups on the stimuli that both have, and lay out the results as one."""
+    from labeledsim.kernels.matrices.predictivity import results
+
+    x = x.assign_coords({_COLUMN: numbers_along(x, column_dims(x, whole))})
+    jobs, places = [], []
+    for part in split_pairs(x, other, options):
+        comparison = describe_encoding(part.x, part.other, part.options, block)
+        jobs.append((comparison.job, *plan(comparison, part.x, part.other)))
+        columns = by_column(part.x[_COLUMN].variable, part.x, comparison.job)
+        places.append(columns * whole.n_populations[1] + part.group_other)
+    check_memory((job, routes) for job, routes, _ in jobs)
+    found = []
+    for (job, routes, design), at in zip(jobs, places, strict=True):
+        outputs = {
+            name: field._replace(labelling=Labelling({"batch": job.n_batch, "entry": size}))
+            for name, field in fields.items()
+            for size in [len(at) if name in _OF_NEURONS else 1]
+        }
+        found.append(encode(job, routes, partial(results, design), outputs))
+    arrays = [each[name] for name in fields for each in found]
+    return combine(partial(_side_by_side, list(fields), np.concatenate(places)), arrays, fields)
+
+
+def _side_by_side(names: Sequence[str], places: Ints, arrays: Sequence[Array]) -> dict[str, Array]:
+    """Join all pairs' (batch, entry) arrays of each name in turn. Neurons go to their places."""
+    joined = map(np.hstack, batched(arrays, len(arrays) // len(names), strict=True))
+    return {
+        name: each[:, np.argsort(places)] if name in _OF_NEURONS else each
+        for name, each in zip(names, joined, strict=True)
+    }
 
 
 def describe_encoding(

@@ -55,6 +55,23 @@ def test_each_pair_has_the_measures_of_its_own_stimuli(form, tmp_path):
         assert_measures(result.sel(at), measures(ours, theirs) | {"n_stimuli": len(ours)})
 
 
+@pytest.mark.filterwarnings("ignore:.*NaN or unreliable")
+@pytest.mark.parametrize("form", ["memory", "dask", "gram"])
+def test_predictivity_fits_each_pair_on_its_own_stimuli(form, tmp_path):
+    reads, x = Reads(), xr.concat([X, X**2], "time")
+    x = reads.of(x, {"neuron": 5}) if form == "dask" else x
+    y = Y.sim.gram(by="layer", **PER_GROUP) if form == "gram" else xr.concat([Y, Y], "time")
+    result = x.sim.predictivity(y, **({"by": "subject"} if form == "gram" else BY), **PER_GROUP)
+    assert (reads.most, result.attrs["missing"]) == (0, "per_group")
+    ls.save(result, tmp_path / "result.zarr")
+    result = ls.open(tmp_path / "result.zarr").compute()
+    for (at, ours, theirs), time in product(PAIRS, range(2)):
+        found = result.sel(at).isel(time=time, neuron=(X["subject"] == at["subject"]).values)
+        expected = (ours ** (time + 1)).sim.predictivity(theirs)
+        assert found["status"] == expected["status"]
+        assert_measures(found, expected.drop_vars("status"), 1e-7)
+
+
 @pytest.mark.parametrize(
     ("name", "options"),
     [
