@@ -37,17 +37,21 @@ def predictivity(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     """
     drawn = variables(result, "sim.predictivity", _NEEDED)
     neurons = [dim for dim in drawn["r2"].dims if dim not in drawn["score"].dims]
-    layers = [dim for dim in drawn["r2"].dims if dim not in drawn["ceiling"].dims]
+    apart = drawn.attrs.get("missing") == "per_group"  # Each layer then has ceilings of its own.
+    not_layers = neurons if apart else drawn["ceiling"].dims
+    layers = [dim for dim in drawn["r2"].dims if dim not in not_layers]
     drawn = over(drawn, *neurons, *layers)
-    cells = each_line(_of_the_group(drawn, neurons).compute(), "place")
+    drawn_neurons = _of_the_group(drawn, neurons).compute()
+    cells = each_line(drawn_neurons, "place")
     legend = [": ".join(filter(None, [name, _score(cell)])) for name, cell in cells]
     ax = canvas.axes(ax, legend=[*legend, "noise ceiling"])
     entries: dict[Artist, str] = {}
     for number, (name, (_, cell)) in enumerate(zip(legend, cells, strict=True)):
         (line,) = ax.plot(*_ranked(cell["r2"]), markevery=0.1, **canvas.style(number))
         entries[line] = name
-    if ((ceiling := cells[0][1]["ceiling"]) < 1).any():
-        (line,) = ax.plot(*_ranked(ceiling), color=canvas.GREY, linewidth=3, zorder=1)
+    if (drawn_neurons["ceiling"] < 1).any():
+        for _, cell in cells if apart else cells[:1]:
+            (line,) = ax.plot(*_ranked(cell["ceiling"]), color=canvas.GREY, linewidth=3, zorder=1)
         entries[line] = "noise ceiling"
     canvas.add_legend(ax, entries)
     if key := ax.get_legend():

@@ -81,6 +81,15 @@ def test_predictivity_draws_the_neurons_of_the_selected_area():
     assert len(ls.plot.predictivity(X.sim.predictivity(Y)).lines) == 1  # No trials, no ceiling.
 
 
+def test_predictivity_draws_a_ceiling_for_each_layer_that_has_its_own_stimuli():
+    x, model, _ = ls.datasets.areas_and_layers(60, n_trials=3, noise=1)
+    model = model.where((model["layer"] != "fc") | (model["stimulus"] != model["stimulus"][0]))
+    result = x.sim.predictivity(model, by_other="layer", missing="per_group").compute()
+    expected = np.vstack([result[name].transpose("layer", ...) for name in ("r2", "ceiling")])
+    drawn = [line.get_ydata() for line in ls.plot.predictivity(result).lines]
+    assert_array_equal(drawn, np.sort(expected))
+
+
 def test_the_cka_curve_with_its_intervals():
     result = X.sim.cka_curve(Y, n_neurons=[20, 10, 500], n_draws=4)
     estimate = X.sim.cka_denoised(Y, correct="neurons")
