@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.linalg import eigh, get_lapack_funcs, inv
+from scipy.linalg import eigh, get_lapack_funcs
 
 from labeledsim.kernels.matrices.folds import Folds
 from labeledsim.kernels.matrices.populations import Representation
@@ -197,8 +197,7 @@ def _without_fold(
     m: Floats, unit: float, span: slice, training: Sequence[Ints]
 ) -> Callable[[Floats], Fit]:
     """Return what turns the residuals of a fit to all rows into a fit without those in ``span``."""
-    inverse = inv(m[span, span].astype(np.float64)).astype(m.dtype)
-    links = np.delete(m[:, span], span, axis=0)
+    inverse, links = np.linalg.inv(m[span, span]), np.delete(m[:, span], span, axis=0)
     gain = product(links, inverse)
     others, noise_gain = np.delete(np.arange(len(m)), span), float(np.vdot(gain, gain))
 
