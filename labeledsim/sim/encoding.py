@@ -1,30 +1,45 @@
 """Encoding models: how much of each neuron does a model explain?"""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import batched
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from labeledsim.engine import Encoding, Form, Job, Route, encode, encoding_route
+from labeledsim.engine import (
+    Encoding,
+    Form,
+    Job,
+    Route,
+    check_memory,
+    combine,
+    encode,
+    encoding_route,
+)
 from labeledsim.kernels.reasons import STATUS
+from labeledsim.kernels.types import Array, Ints
 from labeledsim.model.comparison import Comparison
-from labeledsim.model.folds import checked_penalties, deal
+from labeledsim.model.folds import bundles_to_deal, checked_penalties
 from labeledsim.model.labelling import Labelling
+from labeledsim.model.neurons import by_column, column_dims, neuron_labels, numbers_along
 from labeledsim.model.options import Options, PairOptions, documents, whole_number, with_defaults
-from labeledsim.model.results import Field, labelled
+from labeledsim.model.results import Field, Fields, labelled
 from labeledsim.model.trials import may_share_trials
 from labeledsim.sim.forms import smaller_forms
 from labeledsim.sim.limits import MOST_FOLDS
+from labeledsim.sim.per_group import split_pairs
 from labeledsim.sim.regression import describe_regression
 
 if TYPE_CHECKING:
     from labeledsim.kernels.matrices.predictivity import Design
 
 N_FOLDS = 5
+_OF_NEURONS = "r2", "correlation", "penalty", "ceiling"
+_COLUMN = "column_number_"
 
 
 @documents(Options, PairOptions)
@@ -78,20 +93,66 @@ def predictivity(
     from labeledsim.kernels.matrices.predictivity import results  # SciPy is slow to load.
 
     n_folds, seed = whole_number("n_folds", n_folds, 2, MOST_FOLDS), whole_number("seed", seed, 0)
-    comparison = describe_encoding(x, other, with_defaults(options, PairOptions), block)
-    routes, design = plan_encoding(comparison, x, other, block, n_folds, penalties, seed)
+    chosen = with_defaults(options, PairOptions)
+    apart = isinstance(missing := chosen["missing"], str) and missing == "per_group"
+    together = chosen | {"missing": "drop_stimuli"} if apart else chosen
+    comparison = describe_encoding(x, other, together, block)
+    plan = partial(plan_encoding, block=block, n_folds=n_folds, penalties=penalties, seed=seed)
 
     pairs = comparison.batch + comparison.x + comparison.other
     neurons = _neurons(x, comparison, pairs)
-    fields = dict.fromkeys(
-        ("r2", "correlation", "penalty"), Field(comparison.batch + neurons + comparison.other)
-    )
-    fields["ceiling"] = Field(comparison.batch + neurons)
+    fields = dict.fromkeys(_OF_NEURONS, Field(comparison.batch + neurons + comparison.other))
     fields |= dict.fromkeys(("score", "stderr", "low", "high"), Field(pairs))
     fields["status"] = Field(pairs, STATUS)
-    run = partial(encode, comparison.job, routes, partial(results, design))
+    if apart:
+        run = partial(_run_each_pair, comparison.job, x, other, chosen, block, plan)
+    else:
+        fields["ceiling"] = Field(comparison.batch + neurons)
+        routes, design = plan(comparison, x, other)
+        run = partial(encode, comparison.job, routes, partial(results, design))
     attrs = {"estimator": "predictivity", "n_folds": n_folds, "seed": seed} | comparison.attrs
-    return labelled(xr.Dataset, run, fields, neurons + pairs, attrs)
+    return labelled(xr.Dataset, run, fields, neurons + pairs, attrs | {"missing": missing})
+
+
+def _run_each_pair(
+    whole: Job,
+    x: xr.DataArray,
+    other: xr.DataArray,
+    options: Mapping[str, Any],
+    block: Hashable | None,
+    plan: Callable[..., tuple[list[Route], Design]],
+    fields: Fields,
+) -> dict[str, Any]:
+    """Fit each pair of groups on the stimuli that both have, and lay out the results as one."""
+    from labeledsim.kernels.matrices.predictivity import results
+
+    x = x.assign_coords({_COLUMN: numbers_along(x, column_dims(x, whole))})
+    jobs, places = [], []
+    for part in split_pairs(x, other, options):
+        comparison = describe_encoding(part.x, part.other, part.options, block)
+        jobs.append((comparison.job, *plan(comparison, part.x, part.other)))
+        columns = by_column(part.x[_COLUMN].variable, part.x, comparison.job)
+        places.append(columns * whole.n_populations[1] + part.group_other)
+    check_memory((job, routes) for job, routes, _ in jobs)
+    found = []
+    for (job, routes, design), at in zip(jobs, places, strict=True):
+        outputs = {
+            name: field._replace(labelling=Labelling({"batch": job.n_batch, "entry": size}))
+            for name, field in fields.items()
+            for size in [len(at) if name in _OF_NEURONS else 1]
+        }
+        found.append(encode(job, routes, partial(results, design), outputs))
+    arrays = [each[name] for name in fields for each in found]
+    return combine(partial(_side_by_side, list(fields), np.concatenate(places)), arrays, fields)
+
+
+def _side_by_side(names: Sequence[str], places: Ints, arrays: Sequence[Array]) -> dict[str, Array]:
+    """Join all pairs' (batch, entry) arrays of each name in turn. Neurons go to their places."""
+    joined = map(np.hstack, batched(arrays, len(arrays) // len(names), strict=True))
+    return {
+        name: each[:, np.argsort(places)] if name in _OF_NEURONS else each
+        for name, each in zip(names, joined, strict=True)
+    }
 
 
 def describe_encoding(
@@ -127,7 +188,9 @@ def plan_encoding(
     populations = np.zeros(ours.shape[2], int) if ours.populations is None else ours.populations
     repeated = 1 in job.sources and min(each.n_trials for each in job.sources.values()) > 1
     design = Design(
-        *deal(comparison, n_folds, block, seed),
+        bundles_to_deal(comparison, n_folds, block),
+        n_folds,
+        seed,
         checked_penalties(penalties),
         dtype,
         populations.astype(int),
@@ -145,26 +208,24 @@ def _needs(job: Job, n_folds: int, itemsize: int) -> tuple[Form, int, int, int, 
     held, n_rows = tuple(at for at in smaller_forms(job).held if at == 1), job.n_rows
     widths = job.sources[1].population_sizes + 1 if held else np.full(job.n_populations[1], n_rows)
     narrow = 2 * widths <= n_rows + 1
-    kept = n_rows * np.where(narrow, n_folds * widths, n_rows + bool(held) * n_rows).astype(float)
+    kept = 8.0 * n_rows * np.where(narrow, n_folds * widths, n_rows + bool(held) * n_rows)
     # One penalty's matrices, or a decomposition in float64.
-    working = np.where(narrow, 2 * itemsize * kept + 32 * n_rows * widths, 40.0 * n_rows**2)
+    working = np.where(narrow, 2 * kept + 32 * n_rows * widths, 40.0 * n_rows**2)
     cells = job.n_batch * (job.n_populations[1] + 1)
     results = 8 * cells * (16 * job.sources[0].shape[2] + 12 * n_rows * job.n_populations[0])
     return (
-        Form(held, workspace=int(itemsize * kept.sum())),
+        Form(held, workspace=int(kept.sum())),
         10 * int(np.where(narrow, widths, n_rows).max()),
         int(working.max()),
-        8 * itemsize + (56 + 17 * job.sources[0].depth) * job.sources[0].crossvalidated,
+        8 * itemsize + 8 + (56 + 17 * job.sources[0].depth) * job.sources[0].crossvalidated,
         results,
     )
 
 
 def _neurons(x: xr.DataArray, comparison: Comparison, pairs: Labelling) -> Labelling:
-    """Label the columns of x. A coordinate whose name the result has too gets a prefix."""
-    dims = tuple(x.dims[axis] for axis in comparison.job.sources[0].axes.columns)
-    neurons = Labelling.of(x, dims)
-    own = Labelling.of(x, tuple(dim for dim in dims if dim in comparison.x.sizes)).names
-    if clashes := [dim for dim in dims if dim in pairs.names - own]:
+    """Label the columns of x. A dim that has a group for each entry is that of the groups too."""
+    dims = column_dims(x, comparison.job)
+    if clashes := [dim for dim in dims if dim in comparison.other.sizes]:
         raise ValueError(f"Both sides have a dim {clashes[0]!r}, in different roles. Rename one.")
-    names = {name: f"neuron_{name}" for name in neurons.names & pairs.names - own}
-    return Labelling(neurons.sizes, neurons.coords.rename(names))
+    shared = tuple(dim for dim in dims if comparison.x.sizes.get(dim) == x.sizes[dim])
+    return neuron_labels(x, dims, pairs, shared)

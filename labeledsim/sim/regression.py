@@ -13,8 +13,9 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from labeledsim.engine import Job
+from labeledsim.kernels.matrices.folds import random_folds
 from labeledsim.model.comparison import Comparison, describe
-from labeledsim.model.folds import checked_penalties, deal
+from labeledsim.model.folds import bundles_to_deal, checked_penalties
 from labeledsim.model.options import (
     ONE_OF_MANY,
     Options,
@@ -115,7 +116,8 @@ def rrr(
     xarray.Dataset
         ``score``, the held-out R² for each rank ``n_components`` from 0; its ``stderr`` over folds;
         ``n_dims``, the lowest rank within one standard error of the best, or 0 if a penalised fit
-        does not beat chance; the ``penalty``; and ``status``.
+        does not beat chance; the ``penalty``; and ``status``, which says if one beyond an end of
+        ``penalties`` would add over 0.01 to the score.
 
     Examples
     --------
@@ -136,7 +138,8 @@ def rrr(
     length = 1 + min(job.n_rows, widest(job, 0), widest(job, len(job.sides) - 1))
     each = Field(comparison.new_dim("n_components", range(length)))
     attrs = {"estimator": "rrr", "n_folds": n_folds, "seed": seed}
-    folds, source = deal(comparison, n_folds, block, seed).folds, job.sources[0]
+    folds = random_folds(bundles_to_deal(comparison, n_folds, block), n_folds, seed)
+    source = job.sources[0]
     as_stored = np.zeros(source.sizes[2], np.int32)  # Those that a join leaves out are there too.
     as_stored[slice(None) if source.rows is None else source.rows] = folds
     forms = either_forms(job, n_folds)

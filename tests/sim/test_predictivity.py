@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import labeledsim as ls
+from labeledsim.kernels.matrices import ridge
 from tests import oracles
 from tests.benchmarks import encoding_calibration as calibration
 from tests.harness import Reads, disguised
@@ -67,11 +68,35 @@ def test_blocks_stay_together_at_both_levels(n_features, sizes):
     assert_measures(found, expected | {"penalty": np.exp(np.log(chosen).mean(axis=0))}, 1e-7)
 
 
+@pytest.mark.parametrize("n_features", [5, 80])
+def test_neurons_that_are_decided_early_and_late_get_their_best_penalties(n_features, monkeypatch):
+    monkeypatch.setattr(ridge, "_SLICE_VALUES", 300)
+    x, model = encoded(
+        40, n_features, 30, noise=np.geomspace(1e-2, 1e2, 30)[np.arange(30) * 7 % 30]
+    )
+    found, folds = x.sim.predictivity(model, penalties=PENALTIES), calibration.folds_of(40)
+    predicted, chosen = oracles.nested_ridge(
+        model.values, x.values, folds, np.arange(40), PENALTIES
+    )
+    expected = {"r2": r2_of(x.values, predicted), "penalty": np.exp(np.log(chosen).mean(axis=0))}
+    assert_measures(found, expected, 1e-7)
+
+
 def test_stimuli_with_the_same_features_lose_nothing_in_float32():
     x, model = encoded(n_features=200, noise=0.1)
     model[1] = model[0]
     narrow = x.astype("f4").sim.predictivity(model.astype("f4"))
     np.testing.assert_allclose(narrow["r2"], x.sim.predictivity(model)["r2"], 0, 1e-3)
+
+
+def test_a_vanishing_penalty_gives_least_squares_if_features_are_redundant():
+    x, model = encoded()
+    features = np.c_[model, model, np.eye(60)[:, :2]]
+    found = x.sim.predictivity(ls.from_array(features, stimulus=np.arange(60)), penalties=1e-30)
+    predicted, design = np.empty(x.shape), np.c_[features, np.ones(60)]
+    for test in (calibration.folds_of(60) == fold for fold in range(5)):
+        predicted[test] = design[test] @ np.linalg.lstsq(design[~test], x.values[~test])[0]
+    np.testing.assert_allclose(found["r2"], r2_of(x.values, predicted), 0, 1e-3)
 
 
 @pytest.mark.parametrize("n_features", [8, 100])
@@ -86,13 +111,22 @@ def test_units_change_nothing(n_features, dtype, unit):
     assert_measures(found, expected[["r2", "correlation", "ceiling"]], tolerance)
 
 
-@pytest.mark.parametrize(("n_features", "dtype"), [(8, "f4"), (8, "f8"), (250, "f8")])
+@pytest.mark.parametrize(("n_features", "dtype"), [(8, "f4"), (8, "f8"), (250, "f4"), (250, "f8")])
 def test_one_huge_feature_does_not_hide_the_others(n_features, dtype):
     x, model = (each.astype(dtype) for each in encoded(200, n_features, noise=0.3))
     score, n_dims = x.sim.predictivity(model)["score"].item(), model.sim.rrr(x)["n_dims"]
     model[:, -1] = 1e4 * np.random.default_rng(1).normal(size=200)
     assert x.sim.predictivity(model)["score"] == pytest.approx(score, abs=0.03)
     assert abs(model.sim.rrr(x)["n_dims"] - n_dims) <= 1
+
+
+@pytest.mark.parametrize("n_features", [30, 100, 1000])
+def test_huge_features_of_single_clips_lose_nothing_in_float32(n_features):
+    x, model = encoded(150, n_features, noise=0.3)
+    x["clip"] = "stimulus", np.arange(150) // 10
+    model = ls.from_array(np.c_[model, 100 * np.eye(15)[x["clip"]]], stimulus=np.arange(150))
+    narrow = x.astype("f4").sim.predictivity(model.astype("f4"), block="clip")
+    np.testing.assert_allclose(narrow["r2"], x.sim.predictivity(model, block="clip")["r2"], 0, 1e-3)
 
 
 @settings(max_examples=15)
@@ -126,6 +160,17 @@ def test_groups_batches_and_gram_matrices_are_separate_calls():
     assert_measures(crossed.isel(time=0), x.sim.predictivity(model)[NUMBERS], 1e-8)
 
 
+def test_neurons_are_labelled_apart_from_their_groups_as_in_spectrum():
+    x, model = encoded()
+    indexed, r2 = x.swap_dims(neuron="area"), x.sim.predictivity(model)["r2"].values
+    for each, options, name in (x, {}, "neuron_area"), (indexed, {"feature": "area"}, "area_other"):
+        found = each.sim.predictivity(model, by="area", **options)
+        np.testing.assert_allclose(found["r2"], r2)
+        for result in found, each.sim.spectrum(neurons=True, by="area", **options):
+            assert result[name].values.tolist() == x["area"].values.tolist()
+            assert result["area"].values.tolist() == ["V1", "V2"]
+
+
 @pytest.mark.filterwarnings("ignore:.*would pass for signal")
 def test_one_store_can_be_both_sides(tmp_path):
     x, _ = encoded(n_trials=2)
@@ -143,12 +188,12 @@ def test_gaps_padding_and_silent_neurons_are_left_out():
     assert_measures(found.isel(neuron=slice(12)), expected[NUMBERS])
     assert found[["r2", "ceiling"]].to_dataarray()[:, 12:].isnull().all()
 
-    x["clip"] = "stimulus", np.arange(60) % 20
-    options = {"block": "clip", "n_folds": 20}
+    x["clip"], shown = ("stimulus", np.arange(60) // 2), x["stimulus"] % 30 > 6
     with pytest.raises(ValueError, match="missing='drop_"):
-        x.where(x["stimulus"] != 59).sim.predictivity(model)
-    found = x.where(x["stimulus"] != 59).sim.predictivity(model, missing="drop_stimuli", **options)
-    assert_measures(found, x[:, :59].sim.predictivity(model[:59], **options)[NUMBERS])
+        x.where(shown).sim.predictivity(model)
+    for block in (None, "clip"):
+        found = x.where(shown).sim.predictivity(model, missing="drop_stimuli", block=block)
+        assert_measures(found, x[:, shown].sim.predictivity(model[shown], block=block)[NUMBERS])
 
 
 @pytest.mark.parametrize("ragged", [False, True])
@@ -208,13 +253,19 @@ def test_a_linear_function_scores_one_and_shuffled_stimuli_nothing():
     assert (shuffled["status"], shuffled["score"] <= 0.01) == ("ok", True)
 
 
-@pytest.mark.parametrize("penalties", [[1e4, 1e5], [1e-9, 1e-8, 1e-2]])
+@pytest.mark.parametrize("penalties", [[1e4, 1e5], [1e20, 1e21], [1e-9, 1e-8, 1e-2]])
 def test_a_grid_that_misses_the_best_penalty_is_not_ok(penalties):
     with pytest.warns(RuntimeWarning, match="at an end of the grid"):
         found = encoded(n_features=40)[0].sim.predictivity(
             encoded(n_features=40)[1], penalties=penalties
         )
     assert found["score"].notnull()
+
+
+def test_a_perfect_fit_needs_no_wider_grid():
+    x, model = encoded(300, 239, noise=0)
+    found = x.sim.predictivity(model)
+    assert (found["status"], found["score"] > 0.999) == ("ok", True)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from scipy import sparse
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.blocks.crossvalidation import noise_in_means
 from labeledsim.kernels.matrices import ridge
+from labeledsim.kernels.matrices.folds import Folds, random_folds
 from labeledsim.kernels.matrices.populations import Representation, UndefinedError
 from labeledsim.kernels.measures.contrasts import Cells
 from labeledsim.kernels.measures.errors.doubts import TOO_FEW_UNITS, too_few_units
@@ -39,9 +40,10 @@ _OF_PAIRS = "r2", "correlation", "penalty", "at_edge"
 class Design(NamedTuple):
     """What does not depend on the responses."""
 
-    folds: Ints
     bundles: Ints
-    """Both are for each row of the job."""
+    """Of each row of the job."""
+    n_folds: int
+    seed: int
     penalties: Floats | None
     dtype: DTypeLike
     populations: Ints
@@ -61,29 +63,33 @@ class Layer(SizedRecord):
 
     rows: Ints
     """The job's rows, in the order of the folds."""
-    folds: ridge.Folds
+    folds: Folds
     features: ridge.Features
     penalties: Floats
 
     def open_edges(self) -> Mask:
-        """Say which penalties end the grid, where the fit would still change beyond them."""
+        """Say which penalties fit as an end of the grid does, beyond which fits still change."""
         penalties, values = self.penalties, self.features.eigenvalues
         values = values[values > 0]
         low = (penalties == penalties.min()) & (_OUT_OF_REACH * penalties > values[0])
         high = (penalties == penalties.max()) & (penalties < _OUT_OF_REACH * values[-1])
-        return np.asarray((low | high) & (len(penalties) > 1))
+        all_too_strong = penalties.min() > _OUT_OF_REACH * values[-1]
+        return np.asarray((low | high | all_too_strong) & (len(penalties) > 1))
 
 
 def prepare(design: Design, model: Representation) -> Layer | str:
     """Return a population that is ready to predict from, or the reason why it cannot be."""
     try:
         model.check("other")
-        folds = ridge.Folds.of(design.folds[model.rows], design.bundles[model.rows])
+        bundles = design.bundles[model.rows]
+        folds = Folds.of(random_folds(bundles, design.n_folds, design.seed), bundles)
     except UndefinedError as error:
         return str(error)
     features = ridge.ready(model, folds, design.dtype)
     if (penalties := design.penalties) is None:
         penalties = ridge.default_penalties(model.trace, features.eigenvalues)
+    # A weaker penalty would fit no differently, but would be lost in rounding.
+    penalties = penalties.clip(ridge.NULL / 100 * features.eigenvalues[-1])
     return Layer(model.rows[folds.order], folds, features, penalties)
 
 
@@ -108,7 +114,8 @@ def predict(
 
     def pooled(shares: Floats) -> Floats:
         """Sum (neuron, row) within each population, in the units of the responses."""
-        return np.stack([weights[part] @ shares[part] for part in block.segments.values()])
+        parts = block.segments.values()
+        return np.stack([np.einsum("n,np->p", weights[part], shares[part]) for part in parts])
 
     # Each layer's squared residuals, each one's echoes, the noise, and the squares themselves.
     of_rows = np.zeros((len(block.segments), 2 * len(layers) + 2, len(values)))
@@ -130,7 +137,8 @@ def predict(
         found["r2"][at] = 1 - lost.sum(axis=1, dtype=np.float64)
         of_rows[:, at, layer.rows] = pooled(lost)
         found["penalty"][at] = np.exp(np.log(layer.penalties)[chosen].mean(axis=1))
-        found["at_edge"][at] = layer.open_edges()[chosen].mean(axis=1)
+        could_gain = found["r2"][at] < 1 - ridge.NEGLIGIBLE_R2
+        found["at_edge"][at] = layer.open_edges()[chosen].mean(axis=1) * could_gain
     for each in found.values():
         each[:, ~varies] = np.nan
     found["weight"], found["bundled_squares"] = weights[None], bundled_squares[None]

@@ -7,25 +7,30 @@ independent, and is usually one row. Responses are (neuron, row) here.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise, starmap
 from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
-from scipy.linalg import eigh
+from scipy.linalg import eigh, get_lapack_funcs
 
-from labeledsim.kernels.matrices.populations import Representation, UndefinedError
+from labeledsim.kernels.matrices.folds import Folds
+from labeledsim.kernels.matrices.populations import Representation
 from labeledsim.kernels.products.product import product, strips
 from labeledsim.kernels.steps import steps
-from labeledsim.kernels.terms.rows import of_equal_size
 from labeledsim.kernels.types import Floats, Ints, SizedRecord
 
 SHARES_OF_TRACE = np.geomspace(1e-6, 10, 12)
 """The default penalties, as shares of the features' summed squares."""
-SLICE_VALUES = 2**19
+NEGLIGIBLE_R2 = 0.01
+"""A wider grid that could add only this much is not worth asking for."""
+_SLICE_VALUES = 2**19
 NULL = 2.0**-40
 """The share of the largest eigenvalue below which a direction is rounding error."""
+_BEYOND_ROUNDING = 1.01
+_LEAST_FLOAT32_EIGENVALUE = 1e-4
+"""As a share of the matrix's norm. If none is smaller, float32 finds all to three digits."""
 _WIDEST_FLOAT32_RANGE = 300
+"""Of the weights that a fit gives most directions, if it is to be done in float32."""
 
 
 def default_penalties(trace: float, eigenvalues: Floats) -> Floats:
@@ -39,10 +44,19 @@ def default_penalties(trace: float, eigenvalues: Floats) -> Floats:
     return np.append(usual[0] * step ** np.arange(-n_more, 0), usual)
 
 
-def principal_axes(scatter: Floats) -> tuple[Floats, Floats]:
+def principal_axes(scatter: Floats, dtype: DTypeLike = float) -> tuple[Floats, Floats]:
     """Return a scatter matrix's rising eigenvalues, and its eigenvectors as columns."""
-    values, vectors = eigh(scatter.astype(np.float64), driver="evd", overwrite_a=True)
-    return _without_rounding(values), vectors
+    # It is symmetric, and LAPACK would copy it unless it is in Fortran's order.
+    values, vectors = eigh(scatter.T.astype(dtype), driver="evd", overwrite_a=True)
+    return _without_rounding(values.astype(float)), vectors
+
+
+def _all_above(scatter: Floats, least: float) -> bool:
+    """Say whether all eigenvalues exceed ``least``, in a twentieth of the time to find them."""
+    lowered = scatter.T.astype(np.float32)
+    lowered[np.diag_indices_from(lowered)] -= least
+    cholesky = get_lapack_funcs("potrf", [lowered])
+    return not cholesky(lowered, overwrite_a=True, clean=False)[1]
 
 
 def _without_rounding(rising: Floats) -> Floats:
@@ -50,36 +64,12 @@ def _without_rounding(rising: Floats) -> Floats:
     return np.where(rising > max(-2 * rising[0], NULL * rising[-1]), rising, 0)
 
 
-class Folds(NamedTuple):
-    """Some rows, in an order that brings each fold together, and each bundle within it."""
-
-    order: Ints
-    spans: list[slice]
-    bundles: Ints
-
-    @classmethod
-    def of(cls, folds: Ints, bundles: Ints) -> Self:
-        order = np.lexsort([bundles, folds])
-        edges = [*np.unique(folds[order], return_index=True)[1].tolist(), len(order)]
-        in_turn = np.cumsum(np.diff(bundles[order], prepend=bundles[order[:1]]) != 0)
-        found = cls(order, list(starmap(slice, pairwise(edges))), in_turn)
-        if min((len(set(np.delete(in_turn, span))) for span in found.spans), default=0) < 2:
-            raise UndefinedError("too few stimuli or blocks are left for these folds")
-        return found
-
-    def training(self, span: slice) -> list[Ints]:
-        """Return the rows of the other folds, as one (bundle, member) array for each size."""
-        outside = (
-            members[(members[:, 0] < span.start) | (members[:, 0] >= span.stop)]
-            for members in of_equal_size(self.bundles)
-        )
-        return [members for members in outside if len(members)]
-
-
 class Fit(NamedTuple):
     """What one penalty gives on one fold, for some neurons."""
 
     inner_error: Floats
+    training_error: Floats
+    """The summed squared residuals of the other folds, with nothing of them left out."""
     held_out: Callable[[Ints], Floats]
     """Gives the residuals on the fold, of those among the neurons that are asked for."""
     noise_gain: float
@@ -115,21 +105,45 @@ class Choice(NamedTuple):
 
 
 def cross_validate(features: Features, folds: Folds, penalties: Floats, y: Floats) -> Choice:
-    """Predict each fold of ``y`` with the penalty that suits each neuron best on the others."""
+    """Predict each fold of ``y`` with each neuron's best of the rising penalties on the others."""
     least = np.full((len(y), len(folds.spans)), np.inf)
     chosen = Choice(np.zeros_like(y), np.zeros(least.shape, int), np.zeros(least.shape))
-    # From the strongest down, so that rounding never decides between penalties that fit alike.
-    better_by = 1 - 8 * np.finfo(y.dtype).eps
-    for at in steps(np.argsort(penalties)[::-1], len(penalties)):
-        solve, parts = features.solver(folds, penalties[at]), strips(y, values=SLICE_VALUES)
-        for part in steps(parts, len(parts)):
-            for fold, fit in enumerate(solve(y[part])):
-                better = np.flatnonzero(fit.inner_error < better_by * least[part, fold])
-                neurons = part.start + better
-                least[neurons, fold], chosen.penalty[neurons, fold] = fit.inner_error[better], at
-                chosen.noise_gain[neurons, fold] = fit.noise_gain
-                chosen.residuals[neurons, folds.spans[fold]] = fit.held_out(better)
+    # The stronger of two penalties that fit alike wins, so that rounding never decides.
+    alike, undecided = 1 + 8 * np.finfo(y.dtype).eps, np.arange(len(y))
+    leading: list[_Lead] = []
+    for at in steps(range(len(penalties)), len(penalties)):
+        if not len(undecided):
+            break
+        solve, leads = features.solver(folds, penalties[at]), []
+        could_gain = np.zeros(len(y), bool)
+        parts = strips(y[: len(undecided)], values=_SLICE_VALUES)
+        for neurons in (undecided[part] for part in steps(parts, len(parts))):
+            for fold, fit in enumerate(solve(y[neurons])):
+                better = neurons[fit.inner_error <= alike * least[neurons, fold]]
+                least[neurons, fold] = np.fmin(least[neurons, fold], fit.inner_error)
+                chosen.penalty[better, fold], chosen.noise_gain[better, fold] = at, fit.noise_gain
+                leads.append(_Lead(at, fold, neurons, fit.held_out))
+                # A stronger penalty has a larger training error, and its inner error exceeds that.
+                could_gain[neurons] |= fit.training_error < _BEYOND_ROUNDING * least[neurons, fold]
+        _fill(chosen, folds, leading)
+        leading, undecided = leads, np.flatnonzero(could_gain)
+    _fill(chosen, folds, leading)
     return chosen
+
+
+class _Lead(NamedTuple):
+    """A fit whose residuals are put off by one penalty, since the next often does better."""
+
+    penalty: int
+    fold: int
+    neurons: Ints
+    held_out: Callable[[Ints], Floats]
+
+
+def _fill(chosen: Choice, folds: Folds, leads: Sequence[_Lead]) -> None:
+    for penalty, fold, neurons, held_out in leads:
+        if len(still := np.flatnonzero(chosen.penalty[neurons, fold] == penalty)):
+            chosen.residuals[neurons[still], folds.spans[fold]] = held_out(still)
 
 
 @dataclass(frozen=True)
@@ -143,6 +157,7 @@ class _ByStimulus(SizedRecord):
     eigenvalues: Floats
     vectors: Floats
     """(row, component), without the constant one, which the intercept fits at no penalty."""
+    dtype: DTypeLike
 
     @classmethod
     def of(cls, x: Representation, folds: Folds, dtype: DTypeLike) -> Self:
@@ -152,27 +167,35 @@ class _ByStimulus(SizedRecord):
             # With about as many features as rows, float32 would swamp the smallest eigenvalues.
             values = x.values[folds.order].astype(np.float64)
             gram = product(values, values)
+        gram /= x.trace
+        gram /= (norm := float(np.linalg.norm(gram)))
         # This makes the constant vector the last, and so parts it from any other null direction.
-        gram += 2 * x.trace / len(gram)
-        eigenvalues, vectors = principal_axes(gram)
-        return cls(eigenvalues[:-1], vectors[:, :-1].astype(dtype, order="C"))
+        gram += 2 / len(gram)
+        even = dtype == np.float32 and _all_above(gram, _LEAST_FLOAT32_EIGENVALUE)
+        eigenvalues, vectors = principal_axes(gram, dtype if even else float)
+        return cls(eigenvalues[:-1] * norm * x.trace, vectors[:, :-1], dtype)
 
     def solver(self, folds: Folds, penalty: float) -> Solver:
-        # Up to a factor, which cancels.
+        # M is kept in units of its largest weight, which could be too small for float32.
+        unit = penalty / (self.eigenvalues[0] + penalty)
         weights = (self.eigenvalues[0] + penalty) / (self.eigenvalues + penalty)
         uneven = np.quantile(weights, 0.25) < 1 / _WIDEST_FLOAT32_RANGE
-        root = self.vectors * np.sqrt(weights).astype(float if uneven else self.vectors.dtype)
+        uneven |= weights[-1] < folds.least_float32_weight
+        root = _scaled(self.vectors, np.sqrt(weights), float if uneven else self.dtype)
         m = product(root, root)
-        fits = [_without_fold(m, span, folds.training(span)) for span in folds.spans]
+        fits = [_without_fold(m, unit, span, folds.training(span)) for span in folds.spans]
 
         def solve(y: Floats) -> Iterator[Fit]:
-            whole = product(y.astype(m.dtype, copy=False), m)
+            # With neurons running fastest, each fold's rows are one stretch of memory.
+            whole = product(m, y.astype(m.dtype, copy=False)).T
             return (fit(whole) for fit in fits)
 
         return solve
 
 
-def _without_fold(m: Floats, span: slice, training: Sequence[Ints]) -> Callable[[Floats], Fit]:
+def _without_fold(
+    m: Floats, unit: float, span: slice, training: Sequence[Ints]
+) -> Callable[[Floats], Fit]:
     """Return what turns the residuals of a fit to all rows into a fit without those in ``span``."""
     inverse, links = np.linalg.inv(m[span, span]), np.delete(m[:, span], span, axis=0)
     gain = product(links, inverse)
@@ -186,10 +209,15 @@ def _without_fold(m: Floats, span: slice, training: Sequence[Ints]) -> Callable[
     error = _left_out([np.searchsorted(others, rows) for rows in training], within, len(others))
 
     def fit(whole: Floats) -> Fit:
-        rest = product(whole[:, span], gain)
+        rest = product(gain, whole[:, span]).T
         rest[:, : span.start] -= whole[:, : span.start]
         rest[:, span.start :] -= whole[:, span.stop :]
-        return Fit(error(rest), lambda neurons: product(whole[neurons, span], inverse), noise_gain)
+
+        def held_out(neurons: Ints) -> Floats:
+            return product(whole.T[span].take(neurons, axis=1).T, inverse)
+
+        inner, plain = error(rest)
+        return Fit(inner, unit**2 * plain, held_out, noise_gain)
 
     return fit
 
@@ -205,6 +233,7 @@ class _ByFeature(SizedRecord):
     """For each fold, the components' summed squares on the other folds."""
     scale: float
     """The square of the unit in which the scores are kept."""
+    dtype: DTypeLike
 
     @classmethod
     def of(cls, x: Representation, folds: Folds, dtype: DTypeLike) -> Self:
@@ -218,15 +247,15 @@ class _ByFeature(SizedRecord):
             variance, axes = principal_axes(scatter / x.trace)
             centred = product(values - mean, axes.T / np.sqrt(x.trace))
             scores.append(np.column_stack([centred, np.full(len(values), count**-0.5)]))
-            scores[-1] = scores[-1].astype(dtype)
             variances.append(variance * x.trace)
-        return cls(_without_rounding(np.linalg.eigvalsh(total)), scores, variances, x.trace)
+        return cls(_without_rounding(np.linalg.eigvalsh(total)), scores, variances, x.trace, dtype)
 
     def solver(self, folds: Folds, penalty: float) -> Solver:
         roots, errors, gains = [], [], []
+        uneven = penalty < folds.least_float32_weight * self.eigenvalues[-1]
         for span, scores, variance in zip(folds.spans, self.scores, self.variances, strict=True):
             shrinking = np.append(np.sqrt(self.scale / (variance + penalty)), 1)
-            roots.append(root := scores * shrinking.astype(scores.dtype))
+            roots.append(root := _scaled(scores, shrinking, float if uneven else self.dtype))
             errors.append(_left_out_of_few(folds.training(span), root))
             kept = np.append(variance / (variance + penalty), 1)
             gains.append(float(np.square(root[span]).sum(axis=0) @ kept))
@@ -239,36 +268,41 @@ class _ByFeature(SizedRecord):
                 )
                 residuals = y - product(weights, root)
                 held_out = residuals[:, span].copy()
-                yield Fit(error(residuals), held_out.__getitem__, gain)
+                yield Fit(*error(residuals), held_out.__getitem__, gain)
 
         return solve
 
 
-def _left_out(
-    training: Sequence[Ints], within: Callable[[Ints], Floats], n_rows: int
-) -> Callable[[Floats], Floats]:
-    """Return what turns residuals, which it overwrites, into the error of leaving out each bundle.
+def _scaled(columns: Floats, factors: Floats, dtype: DTypeLike) -> Floats:
+    scaled: Floats = np.multiply(columns, factors, dtype=dtype)
+    return scaled
 
-    ``within`` gives the tiles of M that lie within some bundles.
-    """
-    weights, bundled = np.zeros(n_rows), []
+
+_Errors = Callable[[Floats], tuple[Floats, Floats]]
+"""Turns residuals, which it overwrites, into the inner error and the training error."""
+
+
+def _left_out(training: Sequence[Ints], within: Callable[[Ints], Floats], n_rows: int) -> _Errors:
+    """``within`` gives the tiles of M that lie within some bundles."""
+    (weights, in_training), bundled = np.zeros((2, n_rows)), []
     for members in training:
-        tiles = within(members)
+        tiles, in_training[members] = within(members), 1
         if members.shape[1] == 1:
             weights[members[:, 0]] = tiles[:, 0, 0].astype(float) ** -2
         else:
             bundled.append((members, np.linalg.inv(tiles)))
 
-    def error(residuals: Floats) -> Floats:
+    def error(residuals: Floats) -> tuple[Floats, Floats]:
         moved = (inverse @ residuals.T[members] for members, inverse in bundled)
         total = sum(np.einsum("bmn,bmn->n", each, each) for each in moved)
-        alone: Floats = np.square(residuals, out=residuals) @ weights.astype(residuals.dtype)
-        return alone + total
+        squares = np.square(residuals, out=residuals)
+        alone, plain = (squares @ each.astype(squares.dtype) for each in (weights, in_training))
+        return alone + total, plain
 
     return error
 
 
-def _left_out_of_few(training: Sequence[Ints], root: Floats) -> Callable[[Floats], Floats]:
+def _left_out_of_few(training: Sequence[Ints], root: Floats) -> _Errors:
     """Do the same if M is I − RRᵀ for a narrow ``root`` R, without a large bundle's tile."""
     small = [members for members in training if members.shape[1] <= root.shape[1]]
     large = [rows for members in training if members.shape[1] > root.shape[1] for rows in members]
@@ -276,12 +310,14 @@ def _left_out_of_few(training: Sequence[Ints], root: Floats) -> Callable[[Floats
     # Woodbury's identity.
     gains = [np.linalg.solve(_less_square(root[rows].T), root[rows].T).T for rows in large]
 
-    def error(residuals: Floats) -> Floats:
-        total = np.zeros(len(residuals))
+    def error(residuals: Floats) -> tuple[Floats, Floats]:
+        totals = np.zeros((2, len(residuals)))
         for rows, gain in zip(large, gains, strict=True):
-            moved = residuals[:, rows] + product(product(residuals[:, rows], root[rows].T), gain)
-            total += np.vecdot(moved, moved)
-        return total + of_small(residuals)
+            plain = residuals[:, rows]
+            moved = plain + product(product(plain, root[rows].T), gain)
+            totals += np.vecdot(moved, moved), np.vecdot(plain, plain)
+        inner, training = totals + of_small(residuals)
+        return inner, training
 
     return error
 
