@@ -294,7 +294,7 @@ def plan(
 def _one(
     name: str, x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any]
 ) -> xr.DataArray:
-    chosen = with_defaults(options, CorrectedPairOptions)
+    chosen = with_defaults(options, CorrectedPairOptions, searchlights=True)
     chosen[TAKES_RDMS] = name == "cka" and chosen["center"] == "stimulus"
     comparison, corrections = describe_corrected(x, other, chosen, paired=True)
     formulas = partial(measures.similarity, corrections)
