@@ -111,6 +111,12 @@ def test_each_form_of_the_model_gives_the_definition(other):
         oracles.assert_measures(found.isel(searchlight=group), expected, 1e-5)
 
 
+def test_large_integers_are_centred_across_neurons_before_they_are_rounded():
+    x = (10 * volume()).round()
+    call = partial(ls.sim.rsa, other=model(), metric="correlation", by=ls.searchlights(x, radius=2))
+    np.testing.assert_allclose(call(x.astype("i4") + 2**27), call(x), atol=1e-5)
+
+
 @pytest.mark.parametrize("name", ["compare", "cka_denoised", "rsa"])
 @pytest.mark.parametrize("shared", [True, False])
 def test_other_dims_padding_and_gaps(name, shared):

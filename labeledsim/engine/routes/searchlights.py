@@ -4,6 +4,7 @@ The other side is gathered first. Then each block of x is a region, whose groups
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -23,10 +24,7 @@ from labeledsim.engine.planning.route import Route, Sums, Workspace, usual_lengt
 from labeledsim.engine.routes import matrices, stimulus
 from labeledsim.engine.routes.matrices import Analysis
 from labeledsim.engine.routes.reductions import Reduction, Results, to_analysis, to_terms
-from labeledsim.engine.routes.terms import (
-    Measure,
-    Wanted,
-)
+from labeledsim.engine.routes.terms import Measure, Wanted
 from labeledsim.engine.run import run
 from labeledsim.kernels.steps import steps
 from labeledsim.kernels.terms.influence import SLICE_VALUES
@@ -121,7 +119,11 @@ def _build(way: Reduction, by_group: Sequence[str], names: Sequence[str], stream
 
 def _prepare_region(raw: Floats, context: Context) -> Region:
     if across_neurons := context.rules.center == "neuron":
-        context = context._replace(rules=context.rules._replace(center=None))
+        # Nothing may be rounded to float32 before it is centred, which each stack does itself.
+        source = replace(context.grid.source, precise=raw.dtype == np.float64)
+        context = context._replace(
+            grid=replace(context.grid, source=source), rules=context.rules._replace(center=None)
+        )
     return Region(prepare(raw, context), across_neurons)
 
 
