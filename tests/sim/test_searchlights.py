@@ -295,6 +295,14 @@ def test_memory_at_real_size_is_within_the_estimate(name, options, n_stimuli, si
     assert peak(partial(call, memory=memory, **options)) <= memory
 
 
+def test_a_refusal_names_an_amount_even_if_the_regions_would_be_too_many():
+    x = volume(4, (24, 24, 24), dtype="f4").chunk()
+    call = partial(x.sim.plan, model(4), by=ls.searchlights(x, radius=1))
+    with patch.object(regions, "_REGION_VALUES", 2**24), patch.object(regions, "_FEWEST_VALUES", 1):
+        memory = named_memory(call, {})
+        assert call(memory=memory).peak_memory <= memory
+
+
 def test_scattered_neurons_at_real_size_still_share_regions():
     x = volume(4, (20, 20, 20)).isel(neuron=np.random.default_rng(0).permutation(8000))
     members = ls.searchlights(x, radius=2).members

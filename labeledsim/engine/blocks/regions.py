@@ -16,6 +16,8 @@ from labeledsim.kernels.types import Ints, SizedRecord
 
 _REGION_VALUES = 2**24
 """Large, since the smaller a region is, the more of it is edge."""
+_FEWEST_VALUES = 2**18
+"""However short memory is. Smaller regions would take long to find, and save little."""
 _BYTES_A_VALUE = 96
 """Of the memory for each thread. The rest is for copies, and for chunks that wait."""
 _FEWEST_MEMBERS = 2**15
@@ -51,8 +53,8 @@ def regions_of(job: Job) -> Regions:
     """Return the regions of the first side that suit the job's memory."""
     source, resources = job.sources[0], job.resources
     assert source.members is not None
-    values = min(_REGION_VALUES, resources.memory // (_BYTES_A_VALUE * resources.threads))
-    values = values * 4 // source.exact_dtype.itemsize
+    values = max(_FEWEST_VALUES, resources.memory // (_BYTES_A_VALUE * resources.threads))
+    values = min(_REGION_VALUES, values) * 4 // source.exact_dtype.itemsize
     width = max(values // (job.n_rows * source.depth), 2 * int(source.members.sizes.max()))
     # The planner asks once for each route.
     known = _found.setdefault(source.members, {})

@@ -53,8 +53,10 @@ def choose(job: Job, routes: Sequence[Route]) -> tuple[Route, Schedule]:
     if best:
         return _within_soft_limit(best, routes)[:2]
     # The chunks that we choose grow with memory, so make sure of the amount before naming it.
+    needed = memory
     while not best:
-        needed = int(least)
+        # With very little, the regions of searchlights are too many for any schedule.
+        needed = int(least) if least < inf else 2 * needed
         best, least = _search(job, routes, needed)
     raise too_little_memory(needed, memory, best.route.remedy)
 
