@@ -5,6 +5,7 @@ import warnings
 from functools import partial
 from unittest.mock import patch
 
+import dask
 import numpy as np
 import pytest
 import xarray as xr
@@ -293,6 +294,14 @@ def test_memory_at_real_size_is_within_the_estimate(name, options, n_stimuli, si
     call = partial(getattr(x.sim, name), model(n_stimuli), by=ls.searchlights(x, radius=2))
     memory = named_memory(call, options)
     assert peak(partial(call, memory=memory, **options)) <= memory
+
+
+def test_stacks_at_real_size_shrink_to_fit_in_memory():
+    x = volume(100, (10, 10, 10), dtype="f4")
+    call = partial(x.sim.cka, model(100), by=ls.searchlights(x, radius=2))
+    with dask.config.set(num_workers=2):
+        assert peak(partial(call, memory="40MB")) <= 40e6
+        xr.testing.assert_allclose(call(memory="40MB"), call())
 
 
 def test_a_refusal_names_an_amount_even_if_the_regions_would_be_too_many():

@@ -32,6 +32,7 @@ from labeledsim.kernels.terms.stacks import Region, Stack
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
 _STACK_VALUES = 2**20
+"""At most. Stacks are smaller if they would take over a quarter of the memory."""
 _BYTES_A_VALUE = 48
 """Of a stack: its products in float64, and the arrays in which they are reduced."""
 _SMALL_WORK = 100_000_000
@@ -91,12 +92,16 @@ def _workspace(way: Reduction, results: int, schedule: Schedule) -> Workspace:
     job, batch = schedule.job, longest(schedule.batches)
     x, n_others = job.sources[0], job.paired * job.n_populations[-1]
     group = batch * (way.values + job.n_rows * x.depth * int(x.population_sizes.max()))
-    stack = _BYTES_A_VALUE * max(group, min(_STACK_VALUES, group * x.n_populations))
+    stack = _BYTES_A_VALUE * max(group, min(_stack_values(job), group * x.n_populations))
     influence = 64 * SLICE_VALUES * x.depth * bool(way.wanted and way.wanted.influence)
     shares = 48 * n_others * longest(schedule.blockings[0].inner)
     a_task = stack + influence + batch * (shares + way.other_bytes)
     members = 24 * int(x.population_sizes.sum())
     return Workspace(2 * results + members + schedule.concurrent * a_task)
+
+
+def _stack_values(job: Job) -> int:
+    return min(_STACK_VALUES, job.resources.memory // (4 * _BYTES_A_VALUE * job.resources.threads))
 
 
 def _block_length(job: Job, grid: Grid, n_batch: int, width: int, by_rows: bool) -> int:
@@ -112,7 +117,7 @@ def _build(way: Reduction, by_group: Sequence[str], names: Sequence[str], stream
         other = stimulus.gather(stream, way.wanted, only=(1,))
         other = graph.call(way.finish_other, other) if way.finish_other else other
         stream.wait_for(other)
-    reduce = partial(_reduce, way, by_group, names)
+    reduce = partial(_reduce, way, _stack_values(job), by_group, names)
     regions = graph.share(regions_of(job))
     return stream.fold(Sweep(reduce, [Panel(0)], _prepare_region), regions, other, stream.keep)
 
@@ -129,6 +134,7 @@ def _prepare_region(raw: Floats, context: Context) -> Region:
 
 def _reduce(
     way: Reduction,
+    stack_values: int,
     by_group: Sequence[str],
     names: Sequence[str],
     blocks: Sequence[Region],
@@ -141,7 +147,7 @@ def _reduce(
     block, reduce = region.block, way.begin(region, other, keep)
     groups, members = regions.within(block.place.span)
     depth, n_batch, n_rows, filler = (block.values if block.trials is None else block.trials).shape
-    stacks = members.padded(way.values, depth * n_rows, _STACK_VALUES // n_batch, filler)
+    stacks = members.padded(way.values, depth * n_rows, stack_values // n_batch, filler)
     parts = ((some, reduce(Stack(region, columns))) for some, columns in steps(stacks, 0))
     return {block.place.span.start: (groups, _joined(len(groups), by_group, names, parts))}
 
