@@ -195,6 +195,7 @@ def test_it_can_be_saved(tmp_path):
         "subject": "a",
         "whitened": "shrinkage",
         "held_out": 1,
+        "whitened_dims": "neuron",
         "whitened_neurons": 8,
     }
 
@@ -209,6 +210,22 @@ def test_groups_that_were_whitened_together_are_refused():
     apart = [x[..., at : at + 2].noise.whiten() for at in range(0, 8, 2)]
     joined = xr.concat(apart, "neuron").sim.rdm("crossvalidated", by="area")
     assert_allclose(by_probe.sim.rdm("crossvalidated", by="area"), joined, atol=1e-10)
+
+
+def test_dims_that_were_whitened_together_are_not_parted():
+    x = xr.concat([recording((6, 5, 8)), recording((6, 5, 8)) ** 2], "time")
+    x, both = x.assign_coords(area=x["neuron"] // 4), ("neuron", "time")
+    together, apart = x.noise.whiten(feature=both), x.noise.whiten()
+    for call in (
+        together.sim.rdm,
+        lambda: together.sim.rdm(by="time"),
+        x.stack(unit=both).noise.whiten().unstack().sim.rdm,
+        lambda: apart.sim.rdm(feature=both, by="area"),
+    ):
+        with pytest.raises(ValueError, match="whitened across these groups"):
+            call()
+    assert together.sim.rdm(feature=both).ndim == 2
+    assert_allclose(x.noise.whiten(feature=both, by="time").sim.rdm(), apart.sim.rdm())
 
 
 def test_corrections_take_only_diagonal_whitening():
