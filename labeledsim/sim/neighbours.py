@@ -70,6 +70,11 @@ def searchlights(
 def _positions(x: xr.DataArray, names: Names) -> tuple[Names, Floats, float]:
     """Return the neurons' dims, their positions, and how far rounding can move a distance."""
     known: list[Hashable] = list(dict.fromkeys([*x.coords, *x.dims]))
+    if not all(isinstance(name, Hashable) for name in names):
+        raise ValueError(
+            "coords takes the names of coordinates, not positions. Put each axis in a coordinate "
+            "with assign_coords, and pass their names."
+        )
     if not names or len(set(names)) < len(names) or not set(names) <= set(known):
         raise ValueError(f"coords={names} must name different coordinates of x, which has {known}.")
     dims = tuple(dim for dim in x.dims if any(dim in x[name].dims for name in names))

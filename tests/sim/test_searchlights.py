@@ -254,6 +254,7 @@ def _misuses():
         "radius is a distance": lambda: ls.searchlights(x, radius=-1),
         "n_neighbours takes": lambda: ls.searchlights(x, n_neighbours=25),
         "different coordinates": lambda: ls.searchlights(x, "depth", radius=1),
+        "not positions": lambda: ls.searchlights(x, np.zeros((24, 3)), radius=1),
         "along the neurons": lambda: ls.searchlights(x, "stimulus", radius=1),
         "finite number": lambda: ls.searchlights(x.assign_coords(x=x["x"] * np.nan), radius=1),
         "the limit": lambda: ls.searchlights(volume(2, (30, 30, 30)), radius=100),
