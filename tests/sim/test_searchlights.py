@@ -306,7 +306,7 @@ def test_stacks_at_real_size_shrink_to_fit_in_memory():
 
 
 def test_a_refusal_names_an_amount_even_if_the_regions_would_be_too_many():
-    x = volume(4, (24, 24, 24), dtype="f4").chunk()
+    x = volume(4, (22, 22, 22), dtype="f4").chunk()
     call = partial(x.sim.plan, model(4), by=ls.searchlights(x, radius=1))
     with patch.object(regions, "_REGION_VALUES", 2**24), patch.object(regions, "_FEWEST_VALUES", 1):
         memory = named_memory(call, {})

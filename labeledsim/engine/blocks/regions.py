@@ -16,7 +16,7 @@ from labeledsim.kernels.types import Ints, SizedRecord
 
 _REGION_VALUES = 2**24
 """Large, since the smaller a region is, the more of it is edge."""
-_FEWEST_VALUES = 2**18
+_FEWEST_VALUES = 2**20
 """However short memory is. Smaller regions would take long to find, and save little."""
 _BYTES_A_VALUE = 96
 """Of the memory for each thread. The rest is for copies, and for chunks that wait."""

@@ -33,6 +33,8 @@ from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
 _STACK_VALUES = 2**20
 """At most. Stacks are smaller if they would take over a quarter of the memory."""
+_FEWEST_VALUES = 2**17
+"""However short memory is. Smaller stacks are slow, and save little."""
 _BYTES_A_VALUE = 48
 """Of a stack: its products in float64, and the arrays in which they are reduced."""
 _SMALL_WORK = 100_000_000
@@ -101,7 +103,8 @@ def _workspace(way: Reduction, results: int, schedule: Schedule) -> Workspace:
 
 
 def _stack_values(job: Job) -> int:
-    return min(_STACK_VALUES, job.resources.memory // (4 * _BYTES_A_VALUE * job.resources.threads))
+    affordable = job.resources.memory // (4 * _BYTES_A_VALUE * job.resources.threads)
+    return min(_STACK_VALUES, max(_FEWEST_VALUES, affordable))
 
 
 def _block_length(job: Job, grid: Grid, n_batch: int, width: int, by_rows: bool) -> int:
