@@ -33,6 +33,26 @@ def rdm(metric: Metric, n_rows: int, x: Representation, _: Representation) -> di
     return {"rdm": x.spread(x.spread(square(_pairs(x, metric)), n_rows).T, n_rows)}
 
 
+def prepare_populations(
+    some: Sequence[Representation], name: str, metric: Metric, method: Method
+) -> tuple[Floats, Prepared]:
+    """Return the dissimilarities (population, pair), as they are and ready to compare."""
+    if not len(some[0].rows):
+        none = np.empty((len(some), 0))
+        return none, Prepared(none, np.full(len(some), "no stimuli are left", STATUS))
+    grams = some[0].gram[None] if len(some) == 1 else np.stack([x.gram for x in some])
+    n_neurons, traces = np.array([x.n_neurons for x in some]), np.linalg.trace(grams, dtype=float)
+    check_range(np.abs(traces))
+    constant = traces == 0
+    constant[constant] = ~grams[constant].any(axis=(1, 2))  # Given dissimilarities may add up to 0.
+    absent = first_reason(
+        {f"{name} has no neurons": n_neurons == 0, f"{name} has no variance": constant}
+    )
+    pairs = dissimilarities(grams, n_neurons, metric)
+    values, status = prepare(pairs, method)
+    return pairs, Prepared(values, np.where(absent == OK, status, absent))
+
+
 def rsa(
     metrics: tuple[Metric, Metric],
     method: Method,
@@ -40,15 +60,13 @@ def rsa(
     theirs: Sequence[Representation],
 ) -> dict[str, Array]:
     """Compare every pair. Small populations of x go many at once, as there may be thousands."""
-    shape, n_rows = (len(ours), len(theirs)), len(ours[0].rows)
-    values, status = np.full(shape, np.nan), np.full(shape, "no stimuli are left", STATUS)
-    if not n_rows:
-        return {"rsa": values, "status": status}
+    shape, n_rows = (len(ours), len(theirs)), max(1, len(ours[0].rows))
+    values, status = np.empty(shape), np.empty(shape, STATUS)
     models = [_prepared_once(y, "other", metrics[1], method) for y in theirs]
     starts = range(0, len(ours), max(1, _AT_ONCE // n_rows**2))
     for start in steps(starts, len(starts)):
         part = slice(start, start + starts.step)
-        some = _prepared(ours[part], "x", metrics[0], method)
+        some = prepare_populations(ours[part], "x", metrics[0], method)[1]
         for at, model in enumerate(models):
             values[part, at] = compare(some, model, method)[:, 0]
             status[part, at] = np.where(some.status == OK, model.status, some.status)
@@ -97,24 +115,9 @@ def _pairs(x: Representation, metric: Metric) -> Floats:
     return dissimilarities(x.gram, x.n_neurons, metric)
 
 
-def _prepared(
-    some: Sequence[Representation], name: str, metric: Metric, method: Method
-) -> Prepared:
-    grams = some[0].gram[None] if len(some) == 1 else np.stack([x.gram for x in some])
-    n_neurons, traces = np.array([x.n_neurons for x in some]), np.linalg.trace(grams, dtype=float)
-    check_range(np.abs(traces))
-    constant = traces == 0
-    constant[constant] = ~grams[constant].any(axis=(1, 2))  # Given dissimilarities may add up to 0.
-    absent = first_reason(
-        {f"{name} has no neurons": n_neurons == 0, f"{name} has no variance": constant}
-    )
-    values, status = prepare(dissimilarities(grams, n_neurons, metric), method)
-    return Prepared(values, np.where(absent == OK, status, absent))
-
-
 @once
 def _prepared_once(x: Representation, name: str, metric: Metric, method: Method) -> Prepared:
-    return _prepared([x], name, metric, method)
+    return prepare_populations([x], name, metric, method)[1]
 
 
 @once

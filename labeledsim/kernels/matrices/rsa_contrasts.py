@@ -5,23 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from labeledsim.kernels.matrices.dissimilarities import (
-    BY_RANK,
-    Method,
-    Metric,
-    Prepared,
-    compare,
-    dissimilarities,
-    prepare,
-)
-from labeledsim.kernels.matrices.populations import Representation, UndefinedError
+from labeledsim.kernels.matrices.dissimilarities import BY_RANK, Method, Metric, compare, prepare
+from labeledsim.kernels.matrices.geometry import prepare_populations
+from labeledsim.kernels.matrices.populations import Representation
 from labeledsim.kernels.matrices.rsa_jackknife import left_out
 from labeledsim.kernels.measures.contrasts import Cells
 from labeledsim.kernels.measures.errors.freedom import freedom_of, standard_error
 from labeledsim.kernels.measures.formulas import pair_status
 from labeledsim.kernels.reasons import OK
 from labeledsim.kernels.steps import steps
-from labeledsim.kernels.types import Array, Floats, Ints
+from labeledsim.kernels.types import Array, Ints
 
 FEWEST_STIMULI = 4
 """With fewer, leaving one out leaves a single pair."""
@@ -36,8 +29,8 @@ def cells(
     theirs: Sequence[Representation],
 ) -> dict[str, Array]:
     """Return the record of one batch. ``bundles`` is None if the stimuli are not a sample."""
-    x, prepared = _prepared(ours, metrics[0], method, "x")
-    y, models = _prepared(theirs, metrics[1], method, "other")
+    x, prepared = prepare_populations(ours, "x", metrics[0], method)
+    y, models = prepare_populations(theirs, "other", metrics[1], method)
     value = compare(prepared, models, method).ravel()
     status = pair_status(prepared.status[None], models.status[None]).ravel()
 
@@ -78,7 +71,10 @@ def ceilings(
     found = np.full((2, len(table)), np.nan)
     scaling: Method = "cosine" if method.endswith("cosine") else "pearson"
     for at, numbers in steps(enumerate(table), len(table)):
-        pairs, subjects = _prepared([ours[each] for each in numbers[numbers >= 0]], metric, method)
+        listed = [ours[each] for each in numbers[numbers >= 0]]
+        if len(listed) < 2:
+            continue
+        pairs, subjects = prepare_populations(listed, "x", metric, method)
         used = np.flatnonzero(subjects.status == OK).tolist()
         if len(used) < 2:
             continue
@@ -88,21 +84,3 @@ def ceilings(
         lower = [compare(subjects.at(each), of_others.at(i), method) for i, each in enumerate(used)]
         found[:, at] = np.mean(lower), compare(subjects, of_all, method)[used].mean()
     return {"ceiling_low": found[0], "ceiling_high": found[1]}
-
-
-def _prepared(
-    populations: Sequence[Representation], metric: Metric, method: Method, name: str = "x"
-) -> tuple[Floats, Prepared]:
-    """Return the dissimilarities (population, pair), as they are and ready to compare."""
-    size = len(populations[0].rows)
-    pairs, reasons = np.full((len(populations), size * (size - 1) // 2), np.nan), {}
-    for at, x in enumerate(populations):
-        try:
-            x.check(name)
-            pairs[at] = dissimilarities(x.gram, x.n_neurons, metric)
-        except UndefinedError as error:
-            reasons[at] = str(error)
-    prepared = prepare(pairs, method)
-    for at, reason in reasons.items():
-        prepared.status[at] = reason
-    return pairs, prepared
