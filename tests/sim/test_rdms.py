@@ -106,6 +106,8 @@ def test_stacks_are_named():
         "model": ls.from_rdm({"a": RDM, "b": turned}),
         "subject": ls.from_rdm(list(map(squareform, both)), stimulus=NAMES, subject=["a", "b"]),
         "time": ls.from_rdm(both, "time", stimulus=NAMES).assign_coords(time=["a", "b"]),
+        "run": ls.from_rdm([RDM, turned], run=["a", "b"]),
+        "day": ls.from_rdm((RDM.to_pandas(), turned.to_pandas()), "day", day=["a", "b"]),
         "layer": ls.from_rdm(toolbox, stimulus="name"),
     }
     for dim, stack in stacks.items():

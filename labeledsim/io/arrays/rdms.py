@@ -21,6 +21,7 @@ from labeledsim.model.sides import RDM
 
 _MODEL, _PAIR = "model", "pair_"
 _BOTH = STIMULUS, of_other(STIMULUS)
+_LABELLED = pd.DataFrame, xr.DataArray
 
 
 def from_rdm(d: Any, dims: Dims | None = None, **coords: Any) -> xr.DataArray:
@@ -33,8 +34,8 @@ def from_rdm(d: Any, dims: Dims | None = None, **coords: Any) -> xr.DataArray:
     ----------
     d : array, DataFrame, mapping or rsatoolbox RDMs
         A square matrix; a condensed one, which is the upper triangle row by row, as SciPy's
-        ``pdist`` gives it; or a stack of either along the first axes. A mapping from names to
-        single matrices becomes a stack. The labels of a DataFrame and of ``RDMs`` are kept.
+        ``pdist`` gives it; or a stack of either along the first axes. A list of single matrices,
+        or a mapping from names to them, becomes a stack. Labels that ``d`` has are kept.
     dims : name or names, optional
         The dims of the stack. By default it has one, named after the first of ``coords`` that has
         a label for each matrix, or else "model".
@@ -60,6 +61,9 @@ def from_rdm(d: Any, dims: Dims | None = None, **coords: Any) -> xr.DataArray:
         rdms = _from_labelled(from_array(d, _BOTH), dims, coords)
     elif isinstance(d, xr.DataArray):
         rdms = _from_labelled(d, dims, coords)
+    elif isinstance(d, list | tuple) and any(isinstance(each, _LABELLED) for each in d):
+        stack = as_names(dims) or _stack_dims((len(d),), coords)
+        rdms = _with_coords(_stacked(dict(enumerate(d)), stack), coords)
     else:
         rdms = _from_values(with_shape(d), dims, coords)
     if rdms.sizes[STIMULUS] < 2:
@@ -157,14 +161,20 @@ def _from_labelled(d: xr.DataArray, dims: Dims | None, coords: Mapping[str, Any]
 def _from_mapping(
     d: Mapping[Hashable, Any], dims: Dims | None, coords: Mapping[str, Any]
 ) -> xr.DataArray:
+    stack = as_names(dims) or (_MODEL,)
+    return _with_coords(_stacked(d, stack), {str(stack[0]): list(d), **coords})
+
+
+def _stacked(d: Mapping[Any, Any], dims: Names) -> xr.DataArray:
+    """Join single matrices, in the order of the first one's labels."""
     parts = {repr(name): from_rdm(each) for name, each in d.items()}
-    dim, *more = as_names(dims) or (_MODEL,)
-    if more or not parts or any(each.ndim > 2 for each in parts.values()):
-        raise ValueError("A mapping must give single matrices by name, and makes one dim of them.")
+    if len(dims) > 1 or not parts or any(each.ndim > 2 for each in parts.values()):
+        raise ValueError(
+            "A mapping or a list must hold single matrices, and makes one dim of them."
+        )
     parts = matched("Matrices", parts, STIMULUS, "exact")
     alike = [_from_labelled(each, None, {}) for each in parts.values()]
-    stacked = xr.concat(alike, dim, coords="minimal", compat="override", join="override")
-    return _with_coords(stacked, {str(dim): list(d), **coords})
+    return xr.concat(alike, dims[0], coords="minimal", compat="override", join="override")
 
 
 def _from_toolbox(d: Any, dims: Dims | None, coords: Mapping[str, Any]) -> xr.DataArray:
