@@ -91,6 +91,16 @@ def test_every_form_gives_the_same_matrix():
         assert float(X.sim.rsa(form)) == pytest.approx(X.sim.rsa(Y).item())
 
 
+def test_labels_may_be_replaced_but_not_shuffled():
+    toolbox = SimpleNamespace(dissimilarities=OF_Y[None], pattern_descriptors={"name": NAMES})
+    for form in (RDM, RDM.to_pandas(), {"a": RDM}, [RDM], toolbox):
+        for labels in (NAMES, list("rstuvwxyz")):
+            found = ls.from_rdm(form, stimulus=labels).squeeze()
+            np.testing.assert_array_equal(found.loc[labels, labels], RDM)
+        with pytest.raises(ValueError, match="in another order"):
+            ls.from_rdm(form, stimulus=NAMES[::-1])
+
+
 def test_stacks_are_named():
     both, expected = (
         np.stack([OF_Y, TIED]),

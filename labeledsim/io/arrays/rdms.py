@@ -127,7 +127,20 @@ def _names_dims(labels: Any) -> bool:
 def _with_coords(rdms: xr.DataArray, coords: Mapping[str, Any]) -> xr.DataArray:
     """Place labels as on an array that has the stimuli only once."""
     blank = np.broadcast_to(0.0, rdms.shape[:-1])
-    return rdms.assign_coords(from_array(blank, rdms.dims[:-1], **coords).coords)
+    labelled = rdms.assign_coords(from_array(blank, rdms.dims[:-1], **coords).coords)
+    if STIMULUS in rdms.coords:
+        _check_same_order(rdms[STIMULUS].values, labelled[STIMULUS].values)
+    return labelled
+
+
+def _check_same_order(own: Any, given: Any) -> None:
+    """Refuse to shuffle a matrix's labels, which would give its rows to the wrong stimuli."""
+    own, given = (list(map(str, each)) for each in (own, given))
+    if own != given and set(own) == set(given):
+        raise ValueError(
+            "The matrix already has these stimulus labels, in another order. Leave out stimulus=, "
+            "as stimuli are matched by label. To replace the labels, pass only the values."
+        )
 
 
 def _from_labelled(d: xr.DataArray, dims: Dims | None, coords: Mapping[str, Any]) -> xr.DataArray:
@@ -200,6 +213,9 @@ def _from_toolbox(d: Any, dims: Dims | None, coords: Mapping[str, Any]) -> xr.Da
         if each.shape == (count_stimuli(values.shape[1]) if dim == STIMULUS else len(values),)
     }
     rdms = _from_values(values, stack, {**known, **coords})
+    if labels is not None and not isinstance(labels, str):
+        for own in _distinct(of_stimuli).values():
+            _check_same_order(own, rdms[STIMULUS].values)
     return rdms if dims is not None or len(values) > 1 else rdms.squeeze(stack[0], drop=True)
 
 
