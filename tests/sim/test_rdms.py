@@ -93,7 +93,7 @@ def test_every_form_gives_the_same_matrix():
 
 def test_labels_may_be_replaced_but_not_shuffled():
     toolbox = SimpleNamespace(dissimilarities=OF_Y[None], pattern_descriptors={"name": NAMES})
-    for form in (RDM, RDM.to_pandas(), {"a": RDM}, [RDM], toolbox):
+    for form in (RDM, RDM.to_pandas(), {"a": RDM}, [RDM], toolbox, [toolbox]):
         for labels in (NAMES, list("rstuvwxyz")):
             found = ls.from_rdm(form, stimulus=labels).squeeze()
             np.testing.assert_array_equal(found.loc[labels, labels], RDM)

@@ -21,7 +21,6 @@ from labeledsim.model.sides import RDM
 
 _MODEL, _PAIR = "model", "pair_"
 _BOTH = STIMULUS, of_other(STIMULUS)
-_LABELLED = pd.DataFrame, xr.DataArray
 
 
 def from_rdm(d: Any, dims: Dims | None = None, **coords: Any) -> xr.DataArray:
@@ -61,7 +60,7 @@ def from_rdm(d: Any, dims: Dims | None = None, **coords: Any) -> xr.DataArray:
         rdms = _from_labelled(from_array(d, _BOTH), dims, coords)
     elif isinstance(d, xr.DataArray):
         rdms = _from_labelled(d, dims, coords)
-    elif isinstance(d, list | tuple) and any(isinstance(each, _LABELLED) for each in d):
+    elif isinstance(d, list | tuple) and any(map(_has_labels, d)):
         stack = as_names(dims) or _stack_dims((len(d),), coords)
         rdms = _with_coords(_stacked(dict(enumerate(d)), stack), coords)
     else:
@@ -74,6 +73,10 @@ def from_rdm(d: Any, dims: Dims | None = None, **coords: Any) -> xr.DataArray:
     rows = Labelling.of(rdms, (STIMULUS,))
     columns = rows.beside(rows.names).coords.coords
     return rdms.assign_coords(columns).rename(RDM).assign_attrs(estimator=RDM)
+
+
+def _has_labels(d: Any) -> bool:
+    return isinstance(d, pd.DataFrame | xr.DataArray) or hasattr(d, "dissimilarities")
 
 
 def _from_values(d: Any, dims: Dims | None, coords: Mapping[str, Any]) -> xr.DataArray:
