@@ -111,12 +111,14 @@ def _sum_on_host(
     terms: Terms, tiles: Sequence[Sequence[Floats]], diagonal: bool, paired: bool
 ) -> None:
     first = tiles[0][0]
-    for rows in strips(first, copies=max(1, sum(map(len, tiles)) // 4)):
+    parts = strips(first, copies=max(1, sum(map(len, tiles)) // 4))
+    ones = np.ones(parts[0].stop * first.shape[-1])
+    for rows in parts:
         for columns, weight in _regions(rows, first.shape[-1]) if diagonal else [(slice(None), 2)]:
             packed = [_pack(side, rows, columns) for side in tiles]
             for own, flat in zip(terms.sides, packed, strict=True):
                 own.squares[...] += weight * _sums(np.vecdot, flat, flat)
-                own.total[...] += weight * np.matvec(flat[0], np.ones(flat.shape[-1]))
+                own.total[...] += weight * np.matvec(flat[0], ones[: flat.shape[-1]])
             if paired:
                 terms.cross[...] += weight * _sums(product, packed[0], packed[-1])
     if diagonal:
