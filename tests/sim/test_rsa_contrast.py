@@ -55,6 +55,21 @@ def test_errors_are_those_of_leaving_out_stimuli(method, block):
         np.testing.assert_allclose(result[name], expected, tolerance)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_interval_reaches_further_away_from_the_bound(sign):
+    result = X.sim.contrast(sign * MODELS, correct=False, **RSA).sel(model="good")
+    r, margin = result["value"].item(), stats.t.ppf(0.975, 3) * result["stderr"].item()
+    far = np.tanh(np.arctanh(r) - sign * margin / (1 - r**2))
+    assert abs(far - r) > 1.05 * margin
+    np.testing.assert_allclose([result["low"], result["high"]], sorted([far, r + sign * margin]))
+
+
+@pytest.mark.parametrize("method", get_args(Method))
+def test_a_perfect_model_has_no_error(method):
+    result = MODELS[0].drop_vars("model").sim.contrast(MODELS, measure="rsa", method=method)
+    np.testing.assert_allclose([result["low"][0], result["high"][0]], 1, atol=1e-9)
+
+
 def test_with_fixed_stimuli_it_is_a_t_test_over_subjects():
     result = X.sim.contrast(MODELS, correct=False, **RSA)
     each = X.sim.rsa(MODELS, by="subject").values
@@ -127,6 +142,14 @@ def test_subjects_may_have_seen_different_stimuli():
     assert found["ceiling_low"].item() == pytest.approx(shared["ceiling_low"].item())
     stack = gappy.sim.rdm(by="subject", missing="per_group")
     assert_same(stack.sim.contrast(MODELS, missing="per_group", **RSA), found)
+
+
+def test_subjects_with_no_stimuli_in_common_have_values_but_no_ceilings():
+    apart = X.where((X["subject"] < "r") == (X["stimulus"] < 24))
+    found = apart.sim.contrast(MODELS, missing="per_group", **RSA)
+    expected = apart.sim.rsa(MODELS, by="subject", missing="per_group").mean("subject")
+    np.testing.assert_allclose(found["value"], expected)
+    assert np.isnan([found["ceiling_low"], found["ceiling_high"]]).all()
 
 
 def test_what_has_no_value_is_left_out_with_the_reason():

@@ -70,6 +70,8 @@ def interval(
     # A sample that missed its largest neurons is too high, so the low end allows for all the bias.
     below = margin + bias.clip(0) / 2 + np.fmax(spread.slack, 0)
     ends = [centre - below, centre + margin * spread.stretch]
+    if name == "rsa":
+        ends = _with_skew(centre, margin)
     low, high = np.clip(ends, *_RANGES[name])
     bounds = Interval(stderr + 0 * value, np.minimum(low, possible), np.maximum(high, possible))
     return bounds, np.where(impossible & (status == OK), _IMPOSSIBLE, status)
@@ -80,6 +82,20 @@ def is_impossible(name: str, value: Floats, spread: Spread, alpha: float) -> Mas
     estimate, margin = value - np.nan_to_num(spread.bias) / 2, _margin(spread, alpha)
     beyond = abs(estimate - np.clip(estimate, *_RANGES[name]))
     return np.asarray((beyond > 2 * margin + ROUNDING) & (margin > 0))
+
+
+def _with_skew(correlation: Floats, margin: Floats) -> list[Floats]:
+    """Return ends that span the t interval both of a correlation and of its Fisher's z.
+
+    Near 1, a sample that is too high also has too small an error, which z allows for. But z alone
+    shortens the other end, which heavy tails need.
+    """
+    slope = 1 - correlation**2
+    z, step = np.arctanh(correlation), margin / np.where(slope > ROUNDING, slope, np.nan)
+    return [
+        np.fmin(correlation - margin, np.tanh(z - step)),
+        np.fmax(correlation + margin, np.tanh(z + step)),
+    ]
 
 
 def _margin(spread: Spread, alpha: float) -> Floats:
