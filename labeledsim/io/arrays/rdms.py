@@ -33,8 +33,8 @@ def from_rdm(d: Any, dims: Dims | None = None, **coords: Any) -> xr.DataArray:
     ----------
     d : array, DataFrame, mapping or rsatoolbox RDMs
         A square matrix; a condensed one, which is the upper triangle row by row, as SciPy's
-        ``pdist`` gives it; or a stack of either along the first axes. A mapping from names to
-        single matrices becomes a stack. The labels of a DataFrame and of ``RDMs`` are kept.
+        ``pdist`` gives it; or a stack of either along the first axes. A list of single matrices,
+        or a mapping from names to them, becomes a stack. Labels that ``d`` has are kept.
     dims : name or names, optional
         The dims of the stack. By default it has one, named after the first of ``coords`` that has
         a label for each matrix, or else "model".
@@ -60,6 +60,9 @@ def from_rdm(d: Any, dims: Dims | None = None, **coords: Any) -> xr.DataArray:
         rdms = _from_labelled(from_array(d, _BOTH), dims, coords)
     elif isinstance(d, xr.DataArray):
         rdms = _from_labelled(d, dims, coords)
+    elif isinstance(d, list | tuple) and any(map(_has_labels, d)):
+        stack = as_names(dims) or _stack_dims((len(d),), coords)
+        rdms = _with_coords(_stacked(dict(enumerate(d)), stack), coords)
     else:
         rdms = _from_values(with_shape(d), dims, coords)
     if rdms.sizes[STIMULUS] < 2:
@@ -70,6 +73,10 @@ def from_rdm(d: Any, dims: Dims | None = None, **coords: Any) -> xr.DataArray:
     rows = Labelling.of(rdms, (STIMULUS,))
     columns = rows.beside(rows.names).coords.coords
     return rdms.assign_coords(columns).rename(RDM).assign_attrs(estimator=RDM)
+
+
+def _has_labels(d: Any) -> bool:
+    return isinstance(d, pd.DataFrame | xr.DataArray) or hasattr(d, "dissimilarities")
 
 
 def _from_values(d: Any, dims: Dims | None, coords: Mapping[str, Any]) -> xr.DataArray:
@@ -123,7 +130,20 @@ def _names_dims(labels: Any) -> bool:
 def _with_coords(rdms: xr.DataArray, coords: Mapping[str, Any]) -> xr.DataArray:
     """Place labels as on an array that has the stimuli only once."""
     blank = np.broadcast_to(0.0, rdms.shape[:-1])
-    return rdms.assign_coords(from_array(blank, rdms.dims[:-1], **coords).coords)
+    labelled = rdms.assign_coords(from_array(blank, rdms.dims[:-1], **coords).coords)
+    if STIMULUS in rdms.coords:
+        _check_same_order(rdms[STIMULUS].values, labelled[STIMULUS].values)
+    return labelled
+
+
+def _check_same_order(own: Any, given: Any) -> None:
+    """Refuse to shuffle a matrix's labels, which would give its rows to the wrong stimuli."""
+    own, given = (list(map(str, each)) for each in (own, given))
+    if own != given and set(own) == set(given):
+        raise ValueError(
+            "The matrix already has these stimulus labels, in another order. Leave out stimulus=, "
+            "as stimuli are matched by label. To replace the labels, pass only the values."
+        )
 
 
 def _from_labelled(d: xr.DataArray, dims: Dims | None, coords: Mapping[str, Any]) -> xr.DataArray:
@@ -157,14 +177,20 @@ def _from_labelled(d: xr.DataArray, dims: Dims | None, coords: Mapping[str, Any]
 def _from_mapping(
     d: Mapping[Hashable, Any], dims: Dims | None, coords: Mapping[str, Any]
 ) -> xr.DataArray:
+    stack = as_names(dims) or (_MODEL,)
+    return _with_coords(_stacked(d, stack), {str(stack[0]): list(d), **coords})
+
+
+def _stacked(d: Mapping[Any, Any], dims: Names) -> xr.DataArray:
+    """Join single matrices, in the order of the first one's labels."""
     parts = {repr(name): from_rdm(each) for name, each in d.items()}
-    dim, *more = as_names(dims) or (_MODEL,)
-    if more or not parts or any(each.ndim > 2 for each in parts.values()):
-        raise ValueError("A mapping must give single matrices by name, and makes one dim of them.")
+    if len(dims) > 1 or not parts or any(each.ndim > 2 for each in parts.values()):
+        raise ValueError(
+            "A mapping or a list must hold single matrices, and makes one dim of them."
+        )
     parts = matched("Matrices", parts, STIMULUS, "exact")
     alike = [_from_labelled(each, None, {}) for each in parts.values()]
-    stacked = xr.concat(alike, dim, coords="minimal", compat="override", join="override")
-    return _with_coords(stacked, {str(dim): list(d), **coords})
+    return xr.concat(alike, dims[0], coords="minimal", compat="override", join="override")
 
 
 def _from_toolbox(d: Any, dims: Dims | None, coords: Mapping[str, Any]) -> xr.DataArray:
@@ -190,6 +216,9 @@ def _from_toolbox(d: Any, dims: Dims | None, coords: Mapping[str, Any]) -> xr.Da
         if each.shape == (count_stimuli(values.shape[1]) if dim == STIMULUS else len(values),)
     }
     rdms = _from_values(values, stack, {**known, **coords})
+    if labels is not None and not isinstance(labels, str):
+        for own in _distinct(of_stimuli).values():
+            _check_same_order(own, rdms[STIMULUS].values)
     return rdms if dims is not None or len(values) > 1 else rdms.squeeze(stack[0], drop=True)
 
 
