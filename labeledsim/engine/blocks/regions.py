@@ -5,6 +5,7 @@ A neuron near the edge of a region is in the next one too, so the blocks visit i
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from math import ceil
 from weakref import WeakKeyDictionary
 
@@ -71,18 +72,8 @@ def _best(members: Members, width: int, count: int) -> Regions:
     enough = max(count * (1 + members.columns.max()), len(members.columns) / _WELL_SHARED)
     if len(regions.visits) <= enough:
         return regions
-    spreading = _dealt(members, _by_overlap(members), width, count)
+    spreading = _dealt(members, members.by_overlap, width, count)
     return spreading if 2 * len(spreading.visits) < len(regions.visits) else regions
-
-
-def _by_overlap(members: Members) -> Ints:
-    """Order the groups so that those which share neurons are close."""
-    from scipy import sparse  # SciPy is slow to load.
-
-    links = sparse.csr_array((np.ones(len(members.columns), bool), members.columns, members.starts))
-    graph = sparse.block_array([[None, links], [links.T, None]], format="csr")
-    order: Ints = sparse.csgraph.reverse_cuthill_mckee(graph, symmetric_mode=True)
-    return order[order < len(members)]
 
 
 def _dealt(members: Members, order: Ints, width: int, count: int) -> Regions:
@@ -90,19 +81,20 @@ def _dealt(members: Members, order: Ints, width: int, count: int) -> Regions:
     members = members.take(order)
     numbers = np.empty(1 + members.columns.max(), np.int32)
 
-    def halved(start: int, stop: int) -> Iterator[tuple[int, Ints]]:
+    def parted(start: int, stop: int) -> Iterator[tuple[int, Ints]]:
         used = np.zeros(len(numbers), bool)
         used[members.between(start, stop).columns] = True
-        if np.count_nonzero(used) <= width:
+        if (needed := int(np.count_nonzero(used))) <= width:
             yield stop, np.flatnonzero(used)
-        else:
-            yield from halved(start, middle := (start + stop) // 2)
-            yield from halved(middle, stop)
+            return
+        parts = min(stop - start, ceil(needed / width))
+        for part in pairwise(start + (stop - start) * at // parts for at in range(parts + 1)):
+            yield from parted(*part)
 
     visits, breaks, firsts = [], [0], [0]
     work = np.linspace(0, len(members.columns), count + 1)
     for end in np.unique(members.starts.searchsorted(work[1:])).tolist():
-        for stop, columns in halved(firsts[-1], end):
+        for stop, columns in parted(firsts[-1], end):
             numbers[columns] = breaks[-1] + np.arange(len(columns))
             own = members.between(firsts[-1], stop).columns
             own[...] = numbers[own]

@@ -28,6 +28,16 @@ class Members(SizedRecord):
     def sizes(self) -> Ints:
         return np.diff(self.starts)
 
+    @cached_property
+    def by_overlap(self) -> Ints:
+        """An order of the groups in which those that share neurons are close."""
+        from scipy import sparse  # SciPy is slow to load.
+
+        links = sparse.csr_array((np.ones(len(self.columns), bool), self.columns, self.starts))
+        graph = sparse.block_array([[None, links], [links.T, None]], format="csr")
+        order: Ints = sparse.csgraph.reverse_cuthill_mckee(graph, symmetric_mode=True)
+        return order[order < len(self)]
+
     def between(self, start: int, stop: int) -> Members:
         starts = self.starts[start : stop + 1]
         return Members(self.columns[starts[0] : starts[-1]], starts - starts[0])
