@@ -28,6 +28,7 @@ CALLS = {
     "sim.gram": lambda x, y: x.sim.gram(by="area"),
     "noise.summary": lambda x, y: x.noise.summary(),
     "noise.residuals": lambda x, y: x.noise.residuals(),
+    "noise.whiten": lambda x, y: x.noise.whiten(),
     "noise.fit": lambda x, y: x.noise.fit(n_draws=200),
     "noise.coupling": lambda x, y: x.noise.coupling(4),
     "noise.covariate": lambda x, y: x.noise.covariate(x.isel(neuron=0, drop=True)),

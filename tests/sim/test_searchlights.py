@@ -45,7 +45,7 @@ def _small_regions_and_stacks(request):
         return
     with (
         patch.object(regions, "_REGION_VALUES", 1),
-        patch.object(searchlights, "_STACK_VALUES", 5000),
+        patch.object(searchlights, "_STACK_BYTES", 240_000),
     ):
         yield
 
@@ -102,8 +102,10 @@ def test_a_searchlight_equals_a_loop(name, options):
 
 
 @pytest.mark.parametrize("other", [model(24, 4), model(24, 60), model(24, 60).sim.gram()])
-def test_each_form_of_the_model_gives_the_definition(other):
-    x = volume(dtype="f4") + 1000
+@pytest.mark.parametrize("unit", [1, 2.0**34, 2.0**-50])
+def test_each_form_of_the_model_gives_the_definition(other, unit):
+    x = (volume(dtype="f4") + 1000) * unit
+    other = other * unit
     lights = ls.searchlights(x, n_neighbours=6)
     found = x.sim.compare(other, by=lights)
     values = model(24, other.sizes.get("neuron", 60)).values
@@ -286,6 +288,7 @@ def test_misuse_is_explained(message):
     ("name", "options", "n_stimuli", "side"),
     [
         ("compare", {"correct": True}, 200, 12),
+        ("rsa", {}, 20, 16),
         ("cka_denoised", {}, 150, 5),
         ("rsa", {"metric": "correlation", "method": "spearman"}, 150, 6),
     ],

@@ -42,6 +42,8 @@ class Reduction(NamedTuple):
     """What to derive from the other side, once for all regions."""
     other_bytes: int = 0
     """What a task holds for the other side, besides that side itself."""
+    bytes_a_value: int = 48
+    """Of a stack: its products, in float64, and the arrays in which they are reduced."""
 
 
 def to_terms(job: Job, wanted: Wanted | None, formulas: Measure) -> list[Reduction]:
@@ -68,9 +70,10 @@ def _neuron_side(job: Job, wanted: Wanted | None, evaluate: _Evaluate, held: Sid
         work += p * (x.shape[2] * x.depth * y.shape[2] * y.depth + y.entries_within // 2)
     elif job.paired:
         work += p * p * (x.shape[2] * x.depth * other.n_populations + other.shape[2] // 2)
-    values = (int(x.population_sizes.max()) * x.depth) ** 2 + _result_values(job, wanted)
+    values = (int(x.population_sizes.max()) * x.depth) ** 2 + 3 * _result_values(job, wanted)
     begin, finish = partial(_by_neuron, evaluate, wanted), partial(_with_own, wanted)
-    return Reduction(begin, values, work, wanted, held, finish, 0 if held else _matrix_bytes(job))
+    other_bytes = 0 if held else _matrix_bytes(job)
+    return Reduction(begin, values, work, wanted, held, finish, other_bytes, bytes_a_value=16)
 
 
 def _stimulus_side(job: Job, wanted: Wanted | None, evaluate: _Evaluate) -> Reduction:

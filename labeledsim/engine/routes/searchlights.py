@@ -31,12 +31,10 @@ from labeledsim.kernels.terms.influence import SLICE_VALUES
 from labeledsim.kernels.terms.stacks import Region, Stack
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
-_STACK_VALUES = 2**20
+_STACK_BYTES = 48 * 2**20
 """At most. Stacks are smaller if they would take over a quarter of the memory."""
-_FEWEST_VALUES = 2**17
+_FEWEST_BYTES = 6 * 2**20
 """However short memory is. Smaller stacks are slow, and save little."""
-_BYTES_A_VALUE = 48
-"""Of a stack: its products in float64, and the arrays in which they are reduced."""
 _SMALL_WORK = 100_000_000
 
 
@@ -94,7 +92,7 @@ def _workspace(way: Reduction, results: int, schedule: Schedule) -> Workspace:
     job, batch = schedule.job, longest(schedule.batches)
     x, n_others = job.sources[0], job.paired * job.n_populations[-1]
     group = batch * (way.values + job.n_rows * x.depth * int(x.population_sizes.max()))
-    stack = _BYTES_A_VALUE * max(group, min(_stack_values(job), group * x.n_populations))
+    stack = way.bytes_a_value * max(group, min(_stack_values(job, way), group * x.n_populations))
     influence = 64 * SLICE_VALUES * x.depth * bool(way.wanted and way.wanted.influence)
     shares = 48 * n_others * longest(schedule.blockings[0].inner)
     a_task = stack + influence + batch * (shares + way.other_bytes)
@@ -102,9 +100,9 @@ def _workspace(way: Reduction, results: int, schedule: Schedule) -> Workspace:
     return Workspace(2 * results + members + schedule.concurrent * a_task)
 
 
-def _stack_values(job: Job) -> int:
-    affordable = job.resources.memory // (4 * _BYTES_A_VALUE * job.resources.threads)
-    return min(_STACK_VALUES, max(_FEWEST_VALUES, affordable))
+def _stack_values(job: Job, way: Reduction) -> int:
+    affordable = job.resources.memory // (4 * job.resources.threads)
+    return min(_STACK_BYTES, max(_FEWEST_BYTES, affordable)) // way.bytes_a_value
 
 
 def _block_length(job: Job, grid: Grid, n_batch: int, width: int, by_rows: bool) -> int:
@@ -120,7 +118,7 @@ def _build(way: Reduction, by_group: Sequence[str], names: Sequence[str], stream
         other = stimulus.gather(stream, way.wanted, only=(1,))
         other = graph.call(way.finish_other, other) if way.finish_other else other
         stream.wait_for(other)
-    reduce = partial(_reduce, way, _stack_values(job), by_group, names)
+    reduce = partial(_reduce, way, _stack_values(job, way), by_group, names)
     regions = graph.share(regions_of(job))
     return stream.fold(Sweep(reduce, [Panel(0)], _prepare_region), regions, other, stream.keep)
 

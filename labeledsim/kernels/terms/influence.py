@@ -36,7 +36,7 @@ Operator = Callable[[slice], Applied]
 
 
 def by_gram(gram: Floats, values: Floats) -> Operator:
-    matrix, scale = _rescaled(gram[0], values)
+    matrix, scale = rescaled(gram[0], values)
 
     def apply(columns: slice) -> Applied:
         a, b = values[0, ..., columns].mT, values[-1, ..., columns].mT
@@ -51,7 +51,7 @@ def by_factor(factor: Floats, products: Floats, offset: int = 0) -> Operator:
     """Apply G = ABᵀ as A(Bᵀ·), given the factor's ``products`` with columns from ``offset``."""
 
     def apply(columns: slice) -> Applied:
-        matrix, scale = _rescaled(
+        matrix, scale = rescaled(
             products[..., columns.start - offset : columns.stop - offset], factor
         )
         ga = scale * product(factor[0], matrix[-1, 0].mT)
@@ -63,7 +63,7 @@ def by_factor(factor: Floats, products: Floats, offset: int = 0) -> Operator:
     return apply
 
 
-def _rescaled(matrix: Floats, like: Floats) -> tuple[Floats, Floats]:
+def rescaled(matrix: Floats, like: Floats) -> tuple[Floats, Floats]:
     """Split off a power of two, so that a product in the dtype of ``like`` cannot overflow."""
     others = tuple(axis for axis in range(matrix.ndim) if axis != matrix.ndim - 3)
     largest = np.maximum(matrix.max(axis=others), -matrix.min(axis=others)).astype(np.float64)

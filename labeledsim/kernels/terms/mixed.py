@@ -1,13 +1,17 @@
 """Terms from one whole block against Gram matrices."""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from labeledsim.kernels.blocks.block import Block, sum_by_population
 from labeledsim.kernels.products.product import product, strips
 from labeledsim.kernels.terms import neuron_products
 from labeledsim.kernels.terms.gram_matrices import Grams, matrices, tile_terms
+from labeledsim.kernels.terms.influence import rescaled
 from labeledsim.kernels.terms.record import PLAIN, Own, Terms
 from labeledsim.kernels.types import Floats, middle
+
+_STRIP_VALUES = 2**20
 
 
 def wide_terms(grams: Grams) -> Own:
@@ -34,26 +38,29 @@ def mixed_terms(block: Block, grams: Grams, wide: Own) -> Terms:
 
 def neuron_shares(block: Block, other: Block | Grams) -> Floats:
     """Return each neuron's part in the three cross sums, as (3, batch, neuron, other)."""
+    values = block.values
+    if isinstance(other, Block):
+        wider = 1 + other.values.shape[-1] // values.shape[-2]
+        parts = strips(values.mT, copies=wider, values=_STRIP_VALUES)
+        products = (neuron_products.between(block, other, part).matrix for part in parts)
+        return np.concatenate([neuron_products.row_sums(x, other.segments) for x in products], -2)
     found = []
-    wider = other.values.shape[-1] // other.values.shape[-2] if isinstance(other, Block) else 0
-    for part in strips(block.values.mT, copies=1 + wider, values=2**20):
-        if isinstance(other, Block):
-            matrix = neuron_products.between(block, other, part).matrix
-            found.append(neuron_products.row_sums(matrix, other.segments))
-        else:
-            found.append(
-                np.stack([shares(block.values[..., part], x) for x in matrices(other)], -1)
-            )
-    return np.concatenate(found, axis=-2)
+    for matrix, scale in (rescaled(each, values) for each in matrices(other)):
+        parts = strips(values.mT, values=_STRIP_VALUES)
+        scaled = [shares(values[..., part], matrix, values.dtype) for part in parts]
+        found.append(np.concatenate(scaled, axis=-1) * scale[:, 0])
+    return np.stack(found, axis=-1)
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def shares(values: Floats, gram: Floats) -> Floats:
-    """Return each neuron's bᵀGa, aᵀGb and plain xᵀLx, which sum to the three cross sums."""
+def shares(values: Floats, gram: Floats, dtype: DTypeLike = np.float64) -> Floats:
+    """Return each neuron's bᵀGa, aᵀGb and plain xᵀLx, which sum to the three cross sums.
+
+    These are fourth powers of the responses, so float32 does only for a rescaled G.
+    """
 
     def form(left: Floats, matrix: Floats, right: Floats) -> Floats:
-        # In float64, because this is a fourth power of the responses.
-        applied = product(right.mT.astype(np.float64), matrix)
+        applied = product(right.mT.astype(dtype), matrix)
         forms: Floats = np.vecdot(left.mT, applied)
         return forms
 
