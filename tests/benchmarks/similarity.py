@@ -176,7 +176,7 @@ CASES = {
     "wide": from_stores("Zarr, two of 2,000 × 100,000", 2000, 100_000, None),
     "tall": from_stores("Zarr, two of 200,000 × 1,000", 200_000, 1000, None),
     "trials": from_stores("Zarr, two of 118 × 50 trials × 50,000, int16", 118, 50_000, 50),
-    "square": in_memory("two of 2,000 × 20,000", (2000, 20_000, 20_000), "torch", "rsa", "blas"),
+    "square": in_memory("two of 2,000 × 20,000", (2000, 20_000, 20_000), "torch", "blas"),
     "uneven": in_memory("3,200 × 168 against 3,200 × 2,048", (3200, 168, 2048), "torch"),
     "narrow": in_memory("two of 10,000 × 512", (10_000, 512, 512), "torch"),
     "layers": Case(
