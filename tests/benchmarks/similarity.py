@@ -162,6 +162,10 @@ def from_stores(title, *shape, **options):
 def in_memory(title, shape, *others):
     known = {
         "torch": Contender("pytorch-cka", partial(pytorch_cka, shape), peer=True),
+        # With 10,000 stimuli it is 5% off the definition in float64, so it is not checked there.
+        "long torch": Contender(
+            "pytorch-cka", partial(pytorch_cka, shape), peer=True, same_value=False
+        ),
         "rsa": Contender("rsatoolbox", partial(rsatoolbox, shape), peer=True),
         "blas": Contender(
             "`x @ x.T` and `y @ y.T` alone", partial(symmetric_products, shape), same_value=False
@@ -178,7 +182,7 @@ CASES = {
     "trials": from_stores("Zarr, two of 118 × 50 trials × 50,000, int16", 118, 50_000, 50),
     "square": in_memory("two of 2,000 × 20,000", (2000, 20_000, 20_000), "torch", "blas"),
     "uneven": in_memory("3,200 × 168 against 3,200 × 2,048", (3200, 168, 2048), "torch"),
-    "narrow": in_memory("two of 10,000 × 512", (10_000, 512, 512), "torch"),
+    "narrow": in_memory("two of 10,000 × 512", (10_000, 512, 512), "long torch"),
     "layers": Case(
         "12 layers of 2,000 × 4,096, all pairs",
         [
