@@ -103,7 +103,8 @@ def _within(points: Floats, radius: float) -> Any:
     some = points[:: max(1, len(points) // 256) | 1]
     _check_count(tree.query_ball_point(some, radius, return_length=True).mean() * len(points))
     pairs, size = tree.query_pairs(radius, output_type="ndarray").astype(np.int32).T, len(points)
-    one_way = sparse.csr_array((np.ones(pairs.shape[1], bool), tuple(pairs)), (size, size))
+    entries: Any = np.ones(pairs.shape[1], bool), tuple(pairs)
+    one_way = sparse.csr_array(entries, (size, size))
     return one_way + one_way.T + sparse.eye_array(size, dtype=bool, format="csr")
 
 
