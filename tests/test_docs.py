@@ -82,7 +82,7 @@ SUPPOSED = {
 """What a page takes its reader to have."""
 PAGES = [
     page
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*/*.md")))
     if blocks(page, "python") or commands(page)
 ]
 
