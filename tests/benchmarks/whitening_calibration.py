@@ -1,4 +1,4 @@
-"""Does whitening make signal out of noise, or move it? Prints the tables of docs/whitening.md."""
+"""Does whitening make signal out of noise, or move it? Prints the manual's two tables."""
 
 import argparse
 import warnings
