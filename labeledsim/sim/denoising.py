@@ -185,7 +185,9 @@ def cka_curve(
     xarray.Dataset
         Over ``n_stimuli`` and ``n_neurons``: the mean plain CKA, ``predicted`` by theory and
         ``observed`` in subsamples; the mean clipped ``cka_denoised`` of the same subsamples,
-        ``denoised``; their SDs, ``observed_std`` and ``denoised_std``; and ``status``.
+        ``denoised``; and ``status``. ``observed_std`` and ``denoised_std`` are the SDs of those two
+        between new experiments of that size: with new neurons and, if ``correct`` has "stimuli" as
+        it does by default, with new stimuli. They come from at most 200 draws.
 
     Examples
     --------

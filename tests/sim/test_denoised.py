@@ -190,7 +190,6 @@ def test_a_curve_ends_at_the_recording_and_predicts_beyond_it():
             "predicted": denoised["naive"],
             "observed": denoised["naive"],
             "denoised": denoised["cka"],
-            "observed_std": 0,
         },
     )
     assert curve["observed"].sel(n_neurons=100).isnull().all()
@@ -203,6 +202,33 @@ def test_a_curve_ends_at_the_recording_and_predicts_beyond_it():
         x.sim.cka_curve(y, n_neurons=5, n_stimuli=41)
     with pytest.raises(ValueError, match="Leave out center="):
         x.sim.cka_curve(y, n_neurons=5, correct=False, center=None)
+
+
+@pytest.mark.parametrize("correct", ["neurons", ("neurons", "stimuli")])
+def test_a_curve_has_the_spread_of_new_experiments_even_at_the_whole_recording(correct):
+    rng = np.random.default_rng(0)
+    weights, shown = 1 / np.arange(1, 9) ** 0.5, rng.normal(size=(100, 8))
+
+    def experiment(n_neurons):
+        latents = weights * (shown if correct == "neurons" else rng.normal(size=shown.shape))
+        return ls.from_array(latents @ rng.normal(size=(8, n_neurons))), ls.from_array(
+            latents[:, 1:]
+        )
+
+    options = {"n_neurons": [30, 60], "n_draws": 20, "correct": correct}
+    curves = xr.concat([ls.sim.cka_curve(*experiment(60), **options) for _ in range(8)], "run")
+    for size in options["n_neurons"]:
+        x, y = (xr.concat(side, "run") for side in zip(*map(experiment, [size] * 200), strict=True))
+        new = x.sim.compare(y, correct=correct)["cka"].clip(0, 1), x.sim.cka(y)
+        for name, values in zip(["denoised_std", "observed_std"], new, strict=True):
+            found = curves[name].sel(n_neurons=size).mean()
+            assert found.item() == pytest.approx(values.std().item(), rel=0.25)
+
+
+def test_a_curve_has_no_spread_where_the_whole_population_was_recorded():
+    x, y = recorded(30, 0, 0, 40), recorded(24, 0, 1, 40)
+    curve = x.sim.cka_curve(y, n_neurons=30, n_draws=3, correct="neurons", population_size=30)
+    assert_measures(curve.squeeze(), {"observed_std": 0, "denoised_std": 0})
 
 
 def test_resolvable_says_nothing_of_components_lost_in_rounding():

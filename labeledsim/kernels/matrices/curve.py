@@ -1,7 +1,8 @@
 """CKA as a function of the numbers of neurons and of stimuli, by theory and by subsampling."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from math import inf
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from labeledsim.kernels.types import Array, Floats, Ints
 
 VARIABLES = "predicted", "observed", "observed_std", "denoised", "denoised_std"
 _PREDICTION_DRAWS = 2000
+_MOST_SPREAD_DRAWS = 200
+"""Enough to give an SD within about 5%."""
 
 
 @dataclass(frozen=True)
@@ -49,15 +52,18 @@ class Curve:
         """Return means and SDs, each (n_stimuli, n_neurons)."""
         if x.n_neurons < 2:
             raise UndefinedError("x has fewer than 2 neurons")
-        draws = np.full((3, len(self.n_stimuli), len(self.n_neurons), self.n_draws), np.nan)
+        shape = len(self.n_stimuli), len(self.n_neurons)
+        draws, spreads = np.full((3, *shape, self.n_draws), np.nan), np.full((2, *shape), np.nan)
         for at, size in enumerate(self.n_stimuli):
             for which, rows in self._stimulus_draws(len(x.rows), size):
                 ours, theirs = _on_rows(x, y, rows, self.pooled_trials)
-                draws[:, at][..., which] = self._neuron_draws(ours, theirs, which)
+                draws[0, at, :, which] = self._predicted(ours, theirs, which)
+                draws[1:, at][..., which] = self._neuron_draws(ours, theirs, self.n_neurons, which)
+            spreads[:, at] = self._spreads(x, y, len(x.rows) if size == self.n_rows else size)
         # A few neurons may leave a draw with no signal; the rest still say what to expect.
-        defined = np.ma.masked_invalid(draws)
-        mean, sd = defined.mean(axis=-1).filled(np.nan), defined.std(axis=-1, ddof=1).filled(np.nan)
-        return dict(zip(VARIABLES, (mean[0], mean[1], sd[1], mean[2], sd[2]), strict=True))
+        predicted, observed, denoised = np.ma.masked_invalid(draws).mean(axis=-1).filled(np.nan)
+        found = predicted, observed, spreads[0], denoised, spreads[1]
+        return dict(zip(VARIABLES, found, strict=True))
 
     def _stimulus_draws(self, available: int, size: int) -> Iterator[tuple[range, Ints]]:
         """Yield the stimuli of each draw; asking for every row means every one that is in use."""
@@ -68,15 +74,34 @@ class Curve:
                 rng = np.random.default_rng([self.seed, 0, size, draw])
                 yield range(draw, draw + 1), rng.choice(available, size, replace=False)
 
-    def _neuron_draws(self, x: Representation, y: Representation, which: range) -> Floats:
-        """Return predicted, observed and denoised CKA as (3, n_neurons, draw)."""
-        found = np.full((3, len(self.n_neurons), len(which)), np.nan)
-        found[0] = self._predicted(x, y, which)[:, None]
+    def _spreads(self, x: Representation, y: Representation, n_stimuli: int) -> Floats:
+        """Return the SDs of plain and denoised CKA between new experiments, as (2, n_neurons)."""
+        sizes, available = self.corrections.sizes[0], len(x.rows)
+        population = inf if sizes is None else float(sizes[x.number])
+        n_neurons = [_as_variable(size, x.n_neurons, population) for size in self.n_neurons]
+        n_rows = _as_variable(n_stimuli, available, inf if self.corrections.stimuli else available)
+        count = min(self.n_draws, _MOST_SPREAD_DRAWS)
+        found = np.full((2, len(n_neurons), count), np.nan)
+        for draw in steps(range(count), count) if max(n_neurons) and n_rows >= 4 else ():
+            rng = np.random.default_rng([self.seed, 3, n_stimuli, draw])
+            # Only the neurons that this draw needs are centred again.
+            chosen = rng.choice(x.n_neurons, max(n_neurons), replace=False)
+            few = replace(x, n_neurons=len(chosen), responses=x.block.values.take(chosen, axis=-1))
+            rows = np.sort(rng.choice(available, n_rows, replace=False))
+            ours, theirs = _on_rows(few, y, rows, self.pooled_trials)
+            found[..., [draw]] = self._neuron_draws(ours, theirs, n_neurons, range(draw, draw + 1))
+        return np.asarray(np.ma.masked_invalid(found).std(axis=-1, ddof=1).filled(np.nan))
+
+    def _neuron_draws(
+        self, x: Representation, y: Representation, n_neurons: Sequence[int], which: range
+    ) -> Floats:
+        """Return plain and denoised CKA as (2, n_neurons, draw)."""
+        found = np.full((2, len(n_neurons), len(which)), np.nan)
         corrections, by_neuron = self.corrections, x.block.values[:, 0].mT
         if (sizes := corrections.sizes[0]) is not None:
             corrections = replace(corrections, sizes=(sizes[[x.number]], None))
-        for at, size in enumerate(self.n_neurons):
-            if size <= x.n_neurons:
+        for at, size in enumerate(n_neurons):
+            if 2 <= size <= x.n_neurons:
                 seeds = steps(([self.seed, 2, size, draw] for draw in which), len(which))
                 rngs = map(np.random.default_rng, seeds)
                 chosen = (rng.choice(x.n_neurons, size, replace=False) for rng in rngs)
@@ -84,7 +109,7 @@ class Curve:
                 samples = (Representation.of(by_neuron[:, each].mT, x.counts) for each in stacks)
                 sums = (terms.terms_of(each, y, by_neuron=True) for each in samples)
                 measured = terms.measures(sums, len(x.rows), corrections)
-                found[1:, at] = measured["naive"], measured["unclipped"].clip(0, 1)
+                found[:, at] = measured["naive"], measured["unclipped"].clip(0, 1)
         return found
 
     @np.errstate(divide="ignore", invalid="ignore")
@@ -112,6 +137,16 @@ class Curve:
                 same, total = drawn @ drawn, drawn.sum()
                 means[at] += aligned[chosen].sum() / np.sqrt(same + (total**2 - same) * distinct)
         return np.minimum(means / repeats, 1)
+
+
+def _as_variable(size: int, recorded: int, population: float) -> int:
+    """Return the size of the subsamples that vary as much as new samples of ``size`` would.
+
+    Variance goes as 1/size − 1/population for new samples, but as 1/size − 1/recorded for
+    subsamples, which overlap. So halves of a recording vary as new recordings of its size do.
+    Beyond what was recorded, the result is 0.
+    """
+    return round(1 / (1 / size + 1 / recorded - 1 / population)) if size <= recorded else 0
 
 
 def _on_rows(
