@@ -51,8 +51,8 @@ def figure_3(network, areas, samples_per_trial):
     """Compare the layers of a network with each other, and a source area with its targets."""
     figure, axes = plt.subplot_mosaic("AB;CD", figsize=(11, 8.5), layout="constrained")
     table = network.sim.compare(by="layer").compute()
-    ls.plot.heatmap(table, "ensd", ax=axes["A"], vmin=0)
-    ls.plot.heatmap(table, "cka", ax=axes["B"], vmin=0, vmax=1)
+    ls.plot.heatmap(table, "ensd", ax=axes["A"])
+    ls.plot.heatmap(table, "cka", ax=axes["B"])
 
     # Indexers that share a dim pick out pairs: here, each layer with the next.
     first = xr.DataArray(np.arange(table.sizes["layer"] - 1), dims="pair")
@@ -65,7 +65,7 @@ def figure_3(network, areas, samples_per_trial):
     report("Figure 3C, successive layers", steps)
 
     shared = communication(areas.compute(), samples_per_trial)
-    ls.plot.heatmap(shared, ax=axes["D"], vmin=0)
+    ls.plot.heatmap(shared, ax=axes["D"])
     report("Figure 3D, from the first area to each other", shared)
     return figure
 

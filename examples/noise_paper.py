@@ -90,7 +90,7 @@ def figure_4(x):
     shuffled = x.chunk().noise.subspaces(shuffle=True, n_draws=0, **options)
     result["shuffled_effect"] = shuffled["effect"].compute()
 
-    figure, axes = plt.subplots(1, 3, figsize=(14, 4), sharey=True, layout="constrained")
+    figure, axes = plt.subplots(3, 1, figsize=(6.5, 9), sharex=True, layout="constrained")
     largest = result.isel(result["n_neurons"].argmax(...))
     for ax, subspace in zip(axes, SUBSPACES, strict=True):
         ls.plot.subspaces(largest, subspace, ax=ax)

@@ -59,8 +59,8 @@ def layers_of(model):
 
 def draw(result):
     figure, axes = plt.subplot_mosaic("ABC;ABD", figsize=(15, 4.8), layout="constrained")
-    ls.plot.heatmap(result["ensd"], ax=axes["A"], vmin=0, annotate=False)
-    ls.plot.heatmap(result["cka"], ax=axes["B"], vmin=0, vmax=1, annotate=False)
+    ls.plot.heatmap(result["ensd"], ax=axes["A"], annotate=False)
+    ls.plot.heatmap(result["cka"], ax=axes["B"], annotate=False)
     axes["A"].set_title("Shared dimensions (ENSD)")
     axes["B"].set_title("CKA")
 

@@ -3,6 +3,9 @@
 Each population is U S Vᵀ, where U and V hold orthonormal cosines in a random order, so that any
 chunk can be made on its own. Populations made together draw on the same U. All arrays are lazy,
 and the true values, which come from S alone, are those of the responses without noise.
+
+The stimuli and neurons are therefore a whole population, and no random sample. To try corrections
+and intervals on them, make many more than you need and draw some at random.
 """
 
 from collections.abc import Mapping
@@ -17,7 +20,7 @@ from numpy.typing import DTypeLike
 
 from labeledsim.engine import grow_chunk
 from labeledsim.kernels.types import Floats, Ints
-from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
+from labeledsim.model.roles import COMPONENT, NEURON, STIMULUS, TRIAL
 
 _MOST_DIMS = 1000
 
@@ -51,7 +54,7 @@ def power_law(
     [21.03, 21.03]
     """
     n_dims = min(n_stimuli - 1, n_neurons, _MOST_DIMS) if n_dims is None else n_dims
-    spectrum = xr.DataArray(_decay(n_dims, exponent), dims="component")
+    spectrum = xr.DataArray(_decay(n_dims, exponent), dims=COMPONENT)
     x = _Maker(n_stimuli, dtype, seed).population(0, n_neurons, spectrum.values, n_trials, noise)
     return x, _truth(spectrum, spectrum)[["pr"]].assign(eigenvalue=spectrum / spectrum.sum())
 
@@ -88,7 +91,7 @@ def shared_dimensions(
     maker = _Maker(n_stimuli, dtype, seed)
     widths = n_neurons, n_neurons if n_neurons_other is None else n_neurons_other
     x, y = (maker.population(at, widths[at], spectra[at], n_trials, noise) for at in range(2))
-    return x, y, _truth(*(xr.DataArray(spectrum, dims="component") for spectrum in spectra))
+    return x, y, _truth(*(xr.DataArray(spectrum, dims=COMPONENT) for spectrum in spectra))
 
 
 def areas_and_layers(
@@ -105,7 +108,8 @@ def areas_and_layers(
 
     ``areas`` and ``layers`` map names to numbers of neurons, at least 24 each. Both are ordered
     from early to late, and the nearer their depths, the more of their 24 dimensions they share.
-    Trials and noise belong to the recording alone.
+    Trials and noise belong to the recording alone. The truth is that of all these stimuli and
+    neurons, so draw a small share of both at random before you try corrections or intervals.
 
     Examples
     --------
@@ -140,7 +144,7 @@ def _hierarchy(
     ]
     labels = np.repeat(list(sizes), list(sizes.values()))
     joined = xr.concat(groups, NEURON).assign_coords({by: (NEURON, labels)})
-    return joined, xr.DataArray(spectra, {by: list(sizes)}, (by, "component"))
+    return joined, xr.DataArray(spectra, {by: list(sizes)}, (by, COMPONENT))
 
 
 def _decay(n_dims: int, exponent: float) -> Floats:
@@ -153,7 +157,7 @@ def _truth(ours: xr.DataArray, theirs: xr.DataArray) -> xr.Dataset:
     """Apply equation 2 of the ENSD paper to eigenvalues on common eigenvectors."""
 
     def total(values: xr.DataArray) -> xr.DataArray:
-        return values.sum("component")
+        return values.sum(COMPONENT)
 
     pr, pr_other = (total(each) ** 2 / total(each**2) for each in (ours, theirs))
     ensd = total(ours * theirs) * total(ours) * total(theirs) / total(ours**2) / total(theirs**2)

@@ -1,4 +1,4 @@
-"""Axes, styles and text that all figures share."""
+"""Axes, styles, ticks and legends that all figures share."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from math import ceil
@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from labeledsim.extras import need
+from labeledsim.plot.words import spelled, text
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -24,21 +25,19 @@ DASHES = ("-", "--", "-.", ":", (0, (5, 1, 1, 1, 1, 1)))
 _MOST_ENTRIES_INSIDE, _LONGEST_INSIDE, _ENTRIES_PER_COLUMN = 6, 48, 17
 _TITLE_ROWS = 4
 _SMALLEST_TICKS = 0.6
-_SPELLINGS = {
-    "cka": "CKA",
-    "ensd": "ENSD",
-    "rsa": "RSA",
-    "rdm": "dissimilarity",
-    "pr": "participation ratio",
-}
 
 
 def axes(
-    ax: Axes | None, width: float = 5.5, height: float = 4.0, legend: Sequence[str] = ()
+    ax: Axes | None,
+    width: float = 5.5,
+    height: float = 4.0,
+    legend: Sequence[str] = (),
+    *,
+    outside: bool = False,
 ) -> Axes:
     """Return ``ax``, or else the axes of a new figure: that many inches, and room for a legend."""
     if ax is None:
-        if not _fits_inside(legend):
+        if outside or not _fits_inside(legend):
             width += _columns(legend) * (0.075 * longest(legend) + 0.6)
         ax = figure(width, height).add_subplot()
     return ax
@@ -72,30 +71,18 @@ def style(number: int) -> dict[str, Any]:
     }
 
 
-def text(label: object) -> str:
-    if isinstance(label, tuple):
-        return ", ".join(map(text, label))
-    if isinstance(label, np.datetime64):
-        return str(np.datetime_as_string(label, "auto"))
-    return label.decode(errors="replace") if isinstance(label, bytes) else str(label)
-
-
 def as_typed(*labels: str) -> dict[str, Any]:
     """Return the text properties under which ``$``, ``_`` and backslashes mean nothing."""
     # They outlast the text, so mathematics stays on where it can, for a label that replaces ours.
     return {"usetex": False, "parse_math": not any("$" in label for label in labels)}
 
 
-def spelled(measure: object) -> str:
-    return _SPELLINGS.get(str(measure), str(measure))
-
-
-def label_axes(ax: Axes, x: object, y: object, result: xr.Dataset | xr.DataArray) -> None:
+def label_axes(ax: Axes, x: str, y: str, result: xr.Dataset | xr.DataArray) -> None:
     """Name both axes, and put the labels by which ``result`` was selected in the title."""
-    ax.set_xlabel(text(x), **as_typed(text(x)))
-    ax.set_ylabel(text(y), **as_typed(text(y)))
+    ax.set_xlabel(x, **as_typed(x))
+    ax.set_ylabel(y, **as_typed(y))
     selected = [
-        f"{name} = {text(coord.values[()])}"
+        f"{spelled(name)} = {text(coord.values[()])}"
         for name, coord in result.coords.items()
         if not coord.ndim
     ]
@@ -120,11 +107,14 @@ def label_ticks(
     """Label ``at``, or 0, 1, …, in smaller type if need be, or else evenly spaced ones of them."""
     ticks = ax.xaxis if axis == "x" else ax.yaxis
     room = room_in_ems(ax)[axis == "y"]
-    upright = axis == "x" and 0.7 * (longest(labels) + 1) * len(labels) > room
+    flat = 0.7 * (longest(labels) + 1) * len(labels) / room
+    upright = axis == "x" and flat > 1
     look: dict[str, Any] = as_typed(*labels) | {"rotation": 90 * upright}
     stride, n_lines = 1, 1 + upright * max(label.count("\n") for label in labels)
     if (scale := room / (1.3 * n_lines * len(labels))) < _SMALLEST_TICKS:
         stride = ceil(1 / scale)
+        if upright and all(label.isdigit() for label in labels):  # The rest can be counted.
+            stride, look["rotation"] = 5 * ceil(flat / 5), 0
     elif scale < 1:
         look["fontsize"] = scale * _tick_points()
     positions = np.arange(len(labels)) if at is None else at
@@ -148,7 +138,9 @@ def longest(labels: Iterable[str]) -> int:
     return max((len(line) for label in labels for line in label.split("\n")), default=0)
 
 
-def add_legend(ax: Axes, entries: Mapping[Artist, str], *, outside: bool = False) -> None:
+def add_legend(
+    ax: Axes, entries: Mapping[Artist, str], title: str | None = None, *, outside: bool = False
+) -> None:
     """Add to the legend, keeping what an earlier figure on the same axes put there."""
     handles: list[Any] = list(entries)
     labels = list(entries.values())
@@ -157,13 +149,14 @@ def add_legend(ax: Axes, entries: Mapping[Artist, str], *, outside: bool = False
     if earlier := ax.get_legend():
         handles = earlier.legend_handles + handles
         labels = [entry.get_text() for entry in earlier.get_texts()] + labels
-    place: dict[str, Any] = {"loc": "best"}
+    look: dict[str, Any] = {"loc": "best"}
     if outside or not _fits_inside(labels):
-        place = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": _columns(labels)}
+        look = {"loc": "upper left", "bbox_to_anchor": (1, 1), "ncols": _columns(labels)}
     if any("\n" in label for label in labels):
-        place["labelspacing"] = 1
+        look["labelspacing"] = 1
     # Labels are set afterwards, because a legend may skip those that begin with an underscore.
-    legend = ax.legend(handles, [""] * len(handles), fontsize="small", frameon=False, **place)
+    look |= {"fontsize": "small", "title_fontsize": "small", "alignment": "left", "frameon": False}
+    legend = ax.legend(handles, [""] * len(handles), title=title, **look)
     for entry, label in zip(legend.get_texts(), labels, strict=True):
         entry.set(text=label, **as_typed(label))
 
@@ -196,6 +189,18 @@ def counts_along_x(ax: Axes, counts: xr.DataArray) -> None:
         ax.xaxis.set_major_locator(ticker.MaxNLocator(6, integer=True, min_n_ticks=1))
     elif most > 1000 * least:
         ax.xaxis.set_major_locator(ticker.LogLocator())
+
+
+def logarithmic_y(ax: Axes) -> None:
+    """Make the y axis logarithmic, with plain numbers if it is too short for powers of ten."""
+    from matplotlib import ticker
+
+    ax.set_yscale("log")
+    low, high = ax.get_ylim()
+    if high < 10 * low:
+        ax.yaxis.set_major_locator(ticker.AutoLocator())
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.yaxis.set_minor_locator(ticker.NullLocator())
 
 
 def histogram(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import xarray as xr
@@ -54,14 +54,14 @@ def spectrum(
     if of_other(variable) in drawn:
         names = {of_other(variable): variable, of_other(COMPONENT): COMPONENT}
         other = drawn[[of_other(variable)]].drop_vars(COMPONENT, errors="ignore").rename(names)
-        sides = {"x": drawn[[variable]], "other": other}
+        sides = {"first side": drawn[[variable]], "other side": other}
     curves = [
         (_joined(label, side, group), line[variable].where(line[variable] > 0))
         for side, spectra in sides.items()
         for group, line in each_line(spectra, COMPONENT)
     ]
     ax = _draw(compute(curves)[0], ax)
-    ax.set_yscale("log")
+    canvas.logarithmic_y(ax)
     name = "share of variance" if variable == "explained" else variable
     canvas.label_axes(ax, COMPONENT, name, drawn)
     return ax
@@ -96,15 +96,12 @@ def power_law(result: xr.Dataset, *, label: str = "", ax: Axes | None = None) ->
         markers.set_linestyle("none")
         (fitted,) = ax.plot(ranks, line["fitted"].values, markevery=[], **style)
         entries[fitted] = name
-    canvas.add_legend(ax, entries)
+    canvas.add_legend(ax, entries, "markers: with noise; lines: signal\nexponent (95% interval)")
     canvas.counts_along_x(ax, lines[0][1][COMPONENT])
     if not any((line["observed"] > 0).any() for _, line in lines):
         ax.set_ylim(0.1, 1)
-    ax.set_yscale("log")
+    canvas.logarithmic_y(ax)
     canvas.label_axes(ax, COMPONENT, "variance", drawn)
-    if key := ax.get_legend():
-        key.set_title("markers: with noise; lines: the signal's fit")
-        key.get_title().set_fontsize("small")
     return ax
 
 
@@ -113,7 +110,7 @@ def _law(line: xr.Dataset) -> str:
     if np.isnan(exponent):
         return why_nan(line)
     interval = f"{low:.2f} to {high:.2f}" if line["status"] == OK else "unreliable interval"
-    return f"{exponent:.2f} ({interval}), p_fit {p:.2g}"
+    return f"{exponent:.2f} ({interval}), fit p = {p:.2g}"
 
 
 def resolvable(result: xr.Dataset, *, label: str = "", ax: Axes | None = None) -> Axes:
@@ -137,6 +134,9 @@ def resolvable(result: xr.Dataset, *, label: str = "", ax: Axes | None = None) -
     if "threshold" in result.attrs:
         threshold = result.attrs["threshold"]
         ax.hlines(threshold, 0, 1, "black", ":", lw=1, transform=ax.get_yaxis_transform())
+        place: dict[str, Any] = {"transform": ax.get_yaxis_transform(), "ha": "right", "va": "top"}
+        if "threshold" not in (note.get_text() for note in ax.texts):
+            ax.text(0.99, threshold - 0.01, "threshold", fontsize="small", **place)
     ax.set_ylim(-0.02, 1.02)
     canvas.label_axes(ax, COMPONENT, "self-overlap", drawn)
     return ax

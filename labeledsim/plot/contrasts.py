@@ -15,6 +15,7 @@ from labeledsim.plot import canvas
 from labeledsim.plot.canvas import COLOURS, GREY
 from labeledsim.plot.entries import FEW, LINE_OF_TEXT, Entries
 from labeledsim.plot.results import first_of, having, variables
+from labeledsim.plot.words import spelled, spelled_measure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -49,8 +50,8 @@ def contrast(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 
     Examples
     --------
-    >>> x, model, _ = ls.datasets.areas_and_layers(100)
-    >>> result = x.sim.contrast(model, by="area", by_other="layer")
+    >>> x, model, _ = ls.datasets.areas_and_layers(1000)
+    >>> result = x[:100].sim.contrast(model[:100], by="area", by_other="layer")
     >>> ax = ls.plot.contrast(result.sel(area="V4"))
     >>> ax.get_title(), ax.get_xlabel(), ax.get_ylabel()
     ('area = V4', 'layer', 'CKA')
@@ -70,7 +71,7 @@ def contrast(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
         _values(panel, entries, one)
         if n_rows:
             _differences(canvas.strip_above(panel, strip), entries, one, n_rows)
-        entries.label(panel, canvas.spelled(drawn.attrs["measure"]), one)
+        entries.label(panel, spelled_measure(drawn.attrs["measure"], drawn.attrs), one)
     entries.add_legend(panels, _legend(drawn, limits))
     return panels[0]
 
@@ -209,6 +210,7 @@ def _legend(drawn: xr.Dataset, limits: tuple[float, float]) -> dict[Any, str]:
     alpha, doubted, undefined = drawn.attrs["alpha"], drawn["doubted"], drawn["value"].isnull()
     differ, level = drawn["beats"].any(), f"adjusted p < {alpha:g}"
     best, untested = drawn["best"].astype(bool), drawn["untested"]
+    subject = spelled(drawn.attrs.get("subject"))
     rows = [
         (best.any(), line(_BEST), "best: none is significantly higher"),
         ((~best & ~undefined & ~untested).any(), line(_BEATEN), "significantly below another"),
@@ -216,7 +218,7 @@ def _legend(drawn: xr.Dataset, limits: tuple[float, float]) -> dict[Any, str]:
         (True, line(_BEST, marker="|", ms=12, mew=1.5), f"{100 * (1 - alpha):g}% interval"),
         ((drawn["high"] > limits[1]).any(), line(_BEST, marker="^"), "interval goes beyond"),
         (doubted.any(), line(_DOUBTED, ls=":"), reason(doubted, "unreliable interval")),
-        ("subject_value" in drawn, line(_SUBJECT, ms=7), f"each {drawn.attrs.get('subject')}"),
+        ("subject_value" in drawn, line(_SUBJECT, ms=7), f"each {subject}"),
         ("ceiling_low" in drawn, Patch(**_CEILING), "noise ceiling"),
         (undefined.any(), Patch(**_UNDEFINED), f"NaN: {reason(undefined, 'see status')}"),
         (differ, _wing(), f"dot is higher than each tick, {level}"),

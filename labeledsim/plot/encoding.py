@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _NEEDED = "r2", "ceiling", "score", "low", "high", "status"
+_CEILING = "noise ceiling"
 _MOST_POINTS, _LOWEST = 1000, -0.5
 
 
@@ -44,7 +45,7 @@ def predictivity(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     drawn_neurons = _of_the_group(drawn, neurons).compute()
     cells = each_line(drawn_neurons, "place")
     legend = [": ".join(filter(None, [name, _score(cell)])) for name, cell in cells]
-    ax = canvas.axes(ax, legend=[*legend, "noise ceiling"])
+    ax = canvas.axes(ax, 4.5, legend=[*legend, _CEILING], outside=True)
     entries: dict[Artist, str] = {}
     for number, (name, (_, cell)) in enumerate(zip(legend, cells, strict=True)):
         (line,) = ax.plot(*_ranked(cell["r2"]), markevery=0.1, **canvas.style(number))
@@ -52,11 +53,8 @@ def predictivity(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     if (drawn_neurons["ceiling"] < 1).any():
         for _, cell in cells if apart else cells[:1]:
             (line,) = ax.plot(*_ranked(cell["ceiling"]), color=canvas.GREY, linewidth=3, zorder=1)
-        entries[line] = "noise ceiling"
-    canvas.add_legend(ax, entries)
-    if key := ax.get_legend():
-        key.set_title("score (95% interval)")
-        key.get_title().set_fontsize("small")
+        entries[line] = _CEILING
+    canvas.add_legend(ax, entries, "score (95% interval)", outside=True)
     ax.set_xlim(0, 100)
     # A neuron that is mostly noise can have a ceiling far below zero.
     ax.set_ylim(np.clip(ax.get_ylim()[0], _LOWEST, 0), 1.02)

@@ -1,6 +1,5 @@
 """Lay the entries of one dim out along the x axis, in one panel or several."""
 
-import re
 from dataclasses import dataclass
 from math import ceil
 from textwrap import fill
@@ -11,6 +10,7 @@ import xarray as xr
 
 from labeledsim.plot import canvas
 from labeledsim.plot.results import label_texts
+from labeledsim.plot.words import either_side, spelled
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -18,9 +18,8 @@ if TYPE_CHECKING:
 LINE_OF_TEXT = 28
 FEW = 12
 """Up to this many entries have a tick each, marks of full size, and room to wrap their labels."""
-_WIDEST_ROW, _LEGEND = 11.0, 2.3
+_WIDEST_PANEL, _WIDEST_ROW, _LEGEND = 8.0, 11.0, 2.3
 """In inches."""
-_OTHER = re.compile("(_other)+$")
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Entries:
     @classmethod
     def of(cls, result: xr.Dataset, dim: str) -> Self:
         """Put evenly rising numbers at their values, and any other labels at 0, 1, …."""
-        name, values = _OTHER.sub("", dim), result[dim].values
+        name, values = spelled(either_side(dim)), result[dim].values
         positions = np.arange(len(values))
         if values.dtype.kind == "m":
             name, values = f"{name} (s)", values / np.timedelta64(1, "s")
@@ -70,12 +69,15 @@ class Entries:
 
     def panels(self, count: int, headroom: float) -> list[Axes]:
         """Return the axes of a new figure, with ``headroom`` inches above each."""
-        width = 5.0 if self.is_curve else float(np.clip(1.3 + 0.45 * len(self.x), 2.4, 8))
+        width = (
+            5.0 if self.is_curve else float(np.clip(1.3 + 0.45 * len(self.x), 2.4, _WIDEST_PANEL))
+        )
         height, lettering = 2.7, 0.085 * canvas.longest(self.labels)
         if count > 1:
             width, height = 0.75 * width, 0.8 * height
-        if len(self.x) <= 4:  # So few labels can lie flat.
-            width = max(width, 0.8 + 1.25 * len(self.x) * (lettering + 0.1))
+        flat = 0.8 + 1.25 * len(self.x) * (lettering + 0.1)
+        if len(self.x) <= 4 and flat <= _WIDEST_PANEL:  # So few labels can lie flat.
+            width = max(width, flat)
         elif not self.is_curve:
             height += lettering
         n_rows = ceil(count / max(1, _WIDEST_ROW // width))
@@ -90,12 +92,7 @@ class Entries:
         """Name the axes and the entries, and give the panel its title."""
         ax.set_xlim(self.edges[0], self.edges[-1])
         ax.spines[["top", "right"]].set_visible(False)
-        plain = {
-            f"other {_OTHER.sub('', name)}" if _OTHER.search(name := str(key)) else name: coord
-            for key, coord in result.coords.variables.items()
-            if not coord.ndim
-        }
-        canvas.label_axes(ax, self.name, measure, xr.Dataset(coords=plain))
+        canvas.label_axes(ax, self.name, measure, result)
         if not self.is_curve:
             canvas.label_ticks(ax, "x", self.labels, self.x)
 

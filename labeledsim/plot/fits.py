@@ -15,8 +15,9 @@ from labeledsim.kernels.types import Floats
 from labeledsim.model.options import check_choice
 from labeledsim.model.roles import COMPONENT, TRIAL, check_responses
 from labeledsim.plot import canvas
-from labeledsim.plot.canvas import COLOURS, text
+from labeledsim.plot.canvas import COLOURS
 from labeledsim.plot.results import having, over, variables, why_nan
+from labeledsim.plot.words import spelled, text
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -58,12 +59,12 @@ def fit(result: xr.Dataset, x: xr.DataArray, *, ax: Axes | None = None) -> Axes:
     result, x = compute(result, _neuron(x, result))
     trials = _trials(x, result)
     responses = trials.values[trials.notnull().values].astype(np.float64)
-    quantity = "response" if x.name is None else x.name
+    quantity = "response" if x.name is None else spelled(x.name)
     if "transform" in result and (transform := result["transform"].item()) in INVERSES:
         responses, quantity = INVERSES[transform](responses), f"{quantity}, with {transform} undone"
     _check_same(responses, result)
 
-    ax, counted = canvas.axes(ax), result["step"].notnull().item()
+    ax, counted = canvas.axes(ax, width=7), result["step"].notnull().item()
     name = "probability of a count" if counted else "density"
     canvas.label_axes(ax, quantity, name, trials)
     if not responses.size:
@@ -80,14 +81,16 @@ def fit(result: xr.Dataset, x: xr.DataArray, *, ax: Axes | None = None) -> Axes:
         curve = np.exp(densities.log_density(result, str(family), at))
         (line,) = ax.plot(at, curve, **canvas.style(FAMILIES.index(family)))
         line.set(linewidth=2.5 if family == best else 1.2, markersize=3 * (len(at) <= _MOST_BINS))
-        entries[line] = f"{family}, ΔAIC {excess:.1f}" + _verdict(result, family, excess)
+        line.set_zorder(2 if family == best else 2.1)  # The bold line would hide one that agrees.
+        entries[line] = f"{spelled(family)}, ΔAIC {excess:.1f}" + _verdict(result, family, excess)
     if best == "mixture":
         parts = np.exp(densities.log_components(result, at)).T
         lower, _ = ax.plot(at, parts, ":", color="black", linewidth=1)
         entries[lower] = "the mixture's components"
+    ax.locator_params("x", integer=result["step"].item() == 1)
     # A narrow peak of a fitted density must not flatten the histogram.
-    ax.set_ylim(0, 1.5 * min(ax.dataLim.ymax, 2 * float(heights.max())))
-    canvas.add_legend(ax, entries)
+    ax.set_ylim(0, 1.05 * min(ax.dataLim.ymax, 2 * float(heights.max())))
+    canvas.add_legend(ax, entries, outside=True)
     return ax
 
 
@@ -141,9 +144,9 @@ def best_family(
             colour = COLOURS[at] if family in FAMILIES else canvas.GREY
             style: dict[str, Any] = {"color": colour, "hatch": _HATCHES[at], "edgecolor": "white"}
             bars = ax.barh(rows, shares[:, at], left=starts[:, at], linewidth=0, **style)
-            entries[bars[0]] = family
+            entries[bars[0]] = spelled(family)
     ax.set(xlim=(0, 1), ylim=(len(names) - 0.5, -0.5))
-    canvas.label_axes(ax, "share of fits", "" if by is None else by, drawn)
+    canvas.label_axes(ax, "share of fits", "" if by is None else spelled(by), drawn)
     canvas.label_ticks(ax, "y", labels)
     canvas.add_legend(ax, entries, outside=True)
     return ax

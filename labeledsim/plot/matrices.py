@@ -6,10 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
+from dask.base import compute
 
+from labeledsim.kernels.reasons import OK
 from labeledsim.model.roles import COMPONENT, of_other
 from labeledsim.plot import canvas
 from labeledsim.plot.results import first_of, having, label_texts, over, variables
+from labeledsim.plot.scales import P_VALUES, colour_scale
+from labeledsim.plot.words import either_side, spelled, spelled_measure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,13 +23,14 @@ _MAIN_VARIABLE = {
     "compare_matched": "ensd",
     "cka_denoised": "cka",
     "contrast": "value",
+    "predictivity": "score",
     "overlap": "overlap",
     "cca": "n_dims",
     "rrr": "n_dims",
     "subspaces": "effect",
 }
-_P_VALUES = "p_", "ks_p_"
-"""How the names begin of values that must not be rounded to 0."""
+_OF_THE_MEASURE = "value", "low", "high", "subject_value"
+"""Variables that are on the scale of the measure which a result is about."""
 _LUMINANCE = 0.2126, 0.7152, 0.0722
 
 
@@ -39,7 +44,9 @@ def heatmap(
 ) -> Axes:
     """Draw a result with two dims, such as area × layer, with the first down the side.
 
-    A result with one dim is one row. NaN is hatched.
+    A result with one dim is one row. The colours span all that a bounded measure can be, such as
+    0 to 1 for CKA, and any other scale includes zero. NaN is hatched. In a Dataset, a value whose
+    ``status`` is not "ok" is starred, and does not set the scale.
 
     Parameters
     ----------
@@ -53,12 +60,18 @@ def heatmap(
     Examples
     --------
     >>> x, model, _ = ls.datasets.areas_and_layers(100)
-    >>> ax = ls.plot.heatmap(x.sim.cka(model, by="area", by_other="layer"), vmin=0, vmax=1)
-    >>> ax.get_ylabel(), ax.get_xlabel()
-    ('area', 'layer')
+    >>> ax = ls.plot.heatmap(x.sim.cka(model, by="area", by_other="layer"))
+    >>> ax.get_ylabel(), ax.get_xlabel(), ax.images[0].get_clim()
+    ('area', 'layer', (0.0, 1.0))
     """
-    table = _table(_numbers(result, variable)).compute()
-    return _draw(table, ax, annotate, style)
+    table = _table(_numbers(result, variable))
+    measure = name = "" if table.name is None else str(table.name)
+    if name in _OF_THE_MEASURE:
+        main = _MAIN_VARIABLE.get(result.attrs.get("estimator", ""), name)
+        measure = result.attrs.get("measure", main)
+    caption = spelled_measure(measure if name == "value" else name, result.attrs)
+    table, status = compute(table, _status(result, table))
+    return _draw(table, measure, caption, status == OK, ax, annotate, style)
 
 
 def overlap(
@@ -90,9 +103,8 @@ def overlap(
             f"alpha={alpha:g}. Pass more draws to sim.overlap."
         )
     drawn = over(drawn, COMPONENT, of_other(COMPONENT)).compute()
-    name = "squared cosine" + f"\nframed: corrected p ≤ {alpha:g}" * tested
-    limits = {} if "norm" in style else {"vmin": 0}
-    ax = _draw(drawn["overlap"].rename(name), ax, annotate, limits | style)
+    caption = "squared cosine" + f"\nframed: corrected p ≤ {alpha:g}" * tested
+    ax = _draw(drawn["overlap"], "overlap", caption, np.array(True), ax, annotate, style)
     if tested:
         for row, column in np.argwhere(drawn["p_value"].values <= alpha):
             _frame(ax, row, column)
@@ -135,29 +147,69 @@ def _table(values: xr.DataArray) -> xr.DataArray:
     return values
 
 
+def _status(result: xr.DataArray | xr.Dataset, table: xr.DataArray) -> Any:
+    """Return the status of each cell, still lazy, or "ok" if the result has none for the cells."""
+    if not isinstance(result, xr.Dataset) or "status" not in result:
+        return np.array(OK)
+    status = result["status"].variable.squeeze()
+    if not set(status.dims) <= set(table.dims):
+        return np.array(OK)
+    return status.set_dims(table.sizes).data
+
+
 def _draw(
-    table: xr.DataArray, ax: Axes | None, annotate: bool | None, style: dict[str, Any]
+    table: xr.DataArray,
+    measure: str,
+    caption: str,
+    is_ok: np.ndarray,
+    ax: Axes | None,
+    annotate: bool | None,
+    style: dict[str, Any],
 ) -> Axes:
     values = np.atleast_2d(table.values)
+    doubted = np.isfinite(values) & np.logical_not(is_ok)
     rows = label_texts(table, table.dims[0]) if table.ndim == 2 else [""]
     columns = label_texts(table, table.dims[-1])
     ax = canvas.axes(ax, *_size(rows, columns))
-    defaults: dict[str, Any] = {"cmap": "viridis", "aspect": "auto", "origin": "upper"}
-    image = ax.imshow(values, **defaults | style)
+    # With no reliable value, the others are all that there is to go by.
+    reliable = values[np.isfinite(values) & ~doubted]
+    style = {"aspect": "auto", "origin": "upper"} | style
+    image = ax.imshow(values, **colour_scale(measure, reliable if reliable.size else values, style))
     ax.grid(visible=False)
     if not np.isfinite(values).all():  # Such cells are transparent.
         ax.patch.set(hatch="////", facecolor="white", edgecolor=canvas.GREY)
-    name = "" if table.name is None else canvas.spelled(table.name)
+        caption += "\nhatched: NaN"
     bar = ax.figure.colorbar(image, ax=ax, extend=_beyond(values, *image.get_clim()))
-    bar.set_label(name, **canvas.as_typed(name))
-    canvas.label_axes(ax, table.dims[-1], table.dims[0] if table.ndim == 2 else "", table)
+    caption += "\nstarred: unreliable" * bool(doubted.any())
+    bar.set_label(caption, **canvas.as_typed(caption))
+    canvas.label_axes(ax, *_axis_names(table), table)
     canvas.label_ticks(ax, "x", columns)
     canvas.label_ticks(ax, "y", rows)
+    if table.ndim == 1:
+        ax.set_yticks([])
 
     width, height = canvas.room_in_ems(ax)
-    if annotate or (annotate is None and width > 2.6 * len(columns) and height > 1.3 * len(rows)):
-        _annotate(ax, values, image.to_rgba(np.ma.masked_invalid(values)), _form(values, name))
+    width, height = width / len(columns), height / len(rows)
+    if annotate or (annotate is None and width > 2.6 and height > 1.3):
+        colours = image.to_rgba(np.ma.masked_invalid(values))
+        _annotate(ax, values, colours, _form(values, measure))
+    if doubted.any():
+        _star(ax, doubted, points=min(10, 5 * width, 5 * height))
     return ax
+
+
+def _axis_names(table: xr.DataArray) -> tuple[str, str]:
+    """Name x and y. The two sides of a symmetric table need no telling apart."""
+    if table.ndim == 1:
+        return spelled(either_side(table.dims[0])), ""
+    down, across = table.dims
+    values = table.values
+    symmetric = values.shape == values.T.shape and np.allclose(
+        values, values.T, rtol=1e-4, atol=0, equal_nan=True
+    )
+    if symmetric or either_side(down) != either_side(across):
+        down, across = either_side(down), either_side(across)
+    return spelled(across), spelled(down)
 
 
 def _beyond(values: np.ndarray, low: float, high: float) -> str:
@@ -169,17 +221,19 @@ def _beyond(values: np.ndarray, low: float, high: float) -> str:
 
 def _size(rows: list[str], columns: list[str]) -> tuple[float, float]:
     """Return inches enough for the cells, and for the labels beside them."""
-    width, height = np.clip([0.55 * len(columns), 0.4 * len(rows)], [2.5, 1.2], [7, 6])
     beside, below = (0.09 * canvas.longest(labels) for labels in (rows, columns))
+    width, height = np.clip([0.55 * len(columns), 0.4 * len(rows)], [2.5, 1.5], [7, 6])
+    if (flat := 1.3 * (below + 0.1) * len(columns)) < 5:  # So few labels can lie flat.
+        width, below = max(width, flat), 0.2
     return width + beside + 1.6, height + below + 0.8
 
 
-def _form(values: np.ndarray, name: str) -> str:
+def _form(values: np.ndarray, measure: str) -> str:
     finite = values[np.isfinite(values)].astype(float)
     largest = np.abs(finite).max(initial=0)
     if values.dtype.kind != "f" or 100 <= largest < 1e5 or (largest < 100 and not any(finite % 1)):
         return ".0f"
-    if 0.1 <= largest < 100 and not name.startswith(_P_VALUES):
+    if 0.1 <= largest < 100 and not measure.startswith(P_VALUES):
         return ".2f" if largest < 10 else ".1f"
     return ".2g"
 
@@ -196,6 +250,13 @@ def _annotate(ax: Axes, values: np.ndarray, colours: np.ndarray, form: str) -> N
             ha="center",
             va="center",
         )
+
+
+def _star(ax: Axes, cells: np.ndarray, points: float) -> None:
+    """Put a star in the corner of some cells, clear of their values."""
+    rows, columns = np.nonzero(cells)
+    look: dict[str, Any] = {"mfc": "white", "mec": "black", "mew": points / 20, "ms": points}
+    ax.plot(columns + 0.34, rows - 0.28, "*", scalex=False, scaley=False, **look)
 
 
 def _frame(ax: Axes, row: int, column: int) -> None:

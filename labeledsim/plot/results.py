@@ -9,7 +9,7 @@ import xarray as xr
 
 from labeledsim.kernels.reasons import OK
 from labeledsim.model.options import check_choice
-from labeledsim.plot.canvas import text
+from labeledsim.plot.words import text
 
 _MOST_LINES = 30
 """As many as there are pairs of a marker and dashes."""

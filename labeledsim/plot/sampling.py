@@ -13,6 +13,7 @@ from labeledsim.model.roles import DRAW
 from labeledsim.plot import canvas
 from labeledsim.plot.canvas import COLOURS
 from labeledsim.plot.results import choose, over, variables, why_nan
+from labeledsim.plot.words import spelled, text
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -26,8 +27,8 @@ def cka_curve(
 ) -> Axes:
     """Draw ``sim.cka_curve`` against the number of neurons.
 
-    The plain CKA of subsamples has bars, and the denoised CKA a band, of one SD over the draws.
-    Select one pair of groups, and one ``n_stimuli``.
+    The plain CKA has bars, and the denoised CKA a band, of one SD between new experiments of that
+    size. Select one pair of groups, and one ``n_stimuli``.
 
     Parameters
     ----------
@@ -57,8 +58,8 @@ def cka_curve(
     low, high = denoised - denoised_sd, denoised + denoised_sd
     ax.fill_between(sizes, low, high, color=COLOURS[0], alpha=0.2, linewidth=2)
     entries: dict[Artist, str] = {
-        line: _or_nan("denoised ± SD of draws", denoised),
-        dots: _or_nan("plain ± SD of draws", plain),
+        line: _or_nan("denoised ± SD", denoised),
+        dots: _or_nan("plain ± SD", plain),
         theory: _or_nan("plain, predicted", predicted),
     }
     if estimate is not None:
@@ -91,8 +92,8 @@ def null_test(result: xr.Dataset, measure: str | None = None, *, ax: Axes | None
     drawn = variables(result, "sim.null_test", ["null", "observed", "p_value"], ["status"])
     drawn = over(choose(drawn, "measure", measure), DRAW).compute()
     ax, draws = canvas.axes(ax), drawn["null"].values
-    name = canvas.spelled(drawn["measure"].item())
-    canvas.label_axes(ax, name, "draws", drawn.drop_vars("measure"))
+    name = spelled(drawn["measure"].item())
+    canvas.label_axes(ax, name, "number of draws", drawn.drop_vars("measure"))
     observed, p_value = (drawn[each].values.flat[0] for each in ("observed", "p_value"))
     if np.isnan(observed):
         canvas.note(ax, why_nan(drawn))
@@ -114,7 +115,7 @@ def null_test(result: xr.Dataset, measure: str | None = None, *, ax: Axes | None
 def _check_same_pair(curve: xr.Dataset, level: xr.Dataset) -> None:
     for name, label in level.coords.items():
         if name in curve.coords and not label.variable.equals(curve[name].variable):
-            ours, theirs = (canvas.text(each[name].values[()]) for each in (curve, level))
+            ours, theirs = (text(each[name].values[()]) for each in (curve, level))
             raise ValueError(
                 f"The curve is of {name} {ours}, and the estimate of {name} {theirs}. "
                 "Select the same from both."

@@ -162,6 +162,7 @@ def test_all_of_it_fits_and_no_labels_overlap(count, name):
         assert ax.figure.bbox.contains(*box.min)
         assert ax.figure.bbox.contains(*box.max)
     assert ax.bbox.height > 2 * ax.figure.dpi
+    assert ax.figure.get_figwidth() < 11
 
 
 def test_a_result_that_cannot_be_read_is_refused():

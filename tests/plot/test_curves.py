@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import labeledsim as ls
 from labeledsim.plot.canvas import style
-from tests.plot.reading import legend, lines
+from tests.plot.reading import legend, lines, ticks
 
 RNG = np.random.default_rng(0)
 X = ls.from_array(
@@ -24,11 +24,18 @@ def test_spectra_stop_at_each_groups_rank(variable):
     assert_array_equal(few, [*result[variable].sel(area="a").values[:3], *[np.nan] * 3])
 
 
+def test_a_short_log_axis_has_plain_numbers():
+    ax = ls.plot.spectrum(X.sim.spectrum(3).assign(explained=("component", [0.08, 0.07, 0.05])))
+    assert {"0.05", "0.08"} <= set(ticks(ax.yaxis))
+    ls.plot.spectrum(X.sim.spectrum(3).assign(explained=("component", [1, 0.1, 1e-3])), ax=ax)
+    assert {0.1, 0.01} <= set(ax.get_yticks().round(9))
+
+
 def test_both_spectra_of_an_overlap():
     result = X.sim.overlap(Y)
     ax = ls.plot.spectrum(result)
-    assert_array_equal(lines(ax)["x"].get_ydata(), result["explained"])
-    assert_array_equal(lines(ax)["other"].get_ydata(), result["explained_other"])
+    assert_array_equal(lines(ax)["first side"].get_ydata(), result["explained"])
+    assert_array_equal(lines(ax)["other side"].get_ydata(), result["explained_other"])
 
 
 def test_results_share_axes_and_a_legend():
@@ -63,7 +70,7 @@ def test_the_spectrum_with_its_power_law():
     for line, name in zip(ax.lines, ["observed", "fitted"], strict=True):
         assert_array_equal(line.get_data(), [result["component"], result[name]])
     exponent, low, high, p = (result[name].item() for name in ("exponent", "low", "high", "p_fit"))
-    assert legend(ax) == [f"V1: {exponent:.2f} ({low:.2f} to {high:.2f}), p_fit {p:.2g}"]
+    assert legend(ax) == [f"V1: {exponent:.2f} ({low:.2f} to {high:.2f}), fit p = {p:.2g}"]
     assert (ax.get_xscale(), ax.get_yscale()) == ("log", "log")
     doubted = ls.plot.power_law(result.assign(status="unreliable interval: for some reason"))
     assert "(unreliable interval)" in legend(doubted)[0]
@@ -97,8 +104,8 @@ def test_the_cka_curve_with_its_intervals():
     curve = result.squeeze("n_stimuli").sel(n_neurons=[10, 20, 500])
     names = {
         "predicted": "plain, predicted",
-        "observed": "plain ± SD of draws",
-        "denoised": "denoised ± SD of draws",
+        "observed": "plain ± SD",
+        "denoised": "denoised ± SD",
     }
     for variable, name in names.items():
         assert_array_equal(lines(ax)[name].get_data(), [[10, 20, 500], curve[variable]])
@@ -156,7 +163,7 @@ def test_only_measured_distances_are_curves_and_gaps_between_means_are_the_effec
     ax = ls.plot.subspaces(subspaces, "clip_coding")
     one = subspaces.sel(subspace="clip_coding")
     for line, relation in zip(ax.lines, ["in", "out"], strict=False):
-        assert line.get_label().startswith(relation)
+        assert line.get_label().startswith({"in": "own clip", "out": "other clips"}[relation])
         assert_array_equal(
             line.get_data(), [one["at_most"], one["hamming_cdf"].sel(relation=relation)]
         )
@@ -164,8 +171,11 @@ def test_only_measured_distances_are_curves_and_gaps_between_means_are_the_effec
     of_curves = [line.get_xdata() @ np.diff(line.get_ydata(), prepend=0) for line in ax.lines[:2]]
     assert_allclose([near, far], of_curves, atol=1e-3)  # The grid's step.
     assert far - near == pytest.approx(one["effect"].item())
-    assert_allclose(far - ax.lines[2].get_xdata(), [one["surrogate_effect"].item()] * 2)
-    assert ax.get_title() == "subspace = clip_coding"
+    assert_allclose(far - ax.lines[2].get_xdata(), one["surrogate_effect"].item())
+    assert ax.lines[2].get_ydata().min() > max(
+        line.get_segments()[0][1, 1] for line in ax.collections
+    )
+    assert ax.get_title() == "subspace = clip coding"
 
 
 def test_no_surrogate_for_projections_or_without_draws(subspaces):
@@ -173,6 +183,6 @@ def test_no_surrogate_for_projections_or_without_draws(subspaces):
     assert_array_equal([line.get_ydata() for line in ax.lines], subspaces["projection_cdf"][0])
     untested = subspaces.drop_vars(["p_value", "surrogate_effect", "p_excess"])
     assert legend(ls.plot.subspaces(untested)) == [
-        f"in, with mean: effect {subspaces['effect'][0]:.3f}",
-        "out, with mean",
+        f"own clip\neffect {subspaces['effect'][0]:.3f}",
+        "other clips",
     ]

@@ -1,5 +1,6 @@
 """What all figures promise."""
 
+import re
 import sys
 from functools import cache
 from io import BytesIO
@@ -102,6 +103,13 @@ def test_labels_are_drawn_as_typed(name, pyplot):
         assert any(
             label in line and "</text>" in line for line in picture.getvalue().decode().splitlines()
         )
+
+
+@each_figure
+def test_no_text_is_the_name_of_a_variable(name, bare):
+    ax = draw(name, result_of(name), ax=bare())
+    written = " ".join([*texts(ax), *(each.get_ylabel() for each in ax.figure.axes)])
+    assert not re.search("[a-z]_[a-z]", written)
 
 
 @pytest.mark.parametrize("name", [name for name in FIGURES if FIGURES[name][1]])

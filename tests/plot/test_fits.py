@@ -18,10 +18,18 @@ SAMPLES = {
     "tiny": RNG.lognormal(sigma=0.4, size=80) * 1e-12,
     "dropout": np.where(np.arange(80) < 70, RNG.normal(5 * (np.arange(80) % 2), 0.5), np.nan),
 }
+FAMILIES = {
+    "Gaussian": "gaussian",
+    "mixture": "mixture",
+    "log-normal": "lognormal",
+    "Poisson": "poisson",
+    "negative binomial": "negative_binomial",
+}
 
 
 def curves(ax):
-    return {line.get_label().split(",")[0]: line for line in ax.lines if "," in line.get_label()}
+    named = [line for line in ax.lines if "," in line.get_label()]
+    return {FAMILIES[line.get_label().split(",")[0]]: line for line in named}
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -137,7 +145,7 @@ def test_a_neuron_with_no_trials():
 
 def shares(ax):
     return {
-        family: [round(bar.get_width(), 3) for bar in bars]
+        FAMILIES.get(family, family): [round(bar.get_width(), 3) for bar in bars]
         for family, bars in zip(legend(ax), ax.containers, strict=True)
     }
 

@@ -19,7 +19,7 @@ def table():
 
 
 def test_cells_ticks_and_notes_are_the_results(table):
-    ax = ls.plot.heatmap(table, "cka", vmin=0, vmax=1)
+    ax = ls.plot.heatmap(table, "cka")
     np.testing.assert_array_equal(ax.images[0].get_array(), table["cka"])
     assert (ticks(ax.yaxis), ticks(ax.xaxis)) == (["V4", "IT", "V1"], ["b", "a"])
     assert ax.yaxis_inverted()
@@ -29,6 +29,55 @@ def test_cells_ticks_and_notes_are_the_results(table):
         column, row = note.get_position()
         assert note.get_text() == f"{table['cka'].values[row, column]:.2f}"
     assert len(ax.texts) == 6
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "style", "limits"),
+    [
+        ("cka", [0.31, 0.42], {}, (0, 1)),
+        ("CKA", [-0.02, 1.03], {}, (0, 1)),
+        ("distance_high", [0.31, 0.42], {}, (0, 1)),
+        ("p_value", [0.31, 0.42], {}, (0, 1)),
+        ("rsa", [0.31, 0.42], {}, (-1, 1)),
+        ("procrustes", [0.31, 0.42], {}, (0, np.pi / 2)),
+        ("ensd", [-0.1, 4.2], {}, (0, 4.2)),
+        ("difference", [-0.1, 0.3], {}, (-0.3, 0.3)),
+        (None, [0.31, 0.42, np.inf], {}, (0, 0.42)),
+        ("cka", [31, 42], {}, (0, 42)),
+        ("cka", [0.31, 0.42], {"vmax": 0.5}, (0, 0.5)),
+        ("cka", [0.31, 0.42], {"vmin": None, "vmax": None}, (0.31, 0.42)),
+        (None, [1, 100], {"norm": "log"}, (1, 100)),
+    ],
+)
+def test_the_scale_does_not_stretch_a_small_difference(bare, name, values, style, limits):
+    image = ls.plot.heatmap(xr.DataArray(values, name=name), ax=bare(), **style).images[0]
+    assert image.get_clim() == pytest.approx(limits)
+    assert (image.get_cmap().name == "RdBu_r") == (limits[0] < 0)
+
+
+def test_an_unreliable_value_is_starred_and_does_not_set_the_scale(bare):
+    status = [["ok", "ok"], ["unreliable interval", "no signal"]]
+    result = xr.Dataset(
+        {"ensd": (("a", "b"), [[3, 90], [4, np.nan]]), "status": (("b", "a"), status)}
+    )
+    for each in result, result.expand_dims(time=[0]).chunk():
+        ax = ls.plot.heatmap(each, "ensd", ax=bare())
+        assert ax.images[0].get_clim() == (0, 4)
+        assert ax.lines[0].get_xydata().round().tolist() == [[1, 0]]
+        assert "starred: unreliable" in ax.images[0].colorbar.ax.get_ylabel()
+
+
+def test_the_values_of_a_contrast_have_the_scale_and_name_of_its_measure(bare):
+    attrs = {"estimator": "contrast", "measure": "rsa", "method": "rho_a"}
+    result = xr.Dataset({"value": ("model", [0.31, 0.42])}, attrs=attrs)
+    (image,) = ls.plot.heatmap(result, ax=bare()).images
+    assert (image.get_clim(), image.colorbar.ax.get_ylabel()) == ((-1, 1), "RDM similarity (rho-a)")
+
+
+@pytest.mark.parametrize(("values", "across"), [(np.eye(2), "area"), (np.tri(2), "other area")])
+def test_the_second_side_is_named_only_if_it_differs(bare, values, across):
+    ax = ls.plot.heatmap(xr.DataArray(values, dims=("area", "area_other")), ax=bare())
+    assert (ax.get_ylabel(), ax.get_xlabel()) == ("area", across)
 
 
 def test_the_main_variable_does_not_depend_on_order(table):
