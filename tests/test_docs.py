@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import labeledsim as ls
 from labeledsim.extras import EXTRAS
 
 ROOT = Path(__file__).parents[1]
@@ -96,3 +97,24 @@ def test_examples_run_and_give_output(page, tmp_path, monkeypatch, capsys, reque
     for command in commands(page):
         run(command)
     assert capsys.readouterr().out or any(tmp_path.glob("*.png"))
+
+
+@pytest.mark.parametrize("name", ["layers", "areas", "group-study"])
+def test_a_tutorial_shows_what_it_prints_also_from_files(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    page, made = ROOT / "docs" / "tutorials" / f"{name}.md", {}
+    code, shown = "".join(blocks(page, "python")), "".join(blocks(page, "text")).split()
+    exec(code, made)
+    assert capsys.readouterr().out.split() == shown
+
+    prose = re.sub("```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
+    assert set(re.findall(r"(?<!p < )\b\d+\.\d+", prose)) <= set(shown)
+    images = re.findall(r"\]\(\.\./images/(.*)\)", prose)
+    assert set(images) == {file.name for file in tmp_path.glob("*.png")}
+
+    (line,) = blocks(page, "py")
+    for array in re.findall(r'"(\w+)\.nc"', line):
+        ls.save(made[array], f"{array}.nc")
+    code, count = re.subn(r".* = simulate\(\)\n", line, code)
+    exec(code, {})
+    assert (count, capsys.readouterr().out.split()) == (1, shown)
