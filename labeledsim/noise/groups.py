@@ -29,7 +29,7 @@ def verdicts(fits: xr.Dataset) -> dict[str, Variable]:
 
 def measures(result: xr.Dataset) -> dict[str, Variable]:
     """Return what a group has medians of."""
-    return {name: result[name].variable for name in _MEDIANS if name in result}
+    return {name: result[name].variable for name in _MEDIANS if name in result.data_vars}
 
 
 def is_recorded(result: xr.Dataset) -> Variable:

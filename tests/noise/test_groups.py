@@ -58,3 +58,12 @@ def test_several_keys_give_a_dim_each(x):
 def test_an_unknown_group_is_explained(x):
     with pytest.raises(ValueError, match="layer"):
         x.noise.summary(by="layer")
+
+
+def test_a_coordinate_gets_no_median(x):
+    found = x.assign_coords(r2=("neuron", np.arange(18.0))).noise.summary(by="area")
+    assert {name for name in found if name.startswith("median")} == {
+        "median_reliability",
+        "median_fano",
+        "median_snr",
+    }
