@@ -1,10 +1,16 @@
+import codecs
+import csv
 import io
+import json
 import os
+import re
+import shutil
 import socket
 import subprocess
 import sys
 from contextlib import suppress
 from importlib.metadata import version
+from pathlib import Path
 
 import dask
 import numpy as np
@@ -37,6 +43,16 @@ def stores(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stores")
     gappy = MODEL.where((MODEL["stimulus"] > 0) | (MODEL["layer"] == "a"))
     arrays = {"x": X, "model": MODEL, "fewer": MODEL[2:], "gappy": gappy}
+    arrays |= {
+        "repeat": X.rename(trial="repeat"),
+        "whitened": X.noise.whiten(),
+        "residuals": X.noise.residuals(),
+        "gram": MODEL.sim.gram(),
+        "rdm": MODEL.sim.rdm(),
+        "unlabelled": MODEL.drop_vars("stimulus"),
+    }
+    np.save(folder / "four.npy", np.ones((2, 2, 2, 2)))
+    (folder / "table.csv").touch()
     for name, array in arrays.items():
         ls.save(array, folder / f"{name}.zarr")
     xr.Dataset({"early": MODEL, "late": MODEL**2}).to_netcdf(folder / "two.nc")
@@ -327,6 +343,155 @@ def test_noise_subspaces(run):
     np.testing.assert_allclose(rows, expected, rtol=5e-4)
 
 
+def test_flags_reach_coupling(run):
+    flags = "--n-clusters 3 --split halves --clustering shared"
+    run(f"noise @x.zarr --analysis coupling {flags} --out result.nc")
+    expected = X.noise.coupling(3, split="halves", clustering="shared")
+    np.testing.assert_allclose(ls.open("result.nc")["r2"], expected["r2"])
+
+
+def test_a_coordinate_is_not_taken_for_a_result(run):
+    names = "effect", "alignment", "best", "r2"
+    ls.save(X.assign_coords(dict.fromkeys(names, X["session"])), "annotated.nc")
+    assert run("noise annotated.nc") == run("noise @x.zarr")
+
+
+def test_a_group_does_not_displace_a_column(run):
+    ls.save(X.rename(area="value"), "rewarded.nc")
+    header = run("compare rewarded.nc @model.zarr --by value --interval").out.split()[:3]
+    assert header == ["value_label", "measure", "value"]
+
+
+def rows_of(path):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.reader(file))
+
+
+def test_a_csv_file_has_every_digit_and_every_row(run, monkeypatch):
+    monkeypatch.setattr("labeledsim.cli.tables._MOST_ROWS", 3)
+    line = "compare @x.zarr @model.zarr --by area --by-other layer --out new/t.csv --out result.nc"
+    assert "1 more rows" in run(line).out
+    rows = pd.read_csv("new/t.csv", index_col=["area", "layer"])
+    assert {"cka", "ensd", "status"} <= {*rows}
+    expected = ls.open("result.nc").to_dataframe()[rows.columns]
+    assert rows.to_dict() == expected.to_dict()
+
+
+@pytest.mark.parametrize(
+    ("line", "skip"),
+    [
+        ("compare @x.zarr @model.zarr", 0),
+        ("compare @x.zarr @model.zarr --interval", 0),
+        ("power-law @x.zarr --by session", 0),
+        ("noise @x.zarr --by area", 1),
+        ("noise @x.zarr --analysis alignment", 0),
+    ],
+)
+def test_a_csv_file_has_the_printed_table(run, line, skip):
+    printed = run(f"{line} --out table.csv").out.splitlines()[skip:]
+    rows = pd.read_csv("table.csv").drop(columns="status", errors="ignore")
+    shown = table("\n".join(" ".join(each.split()[: rows.shape[1]]) for each in printed))
+    pd.testing.assert_frame_equal(rows, shown, check_dtype=False, rtol=1e-3, atol=1e-3)
+
+
+def test_contrast_saves_every_pair_in_a_second_file(run):
+    line = "contrast @x.zarr @model.zarr --by session --measure rsa --alpha 0.5"
+    run(f"{line} --out c.csv --out c.nc")
+    result, pairs = ls.open("c.nc").compute(), pd.read_csv("c_differences.csv")
+    np.testing.assert_allclose(pd.read_csv("c.csv")["value"], result["value"])
+    assert sorted(map(sorted, pairs[["higher", "lower"]].values)) == [[0, 1], [0, 2], [1, 2]]
+    for row in pairs.itertuples():
+        pair = result.sel(session=row.higher, session_other=row.lower)
+        names = "difference", "difference_stderr", "p_value", "p_uncorrected"
+        np.testing.assert_allclose(row[3:7], [pair[name] for name in names])
+        assert row.difference > 0
+        assert row.significant == (row.p_value < 0.5)
+
+
+def test_labels_stay_text_in_a_spreadsheet(run):
+    formulas = ["=1+1", "+a", "-a", "@a", " =a", "＝a"]
+    converted = ["007", "1e5", "2/3", "3a", "SEPT2", "Mar 1", "TRUE", "NA", "'a", ""]
+    plain = ["V1", "décodeur", "decoder1", "視覚", 'a,"b"']
+    labels = [*formulas, *converted, *plain, "\t=b", "\r=c"]
+    ls.save(X[..., : len(labels)].assign_coords({"0=": ("neuron", labels)}), "odd.zarr")
+    run("noise odd.zarr --by 0= --out table.csv")
+    marked = [f"'{label}" for label in ("0=", *formulas, *converted)]
+    assert [row[0] for row in rows_of("table.csv")] == [*marked, *plain, r"'\t=b", r"'\r=c"]
+    assert Path("table.csv").read_bytes().startswith(codecs.BOM_UTF8)
+    read_back = pd.read_csv("table.csv").iloc[:, 0].str.removeprefix("'")
+    assert read_back.tolist()[:-2] == labels[:-2]
+
+
+def test_numbers_stay_numbers_in_a_spreadsheet_unless_it_would_round_them(run):
+    x = MODEL.expand_dims(time=np.float32([-0.1]), id=[7, 10**17 + 1])
+    ls.save(x, "numbered.nc")
+    run("compare numbered.nc @model.zarr --out table.csv")
+    labels = [row[:2] for row in rows_of("table.csv")]
+    assert labels == [["time", "id"], ["-0.1", "7"], ["-0.1", "'100000000000000001"]]
+
+
+@pytest.mark.parametrize("taken", ["t.csv", "t_differences.csv"])
+def test_a_csv_file_is_replaced_only_on_request(run, fail, tmp_path, taken):
+    line = "contrast @x.zarr @model.zarr --by session --measure rsa --out t.csv"
+    Path(taken).mkdir()
+    assert "is not a file" in fail(f"{line} --overwrite")
+    Path(taken).rmdir()
+    Path(taken).write_text("mine")
+    computed = []
+    with Callback(start=computed.append):
+        assert f"{taken} exists. Pass --overwrite" in fail(line)
+    fail(f"{line} --overwrite --variable absent")
+    assert (computed, Path(taken).read_text()) == ([], "mine")
+    run(f"{line} --overwrite")
+    assert {each.name: len(rows_of(each)) for each in tmp_path.iterdir()} == {
+        "t.csv": 4,
+        "t_differences.csv": 4,
+    }
+
+
+CONTROL, SPELLED = "a\x1b[2J\n\r\x9b\u202e", r"a\x1b[2J\n\r\x9b\u202e"
+
+
+@pytest.fixture(scope="module")
+def controls(stores):
+    """Another program's store, with control characters in a label, a dim's name and an attr."""
+    x = X.assign_coords(area=("neuron", np.array([CONTROL, "b"] * 12, object)))
+    x = xr.concat([x, x**2], CONTROL).rename("response").assign_attrs({CONTROL: CONTROL})
+    x.to_zarr(stores / "controls.zarr", consolidated=False)
+    return str(stores / "controls.zarr")
+
+
+@pytest.mark.usefixtures("run")
+@pytest.mark.parametrize(
+    "line",
+    [
+        "info",
+        "noise --by area",
+        "compare --by area",
+        "contrast --by area --measure rsa --across ?",
+        "convert --out copy.zarr",
+        "compare --by ?_",
+        "compare other ?",
+    ],
+)
+def test_control_characters_do_not_reach_the_terminal(controls, capsys, line):
+    command, *flags = (word.replace("?", CONTROL) for word in line.split())
+    with suppress(SystemExit):
+        main([command, controls, *flags])
+    printed = "".join(capsys.readouterr())
+    assert SPELLED in printed
+    assert printed.replace("\n", "").isprintable()
+    assert printed.count("[2J") == printed.count(SPELLED)
+
+
+def test_a_terminal_that_lacks_a_letter_gets_its_code(run, monkeypatch):
+    ls.save(MODEL.assign_coords(layer=("neuron", ["視"] * 10)), "named.nc")
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "ascii"))
+        run("compare named.nc --by layer")
+    assert rb"\u8996" in stream.buffer.getvalue()
+
+
 def test_convert(run):
     assert run("convert @x.zarr --out x.nc").out == "Wrote x.nc: stimulus 20, trial 8, neuron 24\n"
     xr.testing.assert_identical(ls.open("x.nc"), X)
@@ -351,6 +516,14 @@ def test_urls(run, tmp_path):
     assert table(run(f"compare {url} @model.zarr --storage-options {{}}").out)["cka"].item() == 1
 
 
+def test_storage_options_reach_a_url_that_follows_a_path(run):
+    ls.save(MODEL, "folder/copy.zarr")
+    archive = shutil.make_archive("model", "zip", "folder")
+    options = json.dumps({"fo": archive}, separators=(",", ":"))
+    printed = run(f"convert @model.zarr zip://copy.zarr --storage-options {options} --out b.nc").out
+    assert printed.endswith("stimulus 20, neuron 20\n")
+
+
 def test_convert_counts_the_spikes_of_an_nwb_file(run, fail):
     pynwb = pytest.importorskip("pynwb")
     nwb = pynwb.NWBFile("test", "test", pd.Timestamp("2020", tz="UTC").to_pydatetime())
@@ -363,6 +536,11 @@ def test_convert_counts_the_spikes_of_an_nwb_file(run, fail):
     run("convert session.nwb --stimulus image --window 0 0.5 --out x.zarr")
     np.testing.assert_array_equal(ls.open("x.zarr").squeeze(), [[2, 0], [1, 1]])
     assert "--stimulus must be one of" in fail("info session.nwb --stimulus picture")
+    uneven = fail("info session.nwb --window -0.5 0.5 --bin-size 0.3")
+    assert "--window -0.5 0.5 holds" in uneven
+    assert "Change --window or --bin-size to" in uneven
+    assert "as in --bin-edges 0 0.05 0.2;" in fail("info session.nwb --bin-edges 1 0")
+    assert "stops" not in fail("info session.nwb --window 0 1 --bin-edges 0 1")
 
 
 @pytest.mark.parametrize(
@@ -399,6 +577,34 @@ def test_convert_counts_the_spikes_of_an_nwb_file(run, fail):
         ("noise @x.zarr --analysis fit --n-draws 3", "--n-draws takes whole numbers"),
         ("noise @x.zarr --by region", "--by must be one of"),
         ("noise @x.zarr --at all", "--at is not used by --analysis summary"),
+        ("convert @model.zarr @fewer.zarr --out a.zarr", "--by recording --missing per_group"),
+        ("compare @x.zarr @four.npy", "(2, 2, 2, 2) with --dims-other."),
+        ("compare @x.zarr @model.zarr --dim trial", "or name them all anew with --dims-other."),
+        ("compare @x.zarr --feature stimulus", "in both --dim and --feature;"),
+        ("compare @x.zarr --by area --sampled both", "'neurons' in --correct,"),
+        ("compare @x.zarr --correct all --center none", "stimulus; got --center none."),
+        ("compare @x.zarr @model.zarr --correct all --population-size 3", "or leave it out"),
+        ("compare @x.zarr @rdm.zarr", "Pass the responses."),
+        ("compare @gram.zarr --by layer", "grouped. Pass the responses."),
+        ("compare @whitened.zarr --by area", "`labeledsim noise --analysis whiten --by`"),
+        ("compare @whitened.zarr --correct all", "--analysis whiten --method diagonal`"),
+        ("compare @x.zarr --out memory://a.csv", "Only `labeledsim convert` writes to a URL"),
+        ("compare @x.zarr --out a.csv --out ./a.csv", "in one place"),
+        ("compare @x.zarr --out a.zarr --out a.zarr/b.csv", "in one place"),
+        ("contrast @x.zarr --by area --subject area", "--by and --subject are both"),
+        ("contrast @x.zarr --by area --measure rsa --correct noise", "pass --correct none for"),
+        ("predictivity @x.zarr @model.zarr --n-folds 50", "predictivity --n-folds`"),
+        ("power-law @gram.zarr", "power-law needs the neurons"),
+        ("noise @repeat.zarr", "repeats with --dims or"),
+        ("noise @residuals.zarr --analysis fit", "Pass --at all."),
+        ("noise @x.zarr --dim trial", "--dim names the stimuli"),
+        ("noise @x.zarr --analysis alignment --seed 1", "--n-draws and --seed are"),
+        ("noise @x.zarr --analysis coupling --memory 100kB", "--clustering shared"),
+        ("noise @x.zarr --analysis fit --families mixture", "--families needs one"),
+        ("noise @x.zarr --analysis whiten --out a.csv", ".zarr or .nc"),
+        ("noise @x.zarr --analysis whiten --method diagonal --by area --out a.nc", "--by out"),
+        ("info s3:/bucket/x.zarr", "A URL needs '://'."),
+        ("info memory://x.zarr?token=secret", "in --storage-options"),
         ("info @x.zarr --window 0 1", "--window is for NWB"),
         ("info @x.zarr --storage-options {secret", "must be a JSON object"),
     ],
@@ -407,6 +613,20 @@ def test_a_mistake_gets_one_line_in_terms_of_flags(fail, line, remedy):
     message = fail(line)
     assert remedy in message
     assert "secret" not in message
+    assert not re.search(r"\w=|\bls\.|\.sim\.|Python", message)
+
+
+@pytest.mark.parametrize("line", ["info @table.csv", "compare @x.zarr @unlabelled.zarr"])
+def test_a_remedy_that_takes_python_says_so(fail, line):
+    assert fail(line).endswith("takes Python, where ls.open reads a store and ls.save writes one.")
+
+
+@pytest.mark.filterwarnings("default:The dim")
+def test_a_warning_names_a_flag_that_mends_it(run):
+    (warning,) = run("compare @model.zarr @repeat.zarr").err.splitlines()
+    assert re.fullmatch("labeledsim: warning: .* with --dims-other.", warning)
+    mended = run("compare @model.zarr @repeat.zarr --dims-other stimulus,trial,neuron")
+    assert mended == run("compare @model.zarr @x.zarr")
 
 
 def test_a_device_that_is_absent(fail):
@@ -414,9 +634,12 @@ def test_a_device_that_is_absent(fail):
     assert "--device cuda:99" in fail("compare @x.zarr --device cuda:99")
 
 
-def test_traceback(run):
-    with pytest.raises(FileNotFoundError):
-        run("info absent.zarr --traceback")
+def test_traceback(run, capsys):
+    with pytest.raises(SystemExit, match="1"):
+        run("info absent\x1b.zarr --traceback")
+    first, *_, last = capsys.readouterr().err.splitlines()
+    assert first.startswith("Traceback")
+    assert re.fullmatch(r"FileNotFoundError: .*absent\\x1b\.zarr\.", last)
 
 
 def test_paths_and_labels_in_messages_stay_as_typed():
@@ -425,6 +648,9 @@ def test_paths_and_labels_in_messages_stay_as_typed():
         "There is no 'by=1' in /data/by=area/x.zarr. Pass --dim a,b, or --center none."
     )
     assert for_shell("Use f(g(a)[0], dim=...).", ["dim"]) == "Use f(g(a)[0], dim=...)."
+    for labels in "Use 'a by=1'.", "Here none has dim=1 and by='a'. Select one.":
+        assert for_shell(labels, ["by", "dim"]) == labels
+    assert for_shell("Pass by='cell type'.", ["by"]) == "Pass --by 'cell type'."
 
 
 @pytest.mark.parametrize(
@@ -438,7 +664,7 @@ def test_the_output_is_checked_before_anything_is_computed(run, fail, tmp_path, 
     with Callback(start=computed.append):
         assert "Pass --overwrite to" in fail(f"{command} --out taken.zarr")
         assert "not a store" in fail(f"{command} --out notes.zarr --overwrite")
-        assert "must end in" in fail(f"{command} --out result.csv")
+        assert "must end in" in fail(f"{command} --out result.xlsx")
         assert "notes.txt" in fail(f"{command} --out notes.zarr/notes.txt/result.nc")
     assert not computed
     fail(f"{command} --out taken.zarr --overwrite --variable absent")

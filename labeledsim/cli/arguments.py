@@ -9,10 +9,12 @@ from typing import Any, NoReturn, get_args
 
 from labeledsim.cli import commands
 from labeledsim.cli.demo import demo
+from labeledsim.cli.terminal import printable
 from labeledsim.io.stores.archives import RecordingJoin
 from labeledsim.kernels.matrices.dissimilarities import Method, Metric
 from labeledsim.kernels.noise.distributions.families import At, Kind
 from labeledsim.model.options import MissingOption, Sampled
+from labeledsim.noise.population import Clustering, Split
 from labeledsim.noise.whitening import Method as Whitening
 from labeledsim.sim.contrasts import Contrasted
 
@@ -22,7 +24,7 @@ _NAMES: dict[str, Any] = {"type": lambda text: text.split(","), "metavar": "A,B"
 
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"labeledsim: error: {message}. See `{self.prog} --help`.\n")
+        self.exit(2, f"labeledsim: error: {printable(message)}. See `{self.prog} --help`.\n")
 
 
 def parser() -> ArgumentParser:
@@ -148,6 +150,11 @@ def _noise(parser: ArgumentParser) -> None:
     add("--step", type=float, help="the size of one count")
     add("--alpha", type=float, help="the level of the test for a mixture (default: 0.05)")
 
+    add = parser.add_argument_group("with --analysis coupling").add_argument
+    add("--n-clusters", type=int, metavar="N", help="of the other neurons (default: 100)")
+    add("--split", choices=get_args(Split), help="which trials train (default: interleaved)")
+    add("--clustering", choices=get_args(Clustering), help="shared is quicker (default: each)")
+
     add = parser.add_argument_group(
         "with --analysis subspaces; --group also with alignment"
     ).add_argument
@@ -166,7 +173,12 @@ def _analysing(parser: ArgumentParser) -> None:
     add("--feature", **_NAMES, help="the dims of the population (default: neuron)")
     add("--missing", choices=get_args(MissingOption), help="what to do about NaN (default: raise)")
     add("--memory", metavar="SIZE", help="working memory for each process, such as 4GB")
-    add("--out", metavar="PATH", help="also save the whole result: .zarr or .nc")
+    add(
+        "--out",
+        action="append",
+        metavar="PATH",
+        help="also save the table (.csv) or the whole result (.zarr or .nc); repeat it for both",
+    )
 
 
 def _seed(parser: ArgumentParser) -> None:
@@ -194,7 +206,7 @@ def _nwb(parser: ArgumentParser) -> None:
 
 def _running(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--overwrite", action="store_true", help="replace a store at --out")
+    add("--overwrite", action="store_true", help="replace what is at --out")
     add("--scheduler", metavar="ADDRESS", help="run on a Dask cluster, such as tcp://host:8786")
 
 

@@ -8,6 +8,7 @@ from dask.utils import format_bytes
 
 from labeledsim import datasets, sim
 from labeledsim.cli.running import running
+from labeledsim.cli.terminal import show
 from labeledsim.io import stores
 
 
@@ -19,10 +20,10 @@ def demo() -> None:
     with TemporaryDirectory() as folder, running(None):
         opened = []
         for name, x in {"recording.zarr": recording, "model.zarr": model}.items():
-            print(f"Writing {name}: {dict(x.sizes)}, {format_bytes(x.nbytes)}")
+            show(f"Writing {name}: {dict(x.sizes)}, {format_bytes(x.nbytes)}")
             stores.save(x, Path(folder, name))
             opened.append(stores.open(Path(folder, name)))
-        print("Comparing:", sim.plan(*opened, by="area", by_other="layer"))
+        show(f"Comparing: {sim.plan(*opened, by='area', by_other='layer')}")
         found = sim.ensd(*opened, by="area", by_other="layer").compute()
     table = xr.concat([found, truth["ensd"]], xr.Variable("ENSD", ["measured", "true"]))
-    print(table.to_series().unstack(["ENSD", "layer"], sort=False).to_string(float_format="%.2f"))
+    show(table.to_series().unstack(["ENSD", "layer"], sort=False).to_string(float_format="%.2f"))

@@ -1,14 +1,12 @@
-"""What the commands read and write."""
+"""What the commands read."""
 
-import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from labeledsim.cli.messages import flag
+from labeledsim.cli.messages import about_other, flag
 from labeledsim.io import stores
 from labeledsim.io.nwb import from_nwb
-from labeledsim.io.places import locate
+from labeledsim.io.places import Remote, locate
 
 _OPENING = {"variable", "dims", "join"}
 
@@ -18,11 +16,11 @@ def read(paths: Sequence[str], storage_options: dict[str, Any] | None, **options
     if not any(map(is_nwb, paths)):
         refuse(set(options) - _OPENING, "is for NWB files")
         source = paths[0] if len(paths) == 1 else paths
-        return stores.open(source, **options, **for_url(paths[0], storage_options))
+        return stores.open(source, **options, **for_urls(paths, storage_options))
     if len(paths) > 1:
         raise ValueError("Convert NWB files one at a time, and then join the stores.")
     refuse(set(options) & _OPENING, "is not for NWB files")
-    return from_nwb(paths[0], **options, **for_url(paths[0], storage_options))
+    return from_nwb(paths[0], **options, **for_urls(paths, storage_options))
 
 
 def read_side(
@@ -41,9 +39,9 @@ def read_side(
     try:
         return read(paths, storage_options, **opening, **joining)
     except ValueError as error:
-        raise ValueError(
-            re.sub(r"(?<!\S)(variable|dims)\b(?==)", rf"\1{suffix}", str(error))
-        ) from error
+        if not suffix:
+            raise
+        raise ValueError(about_other(str(error))) from error
 
 
 def is_nwb(path: str) -> bool:
@@ -51,29 +49,14 @@ def is_nwb(path: str) -> bool:
 
 
 def is_url(path: str) -> bool:
-    return "://" in path
+    return isinstance(locate(path), Remote)
 
 
-def for_url(path: str, storage_options: dict[str, Any] | None) -> dict[str, Any]:
+def for_urls(paths: Sequence[str], storage_options: dict[str, Any] | None) -> dict[str, Any]:
     """One set of options serves all URLs of a command, and none of its local paths."""
-    return {"storage_options": storage_options} if is_url(path) else {}
+    return {"storage_options": storage_options} if any(map(is_url, paths)) else {}
 
 
 def refuse(names: set[str], reason: str) -> None:
     if names:
         raise ValueError(f"{flag(min(names))} {reason}. Leave it out.")
-
-
-def check_out(out: str | None, overwrite: bool, *sources: str | None) -> None:
-    """Raise now whatever would stop a result from being saved after a long computation."""
-    if out is None:
-        return
-    target = locate(out)
-    for source in map(locate, filter(None, sources)):
-        if isinstance(source, Path) and isinstance(target, Path) and _nested(source, target):
-            raise ValueError(f"--out would alter the input {source}. Choose another path.")
-    stores.check_target(out, overwrite)
-
-
-def _nested(one: Path, other: Path) -> bool:
-    return one.is_relative_to(other) or other.is_relative_to(one)

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 import distributed
 
+from labeledsim.cli.terminal import show
+
 
 @contextmanager
 def running(scheduler: str | None) -> Iterator[None]:
@@ -19,6 +21,6 @@ def running(scheduler: str | None) -> Iterator[None]:
         raise OSError(f"No Dask scheduler answers at --scheduler {scheduler}: {error}") from error
     with client:
         if not client.nthreads():  # Plans are made for the workers' memory.
-            print(f"Waiting for a worker to join {scheduler}.", file=sys.stderr)
+            show(f"Waiting for a worker to join {scheduler}.", sys.stderr)
             client.wait_for_workers(1)
         yield

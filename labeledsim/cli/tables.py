@@ -1,16 +1,22 @@
-"""Results as text."""
+"""Results as tables."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from labeledsim.cli.terminal import printable
 from labeledsim.kernels.reasons import OK
 from labeledsim.model.roles import NEURON, Variable
 from labeledsim.noise.groups import is_recorded, measures, verdicts
 
-_MOST_ROWS, _MOST_GROUPS = 1000, 30
+DIFFERENCES = "_differences"
+_MOST_ROWS = 1000
 _COMPARED = (
-    *("ensd", "ensd_stderr", "cka", "cka_stderr", "low", "high", "chance", "naive", "distance"),
+    *("ensd", "ensd_stderr", "cka", "cka_stderr", "stderr", "low", "high"),
+    *("stderr_neurons", "stderr_stimuli", "chance", "naive", "distance"),
     *("pr", "pr_other", "n_stimuli", "n_neurons", "n_neurons_other", "status"),
 )
 _WITH_INTERVALS = "ensd", "cka", "distance", "pr", "pr_other"
@@ -21,30 +27,25 @@ _OF_ALIGNMENT = "alignment", "null", "p_value", "n_neurons", "status"
 _SHARES = "Share of fits that each family wins; dropout_like is counted apart"
 
 
-def shape(x: xr.DataArray | xr.Dataset) -> str:
-    return ", ".join(f"{dim} {size}" for dim, size in x.sizes.items()) or "no dims"
+class Report(NamedTuple):
+    """What a command prints, and the same tables in full."""
+
+    text: str
+    tables: Mapping[str, pd.DataFrame]
+    """By what each adds to the name of the CSV file. Labels are in the columns of dtype object."""
+
+    @classmethod
+    def of(cls, table: pd.DataFrame) -> Report:
+        return cls(_text(table), {"": table})
 
 
-def contents(x: xr.DataArray | xr.Dataset) -> str:
-    """Return xarray's summary, and the sizes of the groups that each coordinate makes."""
-    with xr.set_options(display_max_rows=_MOST_ROWS, display_width=100):
-        lines = [repr(x)]
-    groups = []
-    for name, labels in x.coords.items():
-        if labels.ndim == 1 and labels.dtype.kind != "f":
-            counts = pd.Series(labels.values).value_counts(sort=False, dropna=False)
-            if len(counts) < labels.size and len(counts) <= _MOST_GROUPS:
-                sizes = ", ".join(f"{label} ({count})" for label, count in counts.items())
-                groups.append(f"    {name}: {sizes}")
-    return "\n".join(lines + ["Groups:"] * bool(groups) + groups)
+def comparison(result: xr.Dataset) -> Report:
+    return Report.of(_rows(result, _COMPARED))
 
 
-def comparison(result: xr.Dataset) -> str:
-    return _text(_rows(result, _COMPARED))
-
-
-def intervals(result: xr.Dataset) -> str:
+def intervals(result: xr.Dataset) -> Report:
     """Return a row for each measure of each pair, since a column for each bound is too wide."""
+    result = result.rename({name: f"{name}_label" for name in _ESTIMATE if name in result.coords})
     dim = "measure"
     while dim in result.variables or dim in result.dims:
         dim += "_"
@@ -55,41 +56,45 @@ def intervals(result: xr.Dataset) -> str:
         for column, suffix in zip(_ESTIMATE, ("", "_stderr", "_low", "_high"), strict=True)
     }
     long = result[["n_stimuli", "status"]].expand_dims({dim: list(_WITH_INTERVALS)}, -1)
-    return _text(_rows(long.assign(columns), (*_ESTIMATE, "n_stimuli", "status")))
+    return Report.of(_rows(long.assign(columns), (*_ESTIMATE, "n_stimuli", "status")))
 
 
-def contrast(result: xr.Dataset) -> str:
+def contrast(result: xr.Dataset) -> Report:
     """Return a row for each entry, and then one for each significant difference."""
     alpha, measure, across = (result.attrs[name] for name in ("alpha", "measure", "across"))
     title = (
         f"{measure} by {across}, with {100 * (1 - alpha):g}% intervals; "
         "best means that no other is significantly higher"
     )
-    level, found = f"p < {alpha:g}, adjusted for all pairs", _differences(result)
+    values, pairs = _rows(result, _CONTRASTED), _differences(result)
+    level = f"p < {alpha:g}, adjusted for all pairs"
+    found = pairs[pairs.iloc[:, -1]].iloc[:, :-2]  # Without "p_uncorrected" and "significant".
     tests = f"Differences with {level}\n{_text(found)}" if len(found) else f"No pair has {level}"
-    return f"{title}\n{_text(_rows(result, _CONTRASTED))}\n\n{tests}"
+    text = f"{printable(title)}\n{_text(values)}\n\n{tests}"
+    return Report(text, {"": values, DIFFERENCES: pairs})
 
 
 def _differences(result: xr.Dataset) -> pd.DataFrame:
-    """Return each significant pair once, with the higher entry first."""
-    dims, difference, p_value = result["p_value"].dims, result["difference"], result["p_value"]
-    pairs = np.nonzero(((p_value < result.attrs["alpha"]) & (difference > 0)).values)
+    """Return each pair once, with the higher entry first."""
+    dims, difference = result["p_value"].dims, result["difference"].values
+    earlier = np.triu(np.ones(difference.shape[-2:], bool), 1)
+    pairs = np.nonzero((difference > 0) | (earlier & ~(difference < 0)))  # A tie or NaN too.
     labels = [result[dim].to_index()[at] for dim, at in zip(dims, pairs, strict=True)]
-    numbers = {"difference": difference, "stderr": result["difference_stderr"], "p_value": p_value}
+    columns = "difference", "difference_stderr", "p_value", "p_uncorrected"
     table = pd.DataFrame(
-        {name: each.values[pairs] for name, each in numbers.items()},
+        {name.removeprefix("difference_"): result[name].values[pairs] for name in columns},
         pd.MultiIndex.from_arrays(labels, names=[*dims[:-2], "higher", "lower"]),
     )
-    return _labels_first(table)
+    return _labels_first(table.assign(significant=table["p_value"] < result.attrs["alpha"]))
 
 
-def predictivity(result: xr.Dataset) -> str:
-    return _text(_rows(result, ("score", "stderr", "low", "high", "status")))
+def predictivity(result: xr.Dataset) -> Report:
+    return Report.of(_rows(result, ("score", "stderr", "low", "high", "status")))
 
 
-def power_law(result: xr.Dataset) -> str:
+def power_law(result: xr.Dataset) -> Report:
     columns = "exponent", "stderr", "low", "high", "p_fit", "n_stimuli", "n_neurons", "status"
-    return _text(_rows(result, columns))
+    return Report.of(_rows(result, columns))
 
 
 def check_groups(result: xr.Dataset, by: list[str]) -> None:
@@ -100,20 +105,21 @@ def check_groups(result: xr.Dataset, by: list[str]) -> None:
             raise ValueError(f"--by must be one of {list(dict.fromkeys(known))}; got {name!r}.")
 
 
-def of_noise(result: xr.Dataset, by: list[str]) -> str:
+def of_noise(result: xr.Dataset, by: list[str]) -> Report:
     """Return a row for each group: of medians over neurons, or of the shares of the families."""
-    if "effect" in result:
-        return _text(_rows(result, _OF_SUBSPACES))
-    if "alignment" in result:
+    analysis = result.attrs["estimator"]
+    if analysis == "subspaces":
+        return Report.of(_rows(result, _OF_SUBSPACES))
+    if analysis == "alignment":
         each_row = result["status"].broadcast_like(result["alignment"])
-        return _text(_rows(result.assign(status=each_row), _OF_ALIGNMENT))
+        return Report.of(_rows(result.assign(status=each_row), _OF_ALIGNMENT))
     status = result["status"]
 
     def flat(values: Variable) -> pd.Series:
         return pd.Series(values.to_base_variable().set_dims(status.sizes).values.ravel())
 
     pooled = [str(dim) for dim in status.dims if dim not in by and status.sizes[dim] > 1]
-    if "best" in result:
+    if analysis == "fit":
         shown = verdicts(result)
         shown = dict(zip(result["family"].values, shown.pop("fraction"), strict=True)) | shown
         title, statistic, counted = _SHARES, "mean", "n_fits"
@@ -129,27 +135,34 @@ def of_noise(result: xr.Dataset, by: list[str]) -> str:
     counts = undefined.loc[:, undefined.any()].assign(**{counted: kept})
     grouped = values.join(counts).groupby(groups, sort=False, dropna=False)
     table = grouped.agg(dict.fromkeys(columns, statistic) | dict.fromkeys(counts, "sum"))
-    return f"{title}\n{_text(_labels_first(table), '{:z.3f}')}"
+    table = _labels_first(table)
+    return Report(f"{printable(title)}\n{_text(table, '{:z.3f}')}", {"": table})
 
 
 def _rows(result: xr.Dataset, columns: tuple[str, ...]) -> pd.DataFrame:
     """Return a row for each entry of the result, with its labels first."""
-    shown = result[[name for name in columns if name in result]].reset_coords(drop=True)
-    if (shown["status"] == OK).all():
-        shown = shown.drop_vars("status")
+    shown = result[[name for name in columns if name in result.data_vars]].reset_coords(drop=True)
     if not result["status"].ndim:
         return shown.expand_dims("row").to_dataframe()
     return shown.to_dataframe(result["status"].dims)[list(shown)].pipe(_labels_first)
 
 
 def _labels_first(table: pd.DataFrame) -> pd.DataFrame:
-    """Turn the index into columns of text, so that labels are not rounded as values are."""
-    labels = table.index.to_frame(index=False).astype(str)
-    return pd.concat([labels, table.reset_index(drop=True)], axis=1)
+    """Turn the index into columns of objects, so that labels are not rounded as values are."""
+    labels = []
+    for level in map(table.index.get_level_values, range(table.index.nlevels)):
+        values = level.astype(str) if level.dtype.kind in "Mm" else level.values
+        labels.append(pd.Series(list(values), name=level.name, dtype=object))
+    return pd.concat([*labels, table.reset_index(drop=True)], axis=1)
 
 
 def _text(table: pd.DataFrame, form: str = "{:z#.4g}") -> str:
-    text = table.head(_MOST_ROWS).to_string(index=False, float_format=form.format)
+    columns = [
+        (column.map(printable) if column.dtype.kind == "O" else column).rename(printable(name))
+        for number, (name, column) in enumerate(table.head(_MOST_ROWS).items())
+        if name != "status" or not (table.iloc[:, number] == OK).all()
+    ]
+    text = pd.concat(columns, axis=1).to_string(index=False, float_format=form.format)
     if len(table) > _MOST_ROWS:
         text += f"\n... and {len(table) - _MOST_ROWS} more rows, which --out saves."
     return text

@@ -60,7 +60,8 @@ def checked_dims(dims: Sequence[Hashable] | None, shape: tuple[int, ...]) -> Nam
     if dims is None and len(shape) == 2:
         return _USUAL_DIMS[2]
     if dims is None or isinstance(dims, str) or not len(dims) == len(set(dims)) == len(shape):
-        example = f", as in dims={_USUAL_DIMS[len(shape)]}" if len(shape) in _USUAL_DIMS else ""
+        usual = _USUAL_DIMS.get(len(shape))
+        example = f", as in dims={usual}" if usual else " with dims="
         raise ValueError(f"Name each dim of this array of shape {shape}{example}; got {dims!r}.")
     return tuple(dims)
 
