@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from labeledsim.io.arrays import from_array
+from labeledsim.io.arrays import from_array, with_labels
 from labeledsim.io.arrays.containers import is_sparse
 from labeledsim.io.arrays.labels import as_labels
 from labeledsim.io.arrays.matlab import is_encoded, loaded, refuse_struct
@@ -97,7 +97,8 @@ def from_spikes(
         coords.setdefault(NEURON, labels.to_numpy())
     with Work("Counting spikes"):
         counts = count_spikes(steps(trains, len(trains)), len(labels), windows, spans, rate)
-    return windows.label(counts, stimulus, from_array(counts[..., 0], **coords).coords.variables)
+    placed = with_labels(from_array(counts[..., 0]), coords).coords
+    return windows.label(counts, stimulus, placed.variables)
 
 
 def count_spikes(

@@ -101,6 +101,16 @@ def test_labels_may_be_replaced_but_not_shuffled():
             ls.from_rdm(form, stimulus=NAMES[::-1])
 
 
+def test_descriptors_may_have_the_names_of_arguments():
+    toolbox = SimpleNamespace(
+        dissimilarities=np.stack([OF_Y, TIED]),
+        pattern_descriptors={"name": NAMES, "a": [0, 1, 2] * 3},
+        rdm_descriptors={"dims": [10, 10]},
+    )
+    found = ls.from_rdm(toolbox)
+    assert (list(found["a"]), list(found["dims"])) == ([0, 1, 2] * 3, [10, 10])
+
+
 def test_stacks_are_named():
     both, expected = (
         np.stack([OF_Y, TIED]),

@@ -47,13 +47,22 @@ def from_array(a: Any, dims: Sequence[Hashable] | None = None, **coords: Any) ->
         axes, dims, a = a.axes, table_dims(a) if dims is None else dims, table_values(a)
     a = with_shape(a)
     dims = checked_dims(dims, a.shape)
-    sizes = dict(zip(dims, a.shape, strict=True))
     x = xr.DataArray(as_array(a, dims), dims=dims)
     x.name = None
     check_responses(x, "The array")
     indexes = {dim: index for dim, index in zip(dims, axes, strict=False) if dim not in coords}
     x = x.assign_coords(table_labels(indexes))
-    return x.assign_coords({name: _placed(name, each, sizes) for name, each in coords.items()})
+    return with_labels(x, coords)
+
+
+def with_labels(x: xr.DataArray, coords: Mapping[str, Any]) -> xr.DataArray:
+    """Place labels as ``from_array`` does. Here they may have any name, even ``a`` or ``dims``."""
+    return x.assign_coords({name: _placed(name, each, x.sizes) for name, each in coords.items()})
+
+
+def names_its_dims(labels: Any) -> bool:
+    """Tell ``(dims, labels)`` from a tuple of two labels."""
+    return isinstance(labels, tuple) and len(labels) == 2 and not np.isscalar(labels[1])
 
 
 def checked_dims(dims: Sequence[Hashable] | None, shape: tuple[int, ...]) -> Names:
@@ -67,8 +76,7 @@ def checked_dims(dims: Sequence[Hashable] | None, shape: tuple[int, ...]) -> Nam
 
 
 def _placed(name: str, labels: Any, sizes: Mapping[Hashable, int]) -> Any:
-    paired = isinstance(labels, tuple) and len(labels) == 2 and not np.isscalar(labels[1])
-    if paired:
+    if names_its_dims(labels):
         along_one = isinstance(labels[0], str) or len(labels[0]) == 1
         return labels[0], as_coordinate(labels[1], 1 if along_one else len(labels[0]))
     if isinstance(labels, xr.DataArray | xr.Variable) or np.isscalar(labels):

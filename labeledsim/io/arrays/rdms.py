@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from labeledsim.io.arrays import from_array
+from labeledsim.io.arrays import from_array, names_its_dims, with_labels
 from labeledsim.io.arrays.containers import with_shape
 from labeledsim.io.arrays.labels import as_labels
 from labeledsim.io.arrays.matching import matched
@@ -118,19 +118,15 @@ def _stack_dims(shape: tuple[int, ...], coords: Mapping[str, Any]) -> Names:
     named = (
         name
         for name, labels in coords.items()
-        if name != STIMULUS and not _names_dims(labels) and (np.size(labels),) == shape
+        if name != STIMULUS and not names_its_dims(labels) and (np.size(labels),) == shape
     )
     return (next(named, _MODEL),) if shape else ()
 
 
-def _names_dims(labels: Any) -> bool:
-    return isinstance(labels, tuple) and len(labels) == 2 and not np.isscalar(labels[1])
-
-
 def _with_coords(rdms: xr.DataArray, coords: Mapping[str, Any]) -> xr.DataArray:
     """Place labels as on an array that has the stimuli only once."""
-    blank = np.broadcast_to(0.0, rdms.shape[:-1])
-    labelled = rdms.assign_coords(from_array(blank, rdms.dims[:-1], **coords).coords)
+    blank = xr.DataArray(np.broadcast_to(0.0, rdms.shape[:-1]), dims=rdms.dims[:-1])
+    labelled = rdms.assign_coords(with_labels(blank, coords).coords)
     if STIMULUS in rdms.coords:
         _check_same_order(rdms[STIMULUS].values, labelled[STIMULUS].values)
     return labelled
