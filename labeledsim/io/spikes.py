@@ -108,7 +108,10 @@ def count_spikes(
     observed: Iterable[Floats] = (),
     sampling_rate: float | None = None,
 ) -> Floats:
-    """Return window × unit × bin. ``observed`` has each unit's intervals, or nothing."""
+    """Return window × unit × bin. ``observed`` has each unit's intervals, or nothing.
+
+    It is not looked at until all ``trains`` have passed.
+    """
     from labeledsim.kernels.spikes import count, sort_edges
 
     rate, survey = sampling_rate or 1.0, Survey()

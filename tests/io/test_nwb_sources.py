@@ -7,6 +7,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from numpy.testing import assert_array_equal
 
 import labeledsim as ls
 from labeledsim.cli import main
+from labeledsim.io.nwb import units
 from tests.io.test_nwb import add_electrodes, add_series, h5py, pynwb, written
 from tests.io.test_times import ONSETS, TRAINS, plain
 
@@ -156,13 +158,15 @@ def test_spike_times_in_milliseconds(path, capsys):
 
 
 @pytest.mark.parametrize("unit", [1, 1e3])
-def test_observations_in_seconds_or_in_the_unit_of_the_spikes(path, unit):
+def test_observations_in_seconds_or_in_the_unit_of_the_spikes(path, unit, monkeypatch):
+    monkeypatch.setattr(units, "cells", cells := Mock(wraps=units.cells))
     with written(path, TRIALS) as nwb:
         nwb.add_unit(
             spike_times=TRAINS[0] * 1e3, obs_intervals=unit * np.array([[0, 20], [40, 60.0]])
         )
     expected = np.where((ONSETS >= 20) & (ONSETS < 40), nan, COUNTS[:, 0])
     assert_array_equal(ls.from_nwb(path, sampling_rate=1000)[:, 0], expected)
+    assert [call.args[1] for call in cells.call_args_list].count("spike_times") == 1
 
 
 def test_timestamps_in_milliseconds(path):

@@ -1,33 +1,27 @@
 """Neurodata Without Borders files, through pynwb."""
 
-from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from pandas.api.types import is_scalar
 
-from labeledsim.extras import need
 from labeledsim.io.arrays import from_array
-from labeledsim.io.arrays.matlab import is_a
-from labeledsim.io.clock import Spikes, check_frames, check_onsets_differ
+from labeledsim.io.clock import check_frames, check_onsets_differ
 from labeledsim.io.nwb.electrodes import area_column, unit_areas, unit_probes
+from labeledsim.io.nwb.finding import OWN_TABLE, find_intervals, find_source
 from labeledsim.io.nwb.invalid import invalid_times
 from labeledsim.io.nwb.opening import opened
 from labeledsim.io.nwb.series import Traces, frame_times
-from labeledsim.io.nwb.tables import Columns, cells, check_column, check_name, columns, whole
+from labeledsim.io.nwb.tables import Columns, check_column, columns, whole
+from labeledsim.io.nwb.units import count_units
 from labeledsim.io.places import StorageOptions
-from labeledsim.io.spikes import count_spikes
-from labeledsim.io.times import as_spans, as_times, positive
+from labeledsim.io.times import positive
 from labeledsim.io.windows import TIME, Windows
-from labeledsim.kernels.steps import steps
 from labeledsim.kernels.types import Floats
 from labeledsim.model.roles import NEURON, STIMULUS, TRIAL
 from labeledsim.progress import Work
-
-_OWN_TABLE = "pass intervals= a DataFrame with the columns start_time and stop_time"
 
 
 def from_nwb(
@@ -75,14 +69,14 @@ def from_nwb(
     """
     rate = None if sampling_rate is None else positive("sampling_rate", sampling_rate)
     with Work("Reading"), opened(path, storage_options) as (nwb, name):
-        source = _choose(_sources(nwb, name), series)
+        source = find_source(nwb, name, series)
         spiking = hasattr(source, "colnames")
         own = columns(source) if spiking else {}
         neurons = _unit_labels(source, own, nwb, area) if spiking else _roi_labels(source, area)
-        table = _intervals(nwb, intervals)
+        table = find_intervals(nwb, intervals)
         if table is None:
             if spiking or any(each is not None for each in (stimulus, window, bin_size, bin_edges)):
-                raise ValueError(f"{name} has no table of intervals, so {_OWN_TABLE}.")
+                raise ValueError(f"{name} has no table of intervals, so {OWN_TABLE}.")
             return _frames(source, rate, neurons, nwb)
         labels = None if stimulus is None else _stimulus_labels(table, stimulus)
         to_the_stops = window is None and bin_edges is None
@@ -92,7 +86,7 @@ def from_nwb(
         windows = Windows.of(table["start_time"], window, stops, bin_size, bin_edges)
         if not isinstance(intervals, pd.DataFrame):
             check_onsets_differ(windows)
-        responses = (_counts if spiking else _means)(source, rate, windows)
+        responses = (count_units if spiking else _means)(source, rate, windows)
         probes = partial(unit_probes, source, own, nwb.electrodes) if spiking else None
         for spans, spoilt in invalid_times(nwb, probes):
             responses[:, spoilt] = np.where(
@@ -105,67 +99,6 @@ def from_nwb(
         )
     table.pop(stimulus or "", None)
     return windows.label(responses, labels, _coords(neurons, table))
-
-
-def _sources(nwb: Any, name: str) -> dict[str, Any]:
-    """Return the tables of spikes and the ROI response series, by their paths in the file."""
-    pynwb = need("pynwb", "Reading NWB files")
-    sources = {
-        _path_in(nwb, each): each
-        for each in nwb.all_children()
-        if isinstance(each, pynwb.ophys.RoiResponseSeries)
-        or (isinstance(each, pynwb.misc.Units) and "spike_times" in each.colnames and len(each))
-    }
-    if not sources:
-        raise ValueError(f"{name} has neither units with spike times nor ROI response series.")
-    return dict(sorted(sources.items()))
-
-
-def _path_in(nwb: Any, part: Any) -> str:
-    if part.parent is not nwb:
-        return f"{_path_in(nwb, part.parent)}/{part.name}"
-    groups = ("acquisition", "analysis", "processing", "scratch")
-    holders = [group for group in groups if getattr(nwb, group).get(part.name) is part]
-    return "/".join([*holders, part.name])
-
-
-def _choose(sources: dict[str, Any], series: str | None) -> Any:
-    """Find a source by its path, or by any run of the path's parts that no other has."""
-    part = f"/{str(series).strip('/')}/"
-    found = [path for path in sources if series is None or part in f"/{path}/"]
-    found = [path for path in found if f"/{path}/" == part] or found
-    if len(found) != 1:
-        raise ValueError(
-            f"series= must name one of {found or list(sources)}, in full or by a part that tells "
-            f"it from the others; got {series!r}."
-        )
-    return sources[found[0]]
-
-
-def _intervals(nwb: Any, intervals: str | pd.DataFrame | None) -> Columns | None:
-    if isinstance(intervals, pd.DataFrame):
-        if "start_time" not in intervals:
-            raise ValueError(f"intervals has the columns {list(intervals)}; {_OWN_TABLE}.")
-        plain = (name for name, column in intervals.items() if column.map(is_scalar).all())
-        return {str(name): intervals[name].to_numpy() for name in plain}
-    kind = need("pynwb.epoch", "Reading NWB files").TimeIntervals
-    found = [each for each in nwb.all_children() if isinstance(each, kind) and len(each)]
-    names = [each.name for each in found]
-    tables = {
-        name if names.count(name) == 1 or each.parent is nwb else f"{each.parent.name}/{name}": each
-        for name, each in zip(names, found, strict=True)
-        if name != "invalid_times"
-    }
-    if not tables and intervals is None:
-        return None
-    if not tables:
-        raise ValueError(f"The file has no table of intervals, so {_OWN_TABLE}.")
-    if intervals is None and len(tables) == 1:
-        (intervals,) = tables
-    if intervals is None and "trials" in tables:
-        intervals = "trials"
-    check_name("intervals", intervals, sorted(tables), "the tables")
-    return columns(tables[intervals])
 
 
 def _stimulus_labels(table: Columns, stimulus: str) -> Any:
@@ -211,36 +144,6 @@ def _coords(neurons: Columns, rows: Columns) -> dict[str, Any]:
                     name = f"{name}_label"
                 coords[name] = dim, values
     return coords
-
-
-def _counts(units: Any, sampling_rate: float | None, windows: Windows) -> Floats:
-    trains, observed = steps(_trains(units), len(units)), _observed(units)
-    if observed and sampling_rate not in (None, 1):
-        # The intervals are in the unit of the spikes if they end nearer to those than to seconds.
-        end = max(each[np.isfinite(each)].max(initial=0) for each in observed)
-        last = max(np.nanmax(each, initial=0) for each in cells(units, "spike_times"))
-        if end > last / np.sqrt(sampling_rate):
-            observed = [each / sampling_rate for each in observed]
-    return count_spikes(trains, len(units), windows, observed, sampling_rate)
-
-
-def _trains(units: Any) -> Iterator[Spikes]:
-    in_zarr = is_a(units["spike_times"].target.data, "zarr", "Array")
-    for each in cells(units, "spike_times"):
-        if in_zarr and np.count_nonzero(each == 0) > 1:  # Zarr reads an absent chunk as zeros.
-            raise OSError(
-                f"{units.container_source} has spike times that are all 0, so a chunk of them "
-                "seems to be lost. Copy the store again."
-            )
-        yield Spikes(as_times("spike_times", each))
-
-
-def _observed(units: Any) -> list[Floats]:
-    """Return each unit's intervals, or nothing if the column is absent or was left blank."""
-    stored = cells(units, "obs_intervals") if "obs_intervals" in units.colnames else ()
-    rows = (np.reshape(each, (-1, 2)) for each in stored)
-    spans = [as_spans("obs_intervals", each[~np.isnan(each).any(axis=1)]) for each in rows]
-    return spans if any(map(len, spans)) else []
 
 
 def _means(series: Any, sampling_rate: float | None, windows: Windows) -> Floats:
