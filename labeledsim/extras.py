@@ -1,5 +1,6 @@
 """Libraries that only some functions need."""
 
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -20,3 +21,8 @@ def need(module: str, purpose: str) -> Any:
             f'`pip install ".[{EXTRAS[library]}]"` in a clone of labeledsim.',
             name=library,
         ) from None
+
+
+def is_a(a: Any, library: str, kind: str) -> bool:
+    """Test a type without importing its library, which its instances have already done."""
+    return isinstance(a, getattr(sys.modules.get(library), kind, ()))

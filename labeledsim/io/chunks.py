@@ -60,7 +60,7 @@ def read_chunk(array: Any, unit: Shape | None, dims: Sequence[Hashable]) -> Shap
     return streaming_chunk(sizes, array.dtype, unit)
 
 
-def named(variable: Any, dims: Sequence[Hashable] | None) -> Sequence[Hashable]:
+def final_dims(variable: Any, dims: Sequence[Hashable] | None) -> Sequence[Hashable]:
     """Return the names that a variable's dims will have, if it is the one that ``dims`` is for."""
     own: Sequence[Hashable] = variable.dims
     return dims if dims is not None and len(dims) == len(set(dims)) == len(own) else own

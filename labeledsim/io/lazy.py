@@ -12,8 +12,7 @@ import numpy as np
 import xarray as xr
 
 from labeledsim.engine import FILE, require_task_graphs
-from labeledsim.io.chunks import Box as Box
-from labeledsim.io.chunks import Shape, is_bulk, read_chunk
+from labeledsim.io.chunks import Box, Shape, is_bulk, read_chunk
 from labeledsim.io.places import Place
 from labeledsim.io.versions import Version, replaced, settle, version_of
 from labeledsim.model.roles import Variable

@@ -33,7 +33,7 @@ _SECRET_OPTION = re.compile("key|secret|token|password|auth|credential|connectio
 
 
 @dataclass(frozen=True)
-class _Site:
+class _Address:
     """A URL as it was given, with the options that reach it. They are never shown or hashed."""
 
     url: str
@@ -58,7 +58,7 @@ class Remote:
     It has no ``exists``, because fsspec's answers False when a request fails.
     """
 
-    site: _Site
+    address: _Address
     below: str = ""
 
     def __str__(self) -> str:
@@ -77,14 +77,14 @@ class Remote:
 
     @property
     def on_s3(self) -> bool:
-        return self.site.url.startswith(_S3)
+        return self.address.url.startswith(_S3)
 
     @property
     def parent(self) -> Self:
         before, path, after = self._links()
         protocol, _, path = path.partition("://")
         url = f"{before}{protocol}://{path.rpartition('/')[0]}{after}"
-        return type(self)(replace(self.site, url=url))
+        return type(self)(replace(self.address, url=url))
 
     @property
     def name(self) -> str:
@@ -174,7 +174,7 @@ class Remote:
 
     def _links(self) -> tuple[str, str, str]:
         """Split a chain such as ``zip://x.zarr::day1.zip`` around the link that holds the path."""
-        links = re.fullmatch(r"((?:\w+::)*)(.*?)((?:::.*)?)", self.site.url)
+        links = re.fullmatch(r"((?:\w+::)*)(.*?)((?:::.*)?)", self.address.url)
         assert links is not None
         return links[1], links[2] + self.below, links[3]
 
@@ -185,7 +185,7 @@ class Remote:
     @contextmanager
     def _reached(self) -> Iterator[tuple[Any, str]]:
         try:
-            filesystem, key = self.site.connection
+            filesystem, key = self.address.connection
             yield filesystem, key + self.below
         except ImportError:
             raise
@@ -221,7 +221,7 @@ def _wait_for[Result](
 def reason(error: BaseException, place: Place) -> str:
     """Return an error's message, without the credentials of the place that it came from."""
     message = str(error)
-    for secret in _secrets(place.site.options if isinstance(place, Remote) else {}):
+    for secret in _secrets(place.address.options if isinstance(place, Remote) else {}):
         message = message.replace(secret, "***")
     return message
 
@@ -268,7 +268,7 @@ def locate(path: PathLike, storage_options: StorageOptions | None = None) -> Pla
         # By default only ten requests are sent at a time.
         pool = {"max_pool_connections": CONCURRENT_REQUESTS}
         options["config_kwargs"] = pool | dict(options.get("config_kwargs") or {})
-    return Remote(_Site(re.sub(r"(?<![:/])/+(?=::|$)", "", text), options))
+    return Remote(_Address(re.sub(r"(?<![:/])/+(?=::|$)", "", text), options))
 
 
 def share_connections(places: Iterable[Place]) -> None:
@@ -279,11 +279,11 @@ def share_connections(places: Iterable[Place]) -> None:
                 pass
 
 
-def within(filesystem: Any, key: str) -> Remote:
+def place_in(filesystem: Any, key: str) -> Remote:
     """Return a place in one of zarr's fsspec file systems, which answer only asynchronously."""
     plain = getattr(filesystem, "sync_fs", filesystem)
     options = {**plain.storage_options, "asynchronous": False, "use_listings_cache": False}
-    return Remote(_Site(plain.unstrip_protocol(key.rstrip("/")), options))
+    return Remote(_Address(plain.unstrip_protocol(key.rstrip("/")), options))
 
 
 def zarr_store(place: Place) -> Any:
@@ -292,7 +292,7 @@ def zarr_store(place: Place) -> Any:
 
     if isinstance(place, Path):
         return LocalStore(place, read_only=True)
-    return FsspecStore.from_url(str(place), dict(place.site.options), read_only=True)
+    return FsspecStore.from_url(str(place), dict(place.address.options), read_only=True)
 
 
 def _secrets(options: StorageOptions) -> Iterator[str]:

@@ -59,7 +59,7 @@ def as_spans(name: str, given: Any) -> Floats:
     return np.column_stack([times.earliest[..., 0], times.latest[..., 1]])
 
 
-def as_typed(name: str, given: Any) -> Floats:
+def as_decimals(name: str, given: Any) -> Floats:
     """Read a few numbers that somebody chose, so that a float32 0.1 is 0.1."""
     array, scale = _numbers(name, given)
     return np.array([float(str(each)) * (scale or 1) for each in array.flat])
@@ -67,7 +67,7 @@ def as_typed(name: str, given: Any) -> Floats:
 
 def positive(name: str, given: Any, *, is_time: bool = False) -> float:
     try:
-        (value,) = as_typed(name, given)
+        (value,) = as_decimals(name, given)
         fine = 0 < value < np.inf and (is_time or not _carries_unit(given))
     except TypeError, ValueError:
         fine = False

@@ -10,7 +10,7 @@ import xarray as xr
 from labeledsim.io.arrays import from_array
 from labeledsim.io.arrays.labels import as_labels
 from labeledsim.io.arrays.trials import to_trials
-from labeledsim.io.times import Times, as_times, as_typed, positive
+from labeledsim.io.times import Times, as_decimals, as_times, positive
 from labeledsim.kernels.types import Floats, Mask
 from labeledsim.model.roles import NEURON, STIMULUS
 
@@ -140,7 +140,7 @@ class Windows:
 
 
 def _even_steps(window: Any, bin_size: float | None) -> Floats:
-    ends = as_typed("window", window)
+    ends = as_decimals("window", window)
     if len(ends) != 2 or not np.isfinite(ends).all():
         raise ValueError(
             "window must be a start and a stop, measured from each onset, as in "
@@ -159,7 +159,7 @@ def _even_steps(window: Any, bin_size: float | None) -> Floats:
 
 
 def _given_steps(bin_edges: Any) -> Floats:
-    steps = as_typed("bin_edges", bin_edges)
+    steps = as_decimals("bin_edges", bin_edges)
     if len(steps) < 2 or not np.isfinite(steps).all() or (np.diff(steps) <= 0).any():
         raise ValueError(
             "bin_edges must be two or more rising times, measured from each onset, as in "

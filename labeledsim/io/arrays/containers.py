@@ -15,12 +15,13 @@ import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
 
+from labeledsim.extras import is_a
 from labeledsim.io.arrays.checksums import checksummed
-from labeledsim.io.arrays.matlab import is_a, is_encoded, loaded, out_of_cell, refuse_struct
+from labeledsim.io.arrays.matlab import is_encoded, loaded, out_of_cell, refuse_struct
 from labeledsim.io.chunk_files import ChunkFiles, watch
 from labeledsim.io.chunks import Shape, read_chunk
 from labeledsim.io.lazy import Stored, Watched, lazily, while_unchanged
-from labeledsim.io.places import Place, within
+from labeledsim.io.places import Place, place_in
 from labeledsim.io.versions import exists, flush
 
 
@@ -131,7 +132,7 @@ def _from_zarr(a: Any, dims: Sequence[Hashable]) -> Stored:
             )
         a = import_module("zarr").open_array(folder, mode="r", zarr_format=a.metadata.zarr_format)
     elif is_a(a.store, "zarr.storage", "FsspecStore"):
-        folder = within(a.store.fs, f"{a.store.path}/{a.path}")
+        folder = place_in(a.store.fs, f"{a.store.path}/{a.path}")
     else:
         stored = Stored(partial(nullcontext, a), a.shape, a.dtype, a.chunks)
         if is_a(a.store, "zarr.storage", "ZipStore") and a.store.read_only:

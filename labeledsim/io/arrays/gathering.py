@@ -18,7 +18,8 @@ from labeledsim.engine import (
     find_resources,
     grow_chunk,
 )
-from labeledsim.io.lazy import Box, Stored
+from labeledsim.io.chunks import Box
+from labeledsim.io.lazy import Stored
 from labeledsim.kernels.types import Ints
 
 PADDING = -1
@@ -59,8 +60,8 @@ def gather(data: Any, axis: int, rows: Ints) -> Any:
     graph = Graph(f"gather-{tokenize(data.name, axis, rows, choices)}", 1, lazy=True)
     file = graph.share(plan.stored) if plan.stored else None
     for number, tile in enumerate(plan.tiles):
-        cells = _cells(tile, plan.edges)
-        spans = [slice(*plan.edges[cell : cell + 2].tolist()) for cell in cells]
+        used = _pieces_needed(tile, plan.edges)
+        spans = [slice(*plan.edges[piece : piece + 2].tolist()) for piece in used]
         picks, needed = _compacted((tile, spans)) if plan.again else ([], (tile, spans))
         wanted, visit = graph.share(needed), Visit(number) if plan.again else None
         for place in product(*(range(len(each)) for each in cuts)):
@@ -71,7 +72,7 @@ def gather(data: Any, axis: int, rows: Ints) -> Any:
                 graph.call(_read, file, wanted, axis, box, dtype, key=key)
                 continue
             at, box = [cut.chunk for cut in strip], tuple(cut.in_chunk for cut in strip)
-            pieces = [graph.chunk(data, [*at[:axis], cell, *at[axis:]], visit) for cell in cells]
+            pieces = [graph.chunk(data, [*at[:axis], piece, *at[axis:]], visit) for piece in used]
             if plan.again:
                 pairs = zip(pieces, picks, strict=True)
                 pieces = [graph.call(np.take, piece, pick, axis) for piece, pick in pairs]
@@ -96,7 +97,7 @@ def _plan(data: da.Array, axis: int, rows: Ints, row_bytes: int) -> _Plan:
     small, stored = tiles_of(CHUNK_BYTES), file_behind(data)
     if stored is not None and stored.random_access:
         return _Plan(small, np.array([0, size]), stored)
-    visits = sum(len(_cells(tile, edges)) for tile in small)
+    visits = sum(len(_pieces_needed(tile, edges)) for tile in small)
     if len(small) > 4 and visits <= 2 * (len(edges) + len(small)):  # The rows are nearly in order.
         return _Plan(small, edges)
     if stored is not None and stored.unit is not None and stored.unit[axis] == 1:
@@ -129,7 +130,7 @@ def _length(span: slice) -> int:
     return int(span.stop - span.start)
 
 
-def _cells(tile: Ints, edges: Ints) -> list[int]:
+def _pieces_needed(tile: Ints, edges: Ints) -> list[int]:
     found: list[int] = np.unique(edges.searchsorted(tile[tile != PADDING], "right") - 1).tolist()
     return found
 
@@ -140,10 +141,8 @@ def _compacted(wanted: Wanted) -> tuple[list[Ints], Wanted]:
     needed = np.unique(rows[rows != PADDING])
     ranks = np.where(rows == PADDING, PADDING, needed.searchsorted(rows))
     kept = [slice(*needed.searchsorted([span.start, span.stop]).tolist()) for span in spans]
-    return [needed[each] - span.start for each, span in zip(kept, spans, strict=True)], (
-        ranks,
-        kept,
-    )
+    picks = [needed[each] - span.start for each, span in zip(kept, spans, strict=True)]
+    return picks, (ranks, kept)
 
 
 def _in_small_chunks(array: da.Array, leading: int) -> da.Array:

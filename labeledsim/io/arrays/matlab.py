@@ -5,12 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from labeledsim.extras import is_a
 from labeledsim.kernels.types import Array
-
-
-def is_a(a: Any, library: str, kind: str) -> bool:
-    """Test a type without importing its library, which its instances have already done."""
-    return isinstance(a, getattr(sys.modules.get(library), kind, ()))
 
 
 def is_encoded(a: Any) -> bool:

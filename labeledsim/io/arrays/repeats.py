@@ -17,22 +17,22 @@ _FEW = 0.1
 _FROM_A_READER = "from_spikes and from_nwb return the rows if you leave out stimulus=."
 
 
-class Repeats(NamedTuple):
+class TrialNumbers(NamedTuple):
     """The trial of each row, numbered from 0, and the coordinate that says so, if one does."""
 
     numbers: Ints
     name: Hashable | None = None
 
 
-def in_order(stimuli: Ints, order: Ints | None = None) -> Repeats:
+def in_order(stimuli: Ints, order: Ints | None = None) -> TrialNumbers:
     """Count each stimulus's presentations as they come, or in the given ``order`` of the rows."""
     order = np.arange(len(stimuli)) if order is None else order
     numbers = np.empty(len(stimuli), int)
     numbers[order] = pd.Series(order).groupby(stimuli[order]).cumcount()
-    return Repeats(numbers)
+    return TrialNumbers(numbers)
 
 
-def by_coordinate(x: xr.DataArray, stimuli: Ints, name: Hashable) -> Repeats:
+def by_coordinate(x: xr.DataArray, stimuli: Ints, name: Hashable) -> TrialNumbers:
     """Take the trials from a coordinate of the rows, in order of its labels."""
     numbers = ranks(x[name])
     if (numbers < 0).any():
@@ -48,16 +48,16 @@ def by_coordinate(x: xr.DataArray, stimuli: Ints, name: Hashable) -> Repeats:
             f"trial={name!r} has {numbers.max() + 1} values, and no stimulus has more than {most} "
             "repeats, so the result would be nearly all NaN. Name a coordinate that counts repeats."
         )
-    return Repeats(numbers, name)
+    return TrialNumbers(numbers, name)
 
 
-def detected(x: xr.DataArray, row: Hashable, stimuli: Ints) -> Repeats:
+def detected(x: xr.DataArray, row: Hashable, stimuli: Ints) -> TrialNumbers:
     """Use a coordinate that plainly is the run or the repeat; without one, count as rows come."""
     counted = in_order(stimuli)
     if not (stimuli.any() and counted.numbers.any()):
         return counted
     names = [name for name, coord in x.coords.items() if coord.dims == (row,)]
-    candidates = [Repeats(ranks(x[name]), name) for name in names]
+    candidates = [TrialNumbers(ranks(x[name]), name) for name in names]
     blemishes = [_blemishes(stimuli, each.numbers) for each in candidates]
     found = [each for each, share in zip(candidates, blemishes, strict=True) if share == 0]
     for each, share in zip(candidates, blemishes, strict=True):
@@ -106,7 +106,7 @@ def _blemishes(stimuli: Ints, numbers: Ints) -> float:
     return float(max(wrong[_usual(stimuli)].mean(), wrong.any() / len(wrong)))
 
 
-def _slides(stimuli: Ints, counted: Repeats, runs: Repeats) -> bool:
+def _slides(stimuli: Ints, counted: TrialNumbers, runs: TrialNumbers) -> bool:
     """Say whether counting would put different runs in one trial."""
     rows = _usual(stimuli) & (runs.numbers >= 0)
     return bool(pd.Series(runs.numbers[rows]).groupby(counted.numbers[rows]).nunique().max() > 1)

@@ -70,7 +70,9 @@ def number_stimuli(x: xr.DataArray, by: Hashable) -> Ints:
     return codes
 
 
-def stacked(x: xr.DataArray, by: Hashable, stimuli: Ints, trials: repeats.Repeats) -> xr.DataArray:
+def stacked(
+    x: xr.DataArray, by: Hashable, stimuli: Ints, trials: repeats.TrialNumbers
+) -> xr.DataArray:
     """Put each row at its stimulus and its trial."""
     (row,) = x[by].dims
     rows = np.full((stimuli.max() + 1, trials.numbers.max() + 1), PADDING)

@@ -63,7 +63,7 @@ def _is_zarr(place: Place) -> bool:
 
 def _zarr_io(place: Place) -> Any:
     hdmf_zarr = need("hdmf_zarr", "Reading NWB-Zarr")
-    options = None if isinstance(place, Path) else dict(place.site.options)
+    options = None if isinstance(place, Path) else dict(place.address.options)
     older = hdmf_zarr.is_zarr_v2_file(str(place), options)
     kind = hdmf_zarr.NWBZarrV2IO if older else hdmf_zarr.NWBZarrIO
     return kind(str(place), "r", storage_options=options)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from labeledsim.io.arrays.matlab import is_a
+from labeledsim.extras import is_a
 from labeledsim.io.clock import Spikes
 from labeledsim.io.nwb.tables import cells
 from labeledsim.io.spikes import count_spikes

@@ -64,7 +64,7 @@ def in_data_model(x: xr.DataArray) -> xr.DataArray:
     return x.transpose(STIMULUS, TRIAL, NEURON, ..., missing_dims="ignore")
 
 
-def _repeats(x: xr.DataArray, row: Hashable, stimuli: Ints) -> repeats.Repeats | None:
+def _repeats(x: xr.DataArray, row: Hashable, stimuli: Ints) -> repeats.TrialNumbers | None:
     """Return None if it is unclear, so that the user gets the rows and can choose."""
     numbered = _lies_on(x, _REPETITION, row)
     with suppress(ValueError):

@@ -101,7 +101,7 @@ def _decoding(stored: Stored, header: Header, dtype: np.dtype[Any]) -> Iterator[
         yield _Decoded(array, header, dtype)
 
 
-def loaded(name: str, raw: np.ndarray, headers: Mapping[str, Header]) -> Variable:
+def decoded_whole(name: str, raw: np.ndarray, headers: Mapping[str, Header]) -> Variable:
     """Decode a whole variable. Its last dim counts characters if only text has that dim."""
     last = headers[name].dims[-1:]
     sharing = (each for each in headers.values() if {*last} & {*each.dims})

@@ -16,10 +16,16 @@ from dask.base import get_scheduler, is_dask_collection, tokenize
 
 from labeledsim.borrowed import netcdf_lock
 from labeledsim.engine import CHUNK_BYTES
-from labeledsim.io.chunks import named, read_chunk, written_chunk
+from labeledsim.io.chunks import final_dims, read_chunk, written_chunk
 from labeledsim.io.lazy import Stored, Watched
 from labeledsim.io.stores import zarr_format
-from labeledsim.io.stores.conventions import PACKING, Header, as_dataset, coordinate_names, loaded
+from labeledsim.io.stores.conventions import (
+    PACKING,
+    Header,
+    as_dataset,
+    coordinate_names,
+    decoded_whole,
+)
 from labeledsim.io.stores.encoding import VERSION, allowing_spaces
 from labeledsim.io.stores.format_1 import LOOKALIKE
 from labeledsim.io.stores.netcdf_classic import check_length
@@ -123,12 +129,12 @@ def read(path: Path, dims: Sequence[Hashable] | None = None, group: str = "") ->
         for name, header in headers.items():
             raw = dataset.variables[name]
             if name in coords or not header.is_bulk():
-                variables[name] = loaded(name, raw.values, headers)
+                variables[name] = decoded_whole(name, raw.values, headers)
                 continue
             unit = raw.encoding.get("chunksizes")
             opened = partial(_opened_variable, watched, f"{group}/{name}")
             stored = Stored(opened, raw.shape, raw.dtype, unit, fresh=True)
-            chunk = read_chunk(header, unit, named(header, dims))
+            chunk = read_chunk(header, unit, final_dims(header, dims))
             token = tokenize(str(path), watched.version, group, name, chunk)
             variables[name] = header.lazy(stored, chunk, token)
         return as_dataset(variables, coords, dataset.attrs)

@@ -14,11 +14,11 @@ import xarray as xr
 from dask.base import tokenize
 
 from labeledsim.io.chunk_files import WatchedChunks, watch
-from labeledsim.io.chunks import named, read_chunk, whole_box
+from labeledsim.io.chunks import final_dims, read_chunk, whole_box
 from labeledsim.io.lazy import Stored, Watched
 from labeledsim.io.places import Place, Remote, for_each, read_if_there
 from labeledsim.io.stores import format_1
-from labeledsim.io.stores.conventions import as_dataset, coordinate_names, loaded
+from labeledsim.io.stores.conventions import as_dataset, coordinate_names, decoded_whole
 from labeledsim.io.stores.encoding import NO_NAME, VERSION, check_version
 from labeledsim.io.stores.zarr_arrays import UNNAMED, Metadata, ZarrArray, open_array
 from labeledsim.io.stores.zarr_chunks import ALL_WRITTEN, DAMAGED, has_our_codecs
@@ -56,7 +56,7 @@ def read(path: Place, dims: Sequence[Hashable] | None = None) -> xr.Dataset:
             array = arrays[name]
             if name in watched:
                 return _lazy(array, watched[name], dims)
-            return loaded(name, array.values[whole_box(array.header.shape)], headers)
+            return decoded_whole(name, array.values[whole_box(array.header.shape)], headers)
 
         variables = dict(zip(arrays, for_each(variable, arrays, path), strict=True))
     try:
@@ -225,7 +225,9 @@ def _lazy(array: ZarrArray, watched: WatchedChunks, dims: Sequence[Hashable] | N
     opened = partial(nullcontext, watched.guarding(array.values))
     remote = not isinstance(folder, Path)
     stored = Stored(opened, header.shape, header.dtype, array.unit, remote=remote, fresh=True)
-    chunk = array.unit if array.streams else read_chunk(header, array.unit, named(header, dims))
+    chunk = (
+        array.unit if array.streams else read_chunk(header, array.unit, final_dims(header, dims))
+    )
     # Two openings share a name only if every file is known to be the same.
     known = isinstance(folder, Path) and watched.since is None
     token = tokenize(repr((str(folder), watched.versions, header, chunk))) if known else None
