@@ -271,14 +271,6 @@ def locate(path: PathLike, storage_options: StorageOptions | None = None) -> Pla
     return Remote(_Address(re.sub(r"(?<![:/])/+(?=::|$)", "", text), options))
 
 
-def share_connections(places: Iterable[Place]) -> None:
-    """Make file systems on this thread, as some releases of fsspec make one for each thread."""
-    for place in places:
-        if isinstance(place, Remote) and (place.on_s3 or place.on_web):
-            with place._reached():
-                pass
-
-
 def place_in(filesystem: Any, key: str) -> Remote:
     """Return a place in one of zarr's fsspec file systems, which answer only asynchronously."""
     plain = getattr(filesystem, "sync_fs", filesystem)

@@ -18,7 +18,6 @@ from labeledsim.io.places import (
     StorageOptions,
     as_typed,
     locate,
-    share_connections,
 )
 from labeledsim.io.stores import staging, zarr_format
 from labeledsim.io.stores.archives import RecordingJoin, joined
@@ -144,7 +143,6 @@ def open(
     paths = list(map(as_typed, path))
     urls = {each for each in paths if isinstance(locate(each), Remote)}
     places = [locate(each, storage_options if each in urls or not urls else None) for each in paths]
-    share_connections(places)
     if not places:
         raise ValueError("The list of paths is empty. Check the pattern that made it.")
     if repeated := [place for place, count in Counter(places).items() if count > 1]:
