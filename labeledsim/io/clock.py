@@ -13,9 +13,9 @@ _SAMPLED = 64
 _MANY = 100
 """Spikes that are enough to show how long a recording ran."""
 _SLOW = 2.0
-"""Half of the busiest unit's gaps are shorter than this in seconds, and longer in milliseconds."""
+"""The busiest unit's median gap between spikes is below this in seconds, and above it in ms."""
 _FAR = 500
-"""Times in milliseconds go on at least this many times as long as their windows in seconds."""
+"""Spikes that end this many times later than the last window may be in milliseconds."""
 _VOUCH = "If the times are right as they are, pass sampling_rate=1."
 
 

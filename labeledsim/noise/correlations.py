@@ -31,7 +31,10 @@ from labeledsim.noise.subspaces_layout import number_clips
 
 _DRAWS = 9999
 _TEAMS = 8, 12
-"""The fewest and the most. More resolve smaller p-values, and each loses two directions."""
+"""The fewest and the most teams, the parts of a population that the test takes as independent.
+
+More teams allow smaller p-values, but each has the two common directions taken out.
+"""
 _NEURONS_PER_TEAM = 8
 _MOST_RUNS = 96
 """Neurons join the teams in runs, so that a block of a large recording adds to few teams."""
@@ -102,7 +105,7 @@ def alignment(
             f"different ones, and x has {x.sizes[TRIAL]}."
         )
     stimuli = Stimuli.of(repeats.stimuli)
-    clips = _clips(x, group, repeats.stimuli, np.argsort(stimuli.ranks))
+    clips = _clips(x, group, repeats.stimuli, stimuli.order)
     rows = stimuli.rows_in_order(label_order(x[TRIAL].to_numpy()))
     teams = _teams(repeats) if group is None else None
     analysis = Analysis(rows, clips, teams, n_draws, seed)
@@ -132,7 +135,7 @@ def alignment(
     run = partial(sum_neurons, job, partial(tally, analysis), partial(conclude, analysis, shapes))
     chosen = {"group": group, "n_draws": n_draws, "seed": seed} if teams is None else {}
     chosen |= {} if by is None else {"by": listed(by)}
-    attrs = {"estimator": "alignment", "dim": ", ".join(map(str, repeats.stimuli.sizes)), **chosen}
+    attrs = {"estimator": "alignment", "dim": listed(repeats.stimuli.sizes), **chosen}
     return labelled(xr.Dataset, run, fields, each + relations, attrs)
 
 

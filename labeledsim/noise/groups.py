@@ -19,7 +19,7 @@ _MEDIANS = "reliability", "fano", "snr", "r2", "r2_total"
 
 
 def verdicts(fits: xr.Dataset) -> dict[str, Variable]:
-    """Return what a group's fractions are the means of."""
+    """Return the yes-or-no results of each fit, whose means are a group's fractions."""
     return {
         "fraction": fits["family"].variable == fits["best"].variable,
         "no_fit": fits["status"].variable != OK,
@@ -28,7 +28,7 @@ def verdicts(fits: xr.Dataset) -> dict[str, Variable]:
 
 
 def measures(result: xr.Dataset) -> dict[str, Variable]:
-    """Return what a group has medians of."""
+    """Return the results of each neuron that a group sums up by their median."""
     return {name: result[name].variable for name in _MEDIANS if name in result.data_vars}
 
 

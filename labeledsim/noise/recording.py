@@ -15,7 +15,7 @@ from labeledsim.model.options import Dims, with_defaults
 from labeledsim.model.repeats import Repeats, describe_repeats
 from labeledsim.model.residuals import is_residual
 from labeledsim.model.results import Field, Fields, labelled
-from labeledsim.model.roles import TRIAL, as_names, check_responses
+from labeledsim.model.roles import TRIAL, as_names, check_responses, listed
 
 MOST_DRAWS = 10**7
 _BLOCK_VALUES = 2**20
@@ -82,6 +82,11 @@ class Stimuli:
         order = label_order(*labels.values()) if labels else np.zeros(1, int)
         return cls(np.argsort(order), labels)
 
+    @property
+    def order(self) -> Ints:
+        """Their positions, in order of label."""
+        return np.argsort(self.ranks)
+
     def by_stimulus(self, values: Floats) -> Floats:
         """View a block (row, neuron) as (stimulus, trial, neuron)."""
         return values.reshape(len(self.ranks), -1, values.shape[1])
@@ -92,7 +97,7 @@ class Stimuli:
 
     def rows_in_order(self, trial_order: Ints) -> Ints:
         """List a block's rows by the label of the stimulus, and then in the order of the trials."""
-        return np.ravel(np.argsort(self.ranks)[:, None] * len(trial_order) + trial_order)
+        return np.ravel(self.order[:, None] * len(trial_order) + trial_order)
 
     def preferred(self, means: Floats) -> tuple[Ints, dict[str, Array]]:
         """Return the position and the labels of the stimulus with each neuron's highest mean."""
@@ -173,7 +178,7 @@ def per_neuron(
         return {name: flat.reshape(full[name].shape) for name, flat in run(fields).items()}
 
     full = {name: Field(field.labelling + neurons, field.dtype) for name, field in fields.items()}
-    dims = ", ".join(map(str, repeats.stimuli.sizes))
+    dims = listed(repeats.stimuli.sizes)
     return labelled(xr.Dataset, unflattened, full, leading + neurons, {**attrs, "dim": dims})
 
 

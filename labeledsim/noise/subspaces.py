@@ -141,7 +141,7 @@ def subspaces(
         (statistics | layout.masks(), layout.whole) if masks else (statistics, layout.summary)
     )
     chosen = {
-        "dim": ", ".join(map(str, repeats.stimuli.sizes)),
+        "dim": listed(repeats.stimuli.sizes),
         "group": group,
         "by": listed(by) or None,
         "min_reliability": min_reliability,

@@ -57,7 +57,7 @@ class Layout:
                 f"{len(lone)} of {len(names)} {group!r} classes have one exemplar "
                 f"({sample(pd.Index(lone))}), and are left out of clip_variance and sibling_coding."
             )
-        order = _label_order(repeats.stimuli)
+        order = Stimuli.of(repeats.stimuli).order
         # The result has dims called group and by, so the coordinates of those names give way.
         stimuli = _renamed(repeats.stimuli, group, f"{group}_of_stimulus")
         neurons = repeats.neurons
@@ -74,7 +74,7 @@ class Layout:
             repeats.trials,
             neurons,
             order,
-            _label_order(repeats.trials),
+            Stimuli.of(repeats.trials).order,
             clips[order],
         )
 
@@ -136,10 +136,6 @@ def number_clips(x: xr.DataArray, group: Hashable, stimuli: Labelling) -> tuple[
             "stimuli of at least two classes, or name another coordinate with group=."
         )
     return clips, names
-
-
-def _label_order(labelling: Labelling) -> Ints:
-    return np.argsort(Stimuli.of(labelling).ranks)
 
 
 def _renamed(labelling: Labelling, coordinate: Hashable | None, name: str) -> Labelling:

@@ -13,7 +13,8 @@ from labeledsim.model.roles import TRIAL
 
 _MOST_PADDING = 10
 """How many times longer than the most repeats of any stimulus the trial dim may get."""
-_FEW = 0.1
+_MOST_BLEMISHED = 0.1
+"""A coordinate that fails to be the run for at most this share of the rows was meant as one."""
 _FROM_A_READER = "from_spikes and from_nwb return the rows if you leave out stimulus=."
 
 
@@ -61,7 +62,7 @@ def detected(x: xr.DataArray, row: Hashable, stimuli: Ints) -> TrialNumbers:
     blemishes = [_blemishes(stimuli, each.numbers) for each in candidates]
     found = [each for each, share in zip(candidates, blemishes, strict=True) if share == 0]
     for each, share in zip(candidates, blemishes, strict=True):
-        if not found and share <= _FEW and _slides(stimuli, counted, each):
+        if not found and share <= _MOST_BLEMISHED and _slides(stimuli, counted, each):
             raise ValueError(
                 f"{each.name!r} seems to say which run each row is from, but some rows have none, "
                 "or repeat a stimulus within their run. Mend or drop those rows, or drop "

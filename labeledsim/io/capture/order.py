@@ -83,7 +83,7 @@ def _with_checked_collation(loader: Any) -> Any:
 
 
 def _collate_in_order(collate: Callable[[Any], Any], items: Any) -> Any:
-    """See that a batch's rows turn round with its items, unlike those sorted by length."""
+    """Refuse a function that sorts rows: reversing the items must reverse the batch's rows."""
     if len(items) < 2:
         return collate(items)
     with seeded(None, 0):

@@ -1,7 +1,7 @@
 """Reduce what a module returns to an array with the stimuli first."""
 
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from labeledsim.io.capture.axes import AxisFinder, first_tensor
 from labeledsim.io.capture.batches import pytorch
@@ -9,7 +9,8 @@ from labeledsim.io.capture.padding import Padding
 from labeledsim.kernels.types import Array, Ints
 from labeledsim.model.options import check_choice
 
-Pool = Literal["mean", "max", "first", "last", "tokens"] | Callable[[Any], Any] | None
+_NamedPool = Literal["mean", "max", "first", "last", "tokens"]
+Pool = _NamedPool | Callable[[Any], Any] | None
 _OWN_POOL = "pass pool= a function that returns a tensor with the stimuli first"
 
 
@@ -24,7 +25,7 @@ class Pooler:
 
     def __init__(self, name: str, pool: Pool, finder: AxisFinder) -> None:
         if not callable(pool):
-            check_choice("pool", pool, (None, "mean", "max", "first", "last", "tokens"))
+            check_choice("pool", pool, (None, *get_args(_NamedPool)))
         self.name, self.pool, self._finder = name, pool, finder
         self._stimulus_axes: dict[int, int] = {}
         self._channel_axes: dict[int, int] = {}

@@ -10,11 +10,10 @@ import xarray as xr
 
 from labeledsim.io.chunks import box_of, chunks_in, streaming_chunk, whole_box
 from labeledsim.io.stores import zarr_writing
-from labeledsim.io.stores.encoding import encode
+from labeledsim.io.stores.encoding import DEFAULT_NAME, encode
 from labeledsim.kernels.types import Array
 
 _BUFFER_BYTES = 2**27
-_NAME = "response"
 
 
 class GrowingStore:
@@ -50,7 +49,9 @@ class GrowingStore:
         self._flush()
         blank = da.empty((self._written, *self._buffer.shape[1:]), dtype=self._buffer.dtype)
         x = xr.DataArray(blank, coords, self._dims, attrs=attrs).rename(None)
-        zarr_writing.finish(self._claim, zarr_writing.lay_out(encode(x), {_NAME: self._chunk}))
+        zarr_writing.finish(
+            self._claim, zarr_writing.lay_out(encode(x), {DEFAULT_NAME: self._chunk})
+        )
 
     def _allocate(self, rows: Array) -> None:
         shape = (max(1, _BUFFER_BYTES // rows[0].nbytes), *rows.shape[1:])
@@ -63,5 +64,7 @@ class GrowingStore:
         rows, before = self._buffer[: self._held], self._written // self._chunk[0]
         for index in chunks_in(whole_box(rows.shape), self._chunk):
             values = rows[box_of(index, self._chunk, rows.shape)]
-            self._claim.put_chunk(_NAME, (before + index[0], *index[1:]), values, self._chunk)
+            self._claim.put_chunk(
+                DEFAULT_NAME, (before + index[0], *index[1:]), values, self._chunk
+            )
         self._written, self._held = self._written + self._held, 0

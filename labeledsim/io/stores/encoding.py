@@ -24,6 +24,8 @@ from labeledsim.io.stores.variables import (
 )
 
 VERSION = "labeledsim_format_version"
+DEFAULT_NAME = "response"
+"""What we call an array whose own name cannot be stored."""
 NO_NAME = "__xarray_dataarray_variable__"
 """What xarray calls an unnamed array in a file."""
 
@@ -32,7 +34,7 @@ def encode(x: xr.DataArray | xr.Dataset) -> xr.Dataset:
     """Return a Dataset of plain dtypes and attributes, free of any earlier file's encoding."""
     roles: dict[Hashable, Notes] = {}
     if isinstance(x, xr.DataArray):
-        name = x.name if _is_storable(x.name) else "response"
+        name = x.name if _is_storable(x.name) else DEFAULT_NAME
         while name in x.coords or name in x.dims:
             name = f"{name}_"
         roles[name] = {"array": attributes.to_json(x.name)}

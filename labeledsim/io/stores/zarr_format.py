@@ -149,7 +149,7 @@ def _root_file(path: Place) -> tuple[Watched, bytes | None]:
     for file in (path / name for name in _NODES):
         content, version = read_version(file)
         if version is not None and not settle([version]):
-            return Watched(file, version), content  # One reply did both.
+            return Watched(file, version), content  # One reply gave the content and its version.
         if content is not None and (watched := Watched.of(file)).version is not None:
             return watched, read_if_there(file)
     if next(path.files(), None) if isinstance(path, Remote) else exists(path):
