@@ -6,14 +6,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from labeledsim.kernels.matrices.folds import Dealer
 from labeledsim.kernels.types import Floats, Ints
 from labeledsim.model.comparison import Comparison
 
 MOST_PENALTIES = 1000
 
 
-def bundles_to_deal(comparison: Comparison, n_folds: int, block: Hashable | None) -> Ints:
-    """Give rows that must stay together one number, in the same way whatever their order."""
+def find_dealer(comparison: Comparison, n_folds: int, block: Hashable | None, seed: int) -> Dealer:
+    """Return what deals the rows into folds, and keeps together those that are not independent."""
     job = comparison.job
     stimuli = job.row_bundles
     bundles = stimuli if block is None else comparison.row_groups("block", block)
@@ -28,7 +29,10 @@ def bundles_to_deal(comparison: Comparison, n_folds: int, block: Hashable | None
         raise ValueError(
             f"{n_folds} folds need at least {least} {kind}; there are {count}. Lower n_folds."
         )
-    return np.argsort(pd.unique(bundles[_in_order_of_labels(comparison)]))[bundles]
+    order = _in_order_of_labels(comparison)
+    # Numbered by label, so that a contrast can match the bundles of different jobs.
+    bundles = np.argsort(pd.unique(bundles[order]))[bundles]
+    return Dealer(bundles, np.argsort(order), n_folds, seed)
 
 
 def _in_order_of_labels(comparison: Comparison) -> Ints:

@@ -23,7 +23,7 @@ from labeledsim.engine import (
 from labeledsim.kernels.reasons import STATUS
 from labeledsim.kernels.types import Array, Ints
 from labeledsim.model.comparison import Comparison
-from labeledsim.model.folds import bundles_to_deal, checked_penalties
+from labeledsim.model.folds import checked_penalties, find_dealer
 from labeledsim.model.labelling import Labelling
 from labeledsim.model.neurons import by_column, column_dims, neuron_labels, numbers_along
 from labeledsim.model.options import Options, PairOptions, documents, whole_number, with_defaults
@@ -188,9 +188,7 @@ def plan_encoding(
     populations = np.zeros(ours.shape[2], int) if ours.populations is None else ours.populations
     repeated = 1 in job.sources and min(each.n_trials for each in job.sources.values()) > 1
     design = Design(
-        bundles_to_deal(comparison, n_folds, block),
-        n_folds,
-        seed,
+        find_dealer(comparison, n_folds, block, seed),
         checked_penalties(penalties),
         dtype,
         populations.astype(int),

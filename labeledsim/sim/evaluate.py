@@ -16,9 +16,9 @@ from labeledsim.engine import (
     measure,
     measure_searchlights,
 )
+from labeledsim.kernels.matrices.folds import Dealer
 from labeledsim.kernels.matrices.pairs import PairAnalysis, each_pair
 from labeledsim.kernels.reasons import STATUS
-from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison
 from labeledsim.model.results import Field, Fields, labelled
 
@@ -62,12 +62,14 @@ def evaluate_matrices[Result: (xr.DataArray, xr.Dataset)](
     attrs: Mapping[str, Any],
     *,
     precise: bool = True,
-    folds: Ints | None = None,
+    dealer: Dealer | None = None,
 ) -> Result:
     """Return the results of an analysis of each pair. If ``precise``, products are in float64."""
     layouts = {name: (field.level, field.shape, field.dtype) for name, field in fields.items()}
     of_all = partial(each_pair, analysis, layouts, comparison.job.paired)
-    return evaluate_all(kind, comparison, of_all, form, fields, attrs, precise=precise, folds=folds)
+    return evaluate_all(
+        kind, comparison, of_all, form, fields, attrs, precise=precise, dealer=dealer
+    )
 
 
 def evaluate_all[Result: (xr.DataArray, xr.Dataset)](
@@ -79,11 +81,11 @@ def evaluate_all[Result: (xr.DataArray, xr.Dataset)](
     attrs: Mapping[str, Any],
     *,
     precise: bool = True,
-    folds: Ints | None = None,
+    dealer: Dealer | None = None,
 ) -> Result:
     """Do the same with an analysis that takes many populations at once, and gives the status."""
     job, fields = comparison.job.in_float64() if precise else comparison.job, {**fields, **_STATUS}
-    run: Callable[[Fields], Any] = partial(analyse, job, form, analysis, folds=folds)
+    run: Callable[[Fields], Any] = partial(analyse, job, form, analysis, dealer=dealer)
     if job.overlapping:
         run = partial(analyse_searchlights, job, analysis, _by_group(fields))
     return label(kind, comparison, run, fields, attrs)

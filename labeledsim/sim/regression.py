@@ -13,9 +13,8 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from labeledsim.engine import Job
-from labeledsim.kernels.matrices.folds import random_folds
 from labeledsim.model.comparison import Comparison, describe
-from labeledsim.model.folds import bundles_to_deal, checked_penalties
+from labeledsim.model.folds import checked_penalties, find_dealer
 from labeledsim.model.options import (
     ONE_OF_MANY,
     Options,
@@ -138,20 +137,17 @@ def rrr(
     length = 1 + min(job.n_rows, widest(job, 0), widest(job, len(job.sides) - 1))
     each = Field(comparison.new_dim("n_components", range(length)))
     attrs = {"estimator": "rrr", "n_folds": n_folds, "seed": seed}
-    folds = random_folds(bundles_to_deal(comparison, n_folds, block), n_folds, seed)
-    source = job.sources[0]
-    as_stored = np.zeros(source.sizes[2], np.int32)  # Those that a join leaves out are there too.
-    as_stored[slice(None) if source.rows is None else source.rows] = folds
+    dealer = find_dealer(comparison, n_folds, block, seed)
     forms = either_forms(job, n_folds)
     grid = checked_penalties(penalties, zero=True)
     return evaluate_matrices(
         xr.Dataset,
         comparison,
-        partial(regression.rrr, length, grid, None if forms.folds else folds, remedy),
+        partial(regression.rrr, length, grid, dealer, remedy),
         forms,
         {"n_dims": Field(), "score": each, "stderr": each, "penalty": Field()},
         attrs | ({} if block is None else {"block": str(block)}),
-        folds=as_stored,
+        dealer=dealer,
     )
 
 

@@ -2,6 +2,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import xarray as xr
 from scipy import stats
 from scipy.linalg import subspace_angles
 
@@ -143,3 +144,18 @@ def test_a_grid_that_misses_the_best_penalty_is_not_ok(penalties):
         assert x.sim.rrr(y, penalties=penalties)["score"][1].notnull()
     assert x.sim.rrr(y, penalties=[*penalties, 30, 1e-9, 1e30])["status"] == "ok"
     assert x.sim.rrr(x)["status"] == "ok"
+
+
+@pytest.mark.parametrize("block", [None, "clip"])
+@pytest.mark.parametrize(("name", "width"), [("rrr", 6), ("rrr", 70), ("predictivity", 6)])
+def test_stimuli_that_are_dropped_have_no_say_in_the_folds(name, width, block):
+    x, y = population(60, width), population(60, 4, seed=1)
+    x["clip"], lost = ("stimulus", np.arange(60) % 20), [[0, 1, 31], [2, 40], [2, 40]]
+    padded = xr.concat([x.where(~np.isin(np.arange(60), at)[:, None]) for at in lost], "time")
+    options = {"n_folds": 4, "block": block, "missing": "drop_stimuli"}
+    method, names = partial(getattr(ls.sim, name), **options), ["score", "stderr"]
+    for held in padded, padded[:, ::-1].chunk(stimulus=25):
+        found = method(held, y.expand_dims(time=3))[names].compute()
+        for time in range(3):
+            expected = method(padded[time].dropna("stimulus"), y, join="inner")[names]
+            xr.testing.assert_allclose(found.isel(time=time), expected, rtol=1e-7)

@@ -13,11 +13,12 @@ from labeledsim.engine.blocks.stream import Stream
 from labeledsim.engine.graph import Output, Ref
 from labeledsim.engine.job import Job, Sides
 from labeledsim.engine.planning.costs import longest
-from labeledsim.engine.planning.route import Route, Sums, Workspace, is_small
+from labeledsim.engine.planning.route import Route, Sums, Workspace, is_small, streamed_rows
 from labeledsim.engine.routes import neuron, stimulus
 from labeledsim.engine.run import run
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.matrices import populations
+from labeledsim.kernels.matrices.folds import Dealer
 from labeledsim.kernels.matrices.populations import Representation
 from labeledsim.kernels.steps import steps
 from labeledsim.kernels.types import Array, Ints, Mask, listed
@@ -45,15 +46,15 @@ def analyse(
     form: Form,
     analysis: Analysis,
     outputs: Mapping[str, Output],
-    folds: Ints | None = None,
+    dealer: Dealer | None = None,
 ) -> dict[str, Any]:
-    """Apply an analysis to each batch. ``folds`` gives the fold of each row of the first array."""
+    """Apply an analysis to each batch. The ``dealer`` is needed if the form has several folds."""
     results = sum(prod(each.shape) * np.dtype(each.dtype).itemsize for each in outputs.values())
-    route = matrices_route(job, form, results, folds)
+    route = matrices_route(job, form, results, dealer)
     return run(job, [route], partial(_each_batch, analysis, len(job.sides)), outputs)
 
 
-def matrices_route(job: Job, form: Form, results: int = 0, folds: Ints | None = None) -> Route:
+def matrices_route(job: Job, form: Form, results: int = 0, dealer: Dealer | None = None) -> Route:
     """Return the route of an analysis whose ``results`` take that many bytes."""
     sizes = " and ".join(f"{side.shape[1]} × {side.shape[2]}" for side in job.sides)
     if not form.folds and len(form.held) < len(job.sides):
@@ -65,7 +66,7 @@ def matrices_route(job: Job, form: Form, results: int = 0, folds: Ints | None = 
 
     return Route(
         "matrices",
-        partial(_moments, form.folds, folds) if by_rows else partial(stimulus.gather, wanted=None),
+        partial(_moments, form.folds, dealer) if by_rows else partial(stimulus.gather, wanted=None),
         Access(by_rows, together=by_rows, held=form.held, needs_means=True),
         neuron.multiply_adds(job) if by_rows else stimulus.multiply_adds(job, form.held),
         partial(sums, form.folds),
@@ -86,14 +87,28 @@ def sums(n_folds: int, schedule: Schedule, side: int) -> Sums:
     return Sums(batch * entries, batch * entries)
 
 
-def _moments(n_folds: int, folds: Ints | None, stream: Stream) -> Ref:
+def _moments(n_folds: int, dealer: Dealer | None, stream: Stream) -> Ref:
+    folds = None
+    if dealer:
+        streamed = streamed_rows(stream.schedule.blockings[0].grid)
+        dealer = dealer._replace(bundles=dealer.bundles[streamed], ranks=dealer.ranks[streamed])
+        folds = stream.graph.call(_deal, dealer, stream.keep)
     sweep = Sweep(partial(_add_moments, n_folds), stream.schedule.panels)
-    return stream.fold(sweep, stream.graph.share(folds), stream.keep)
+    return stream.fold(sweep, folds, stream.keep)
+
+
+def _deal(dealer: Dealer, keep: Mask) -> Ints:
+    """Return the fold of each (batch, row), or -1 for one that is not in use."""
+    folds = np.full(keep.shape, -1, np.int32)
+    for batch, used in enumerate(keep):
+        again = batch and np.array_equal(used, keep[batch - 1])
+        folds[batch, used] = folds[batch - 1, used] if again else dealer.deal(np.flatnonzero(used))
+    return folds
 
 
 def _add_moments(n_folds: int, blocks: Sequence[Block], folds: Ints | None, keep: Mask) -> Any:
     place, values = blocks[0].place, [block.values[0] for block in blocks]
-    ours = None if folds is None else folds[place.source_rows]
+    ours = None if folds is None else folds[:, place.rows]
     found: dict[Any, Any] = {
         "moments": populations.moments(values, keep[:, place.rows], ours, n_folds)
     }

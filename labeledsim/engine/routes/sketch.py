@@ -15,7 +15,14 @@ from labeledsim.engine.blocks.stream import Stream
 from labeledsim.engine.graph import Ref
 from labeledsim.engine.job import Job
 from labeledsim.engine.planning.costs import longest
-from labeledsim.engine.planning.route import BLOCK_VALUES, Route, Sums, Workspace, is_small
+from labeledsim.engine.planning.route import (
+    BLOCK_VALUES,
+    Route,
+    Sums,
+    Workspace,
+    is_small,
+    streamed_rows,
+)
 from labeledsim.engine.routes import stimulus
 from labeledsim.engine.routes.terms import Wanted, breakdown_of, result_bytes
 from labeledsim.kernels.blocks.block import Block
@@ -24,7 +31,6 @@ from labeledsim.kernels.terms.record import Terms
 from labeledsim.kernels.terms.sketch import by_columns, by_rows, estimates
 from labeledsim.kernels.terms.sketch.probes import Probes, Signs, draw
 from labeledsim.kernels.terms.sketch.sums import SLICE_VALUES
-from labeledsim.kernels.types import listed
 
 _SOFT_LIMIT = 1_700_000_000
 """With the interpreter, that is under 2 GB."""
@@ -116,7 +122,7 @@ def _terms(wanted: Wanted | None, probes: Probes, stream: Stream) -> Ref:
 
 def _as_visited(probes: Probes, grid: Grid) -> Probes:
     """Renumber the rows, which may stream in another order than the job's."""
-    visits = np.argsort(grid.source.places[1][listed(grid.rows.indices(range(len(grid.rows))))])
+    visits = np.argsort(streamed_rows(grid))
     if np.all(np.diff(visits) > 0):
         return probes
     return probes._replace(order=visits if probes.order is None else visits[probes.order])

@@ -10,10 +10,24 @@ from labeledsim.kernels.terms.rows import of_equal_size
 from labeledsim.kernels.types import Ints
 
 
-def random_folds(bundles: Ints, n_folds: int, seed: int) -> Ints:
-    """Return each row's fold. Only the order of the bundles' numbers counts."""
-    numbers, ranks = np.unique(bundles, return_inverse=True)
-    return (np.random.default_rng(seed).permutation(len(numbers)) % n_folds)[ranks]
+class Dealer(NamedTuple):
+    """Deals bundles into folds at random, in the same way whatever the order of the rows."""
+
+    bundles: Ints
+    """Of each row of the job."""
+    ranks: Ints
+    """Of each row, in order of label."""
+    n_folds: int
+    seed: int
+
+    def deal(self, rows: Ints) -> Ints:
+        """Return the fold of each of some rows, as if there had never been any others."""
+        bundles = self.bundles[rows]
+        in_order = bundles[np.argsort(self.ranks[rows])]
+        numbers, firsts = np.unique(in_order, return_index=True)
+        folds = np.empty(len(numbers), int)
+        folds[np.argsort(firsts)] = np.random.default_rng(self.seed).permutation(len(numbers))
+        return folds[np.searchsorted(numbers, bundles)] % self.n_folds
 
 
 class Folds(NamedTuple):

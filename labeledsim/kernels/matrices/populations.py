@@ -209,7 +209,17 @@ def from_moments(
 
 
 def moments(sides: Sequence[Floats], kept: Mask, folds: Ints | None, count: int) -> Floats:
-    """Return (fold, batch, column, column) for some rows of (batch, row, neuron) arrays."""
+    """Return (fold, batch, column, column) for some rows of (batch, row, neuron) arrays.
+
+    ``kept`` and ``folds`` are (batch, row).
+    """
     joint: Floats = np.concatenate([*sides, kept[..., None]], axis=-1)
-    parts = [joint] if folds is None else (joint[:, folds == fold] for fold in range(count))
-    return np.stack([product(part.mT, part.mT) for part in parts])
+    if folds is None:
+        return product(joint.mT, joint.mT)[None]
+    alike = (folds == folds[0]).all()  # They are, unless the batches lost different stimuli.
+    found = np.empty((count, len(joint), joint.shape[-1], joint.shape[-1]))
+    for batches in [slice(None)] if alike else [slice(at, at + 1) for at in range(len(joint))]:
+        for fold in range(count):
+            part = joint[batches, folds[batches][0] == fold]
+            found[fold, batches] = product(part.mT, part.mT)
+    return found

@@ -16,7 +16,7 @@ from scipy import sparse
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.blocks.crossvalidation import noise_in_means
 from labeledsim.kernels.matrices import ridge
-from labeledsim.kernels.matrices.folds import Folds, random_folds
+from labeledsim.kernels.matrices.folds import Dealer, Folds
 from labeledsim.kernels.matrices.populations import Representation, UndefinedError
 from labeledsim.kernels.measures.contrasts import Cells
 from labeledsim.kernels.measures.errors.doubts import TOO_FEW_UNITS, too_few_units
@@ -40,10 +40,7 @@ _OF_PAIRS = "r2", "correlation", "penalty", "at_edge"
 class Design(NamedTuple):
     """What does not depend on the responses."""
 
-    bundles: Ints
-    """Of each row of the job."""
-    n_folds: int
-    seed: int
+    dealer: Dealer
     penalties: Floats | None
     dtype: DTypeLike
     populations: Ints
@@ -54,7 +51,7 @@ class Design(NamedTuple):
 
     def in_bundle(self, weights: Floats) -> Any:
         """Return the sparse (row, bundle) matrix that sums weighted rows."""
-        return sparse.csr_array((weights, (np.arange(len(weights)), self.bundles)))
+        return sparse.csr_array((weights, (np.arange(len(weights)), self.dealer.bundles)))
 
 
 @dataclass(frozen=True)
@@ -81,8 +78,7 @@ def prepare(design: Design, model: Representation) -> Layer | str:
     """Return a population that is ready to predict from, or the reason why it cannot be."""
     try:
         model.check("other")
-        bundles = design.bundles[model.rows]
-        folds = Folds.of(random_folds(bundles, design.n_folds, design.seed), bundles)
+        folds = Folds.of(design.dealer.deal(model.rows), design.dealer.bundles[model.rows])
     except UndefinedError as error:
         return str(error)
     features = ridge.ready(model, folds, design.dtype)
@@ -191,7 +187,7 @@ def scores(design: Design, sums: Mapping[str, Any], reasons: Sequence[str], keep
     of_neurons = (r2 - score[groups].T * ceiling) / signal[groups, 0]
     of_neurons *= np.sqrt(n_neurons / (n_neurons - 1).clip(1))[groups, 0] * counts
 
-    sizes = np.bincount(design.bundles, keep)
+    sizes = np.bincount(design.dealer.bundles, keep)
     n_units = sizes.sum() ** 2 / (sizes @ sizes)
     in_bundle = design.in_bundle(keep * 1.0)
     rows = np.concatenate([sums["rows"][at] for at in range(n_ours)])

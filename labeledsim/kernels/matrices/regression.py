@@ -7,11 +7,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import chdtrc, stdtrit
 
+from labeledsim.kernels.matrices.folds import Dealer
 from labeledsim.kernels.matrices.populations import Representation, UndefinedError, moments
 from labeledsim.kernels.matrices.ridge import NEGLIGIBLE_R2, NULL, default_penalties, principal_axes
 from labeledsim.kernels.reasons import OK
 from labeledsim.kernels.steps import steps
-from labeledsim.kernels.types import Floats, Ints
+from labeledsim.kernels.types import Floats
 
 _SHORT_GRID = "a penalty beyond an end of the grid would fit better"
 
@@ -67,13 +68,13 @@ def cca(
 def rrr(
     length: int,
     penalties: Floats | None,
-    row_folds: Ints | None,
+    dealer: Dealer,
     remedy: str | None,
     x: Representation,
     y: Representation,
 ) -> dict[str, Any]:
     """Predict y from x at every rank from 0, and take the lowest within one SEM of the best."""
-    by_fold, split = _by_fold(x, y, row_folds)
+    by_fold, split = _by_fold(x, y, dealer)
     if len(tests := [each for each in by_fold if each[-1, -1]]) < 2:
         raise UndefinedError("fewer than 2 folds have samples")
     total = sum(tests[1:], tests[0])
@@ -128,15 +129,14 @@ class _Ranks(NamedTuple):
         return cls(penalty, 1 - unexplained, spread / np.sqrt(len(folds)))
 
 
-def _by_fold(x: Representation, y: Representation, folds: Ints | None) -> tuple[Floats, int]:
+def _by_fold(x: Representation, y: Representation, dealer: Dealer) -> tuple[Floats, int]:
     """Return each fold's moments of [X Y 1], and how many of the columns are X's."""
     if x.moments is not None:
         columns = np.concatenate([x.columns, y.columns, [-1]])
         return x.moments[:, columns[:, None], columns], x.n_neurons
-    assert folds is not None
     sides = [each.factor if each.n_neurons < len(x.rows) else each.scores for each in (x, y)]
     kept = np.ones((1, len(x.rows)), bool)
-    found = moments([each[None] for each in sides], kept, folds[x.rows], folds.max() + 1)
+    found = moments([each[None] for each in sides], kept, dealer.deal(x.rows)[None], dealer.n_folds)
     return found[:, 0], sides[0].shape[1]
 
 
