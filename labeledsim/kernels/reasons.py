@@ -12,6 +12,7 @@ UNRELIABLE = "unreliable interval"
 STATUS = np.dtype(object, metadata={"element_type": str})
 """Shared strings, since a word may recur a million times. xarray reads the metadata as "text"."""
 LONGEST_STATUS = 80
+"""A lazy result is saved with room for so many characters, so no reason may have more."""
 
 
 def first_reason(reasons: Mapping[str, Mask]) -> Array:

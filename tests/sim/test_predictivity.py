@@ -210,7 +210,7 @@ def test_the_ceiling_is_the_share_of_signal_whatever_the_runs_baselines(ragged, 
     assert np.mean(found * variance) == pytest.approx(signal.var(axis=0).mean(), abs=0.08)
 
 
-def test_noise_that_two_areas_share_does_not_pass_for_signal():
+def test_noise_that_two_areas_share_does_not_pass_for_signal(tmp_path):
     rng = np.random.default_rng(0)
     signals, shared = rng.normal(size=(2, 400, 3)), rng.normal(0, 3, (8, 400, 3))
     x, other = (
@@ -226,6 +226,8 @@ def test_noise_that_two_areas_share_does_not_pass_for_signal():
             found = ls.sim.predictivity(*pair)
         assert found["score"].isnull()
     assert found["r2"].mean() > 0.3  # All of it noise, since the signals are unrelated.
+    ls.save(ls.sim.predictivity(x.chunk(), other), tmp_path / "lazy.zarr")
+    assert ls.open(tmp_path / "lazy.zarr")["status"].values == found["status"].values
     for apart in other[4:], other[4:].mean("trial"):
         found = x[:4].sim.predictivity(apart)
         assert (found["status"], abs(found["score"]) < 0.05) == ("ok", True)

@@ -30,10 +30,7 @@ _FEWEST_ERRORS = 4
 """The signal's variance must be this many standard errors above zero."""
 _OUT_OF_REACH = 10
 """A penalty this many times beyond all eigenvalues fits as any that is farther out would."""
-_SHARED_TRIALS = (
-    "noise that x and other share would pass for signal: pass the mean of other over trials "
-    "that x does not have"
-)
+_SHARED_TRIALS = "shared noise would pass for signal: average other over trials that x lacks"
 _OF_PAIRS = "r2", "correlation", "penalty", "at_edge"
 
 
