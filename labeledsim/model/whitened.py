@@ -46,7 +46,7 @@ def check_correctable(x: xr.DataArray, side: str) -> None:
     if is_mixed(x):
         raise ValueError(
             f"{side} was whitened with method='shrinkage', which makes its neurons and its trials "
-            "depend on each other. The corrections for neurons and noise would then be wrong. "
+            "depend on each other. The corrections for neurons and noise assume that they do not. "
             "Whiten with method='diagonal', or not at all, or use metric='crossvalidated' of rsa."
         )
 

@@ -241,7 +241,7 @@ def test_corrections_take_only_diagonal_whitening():
         lambda: mixed.noise.whiten("diagonal").sim.participation_ratio(correct="neurons"),
         mixed.sim.power_law,
     ):
-        with pytest.raises(ValueError, match="would then be wrong"):
+        with pytest.raises(ValueError, match="assume that they do not"):
             call()
 
 
