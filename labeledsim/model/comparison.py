@@ -26,7 +26,7 @@ from labeledsim.kernels.terms.sketch.probes import Probes
 from labeledsim.kernels.types import Ints
 from labeledsim.model.labelling import Labelling, number_groups
 from labeledsim.model.labels import Match, match, unique_labels
-from labeledsim.model.options import TAKES_RDMS, overlaps, refuse_unused
+from labeledsim.model.options import overlaps, refuse_unused
 from labeledsim.model.residuals import check_not_averaged, pools_residuals
 from labeledsim.model.roles import (
     NEURON,
@@ -120,7 +120,7 @@ def describe(
     arrays = [x] if other is None else [x, other]
     for array, side in zip(arrays, SIDES, strict=False):
         check_responses(array, side)
-        if is_rdm(array) and not options.get(TAKES_RDMS):
+        if is_rdm(array) and not options["rdms"]:
             raise ValueError(
                 f"{side} holds dissimilarities, which only rsa, linear cka with center='stimulus' "
                 "and a contrast of those can take. Pass the responses, or their .sim.gram()."

@@ -101,8 +101,6 @@ ONE_OF_MANY = "_one_of_many"
 
 What is an error for a lone pair, such as too few neurons, is then a NaN for that pair.
 """
-TAKES_RDMS = "_takes_rdms"
-"""An option that a method adds if dissimilarities can stand on its sides."""
 _DEFAULTS = {
     "dim": "stimulus",
     "center": "stimulus",
@@ -117,9 +115,12 @@ _CHOICES = {
 
 
 def with_defaults(
-    given: Mapping[str, Any], accepted: type, *, searchlights: bool = False
+    given: Mapping[str, Any], accepted: type, *, searchlights: bool = False, rdms: bool = False
 ) -> dict[str, Any]:
-    """Check the options of one call, which may take ``searchlights``, and fill in the rest."""
+    """Check the options of one call, and fill in the rest.
+
+    A method says here whether it takes ``searchlights`` in ``by``, and ``rdms`` as its sides.
+    """
     if not searchlights:
         refuse_overlapping(given.get("by"), "by")
     known = sorted(accepted.__annotations__)
@@ -134,7 +135,7 @@ def with_defaults(
         check_choice(name, options[name], choices)
     if options["sampled"] is not None:
         check_choice("sampled", options["sampled"], get_args(Sampled))
-    return options | {"correct": _corrections(options["correct"])}
+    return options | {"correct": _corrections(options["correct"]), "rdms": rdms}
 
 
 def _corrections(correct: object) -> tuple[object, ...] | bool | None:

@@ -16,7 +16,6 @@ from labeledsim.model.labelling import Labelling
 from labeledsim.model.options import (
     ALL_OF_A_PAIR,
     OF_THE_NEURON_CORRECTION,
-    TAKES_RDMS,
     CorrectedPairOptions,
     check_choice,
     documents,
@@ -109,11 +108,11 @@ def contrast(
     if measure == "rsa":
         recipe = "euclidean" if metric is None else metric, "pearson" if method is None else method
         check_choice("method", recipe[1], get_args(Method))
-        chosen = with_centring(recipe[0], options, CorrectedPairOptions)
+        chosen = with_centring(recipe[0], options, CorrectedPairOptions, rdms=True)
         describe = partial(describe_rsa, *recipe)
     else:
         refuse_unused({"metric": metric, "method": method}, ["metric", "method"], "measure='rsa'")
-        chosen = with_defaults(options, CorrectedPairOptions) | {TAKES_RDMS: measure == "cka"}
+        chosen = with_defaults(options, CorrectedPairOptions, rdms=measure == "cka")
         describe = describe_encoding if measure == "predictivity" else describe_corrected_cells
     _check(measure, other, subject, alpha, chosen)
     by, subjects = chosen["by"], None if subject is None else by_subject(x, subject, chosen)

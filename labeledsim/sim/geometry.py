@@ -18,7 +18,6 @@ from labeledsim.model.comparison import Comparison, describe
 from labeledsim.model.corrections import describe_crossvalidated
 from labeledsim.model.options import (
     OF_THE_NEURON_CORRECTION,
-    TAKES_RDMS,
     Options,
     PairOptions,
     check_choice,
@@ -96,7 +95,7 @@ def rsa(
     1.0
     """
     check_choice("method", method, get_args(Method))
-    chosen = with_centring(metric, options, PairOptions, searchlights=True)
+    chosen = with_centring(metric, options, PairOptions, searchlights=True, rdms=True)
     comparison = describe_rdms(x, other, metric, chosen, paired=True)
     attrs = {"estimator": "rsa", "metric": metric, "method": method}
     # Given dissimilarities may vary little about a large mean, which the terms would round away.
@@ -166,18 +165,18 @@ def describe_rdms(
     if given and metric not in ("euclidean", *(each.attrs.get("metric") for each in sides)):
         raise ValueError("metric= is for responses, and these are dissimilarities. Leave it out.")
     described = describe_crossvalidated if metric == "crossvalidated" else describe
-    return described(x, other, {**options, TAKES_RDMS: paired}, paired=paired)
+    return described(x, other, options, paired=paired)
 
 
 def with_centring(
-    metric: Metric, given: Mapping[str, Any], accepted: type, *, searchlights: bool = False
+    metric: Metric, given: Mapping[str, Any], accepted: type, **takes: bool
 ) -> dict[str, Any]:
-    """Complete the options, with the centring that a metric implies."""
+    """Do what ``with_defaults`` does, with the centring that a metric implies."""
     check_choice("metric", metric, get_args(Metric))
     center = "neuron" if metric == "correlation" else "stimulus"
     if given.get("center", center) != center:
         raise ValueError(f"metric={metric!r} implies center={center!r}. Leave center out.")
-    return with_defaults(given, accepted, searchlights=searchlights) | {"center": center}
+    return with_defaults(given, accepted, **takes) | {"center": center}
 
 
 def metrics_of(job: Job, metric: Metric) -> tuple[Metric, Metric]:

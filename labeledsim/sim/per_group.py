@@ -21,7 +21,7 @@ from labeledsim.kernels.reasons import STATUS
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison, describe
 from labeledsim.model.labelling import Labelling, coordinate_keys, number_groups
-from labeledsim.model.options import ONE_OF_MANY, TAKES_RDMS, CorrectedPairOptions, with_defaults
+from labeledsim.model.options import ONE_OF_MANY, CorrectedPairOptions, with_defaults
 from labeledsim.model.results import warn, warn_if_undefined
 from labeledsim.model.roles import Names, Roles
 from labeledsim.model.sides import is_gram, is_rdm
@@ -133,13 +133,13 @@ def _describe_whole(
 ) -> Comparison:
     """Check the labels once, and learn the roles of the dims."""
     known = CorrectedPairOptions.__annotations__
-    chosen = with_defaults({at: options[at] for at in known if at in options}, CorrectedPairOptions)
+    shared = {at: options[at] for at in known if at in options}
+    chosen = with_defaults(shared, CorrectedPairOptions, rdms=True)
     # A metric may imply the centring, so it is for the parts to check that of a Gram matrix.
     for side in (x, other):
         if isinstance(side, xr.DataArray) and is_gram(side, chosen["dim"]) and not is_rdm(side):
             chosen["center"] = side.attrs.get("center")
-    chosen |= {"missing": "drop_stimuli", TAKES_RDMS: True}
-    return describe(x, other, chosen, paired=paired)
+    return describe(x, other, chosen | {"missing": "drop_stimuli"}, paired=paired)
 
 
 def _parts(

@@ -29,7 +29,6 @@ from labeledsim.model.options import (
     ALL_OF_A_PAIR,
     ALL_OF_ONE,
     ONE_OF_MANY,
-    TAKES_RDMS,
     CorrectedOptions,
     CorrectedPairOptions,
     Options,
@@ -294,8 +293,8 @@ def plan(
 def _one(
     name: str, x: xr.DataArray, other: xr.DataArray | None, options: Mapping[str, Any]
 ) -> xr.DataArray:
-    chosen = with_defaults(options, CorrectedPairOptions, searchlights=True)
-    chosen[TAKES_RDMS] = name == "cka" and chosen["center"] == "stimulus"
+    rdms = name == "cka" and str(options.get("center", "stimulus")) == "stimulus"
+    chosen = with_defaults(options, CorrectedPairOptions, searchlights=True, rdms=rdms)
     comparison, corrections = describe_corrected(x, other, chosen, paired=True)
     formulas = partial(measures.similarity, corrections)
     return evaluate(xr.DataArray, comparison, formulas, (name,), {"estimator": name})
