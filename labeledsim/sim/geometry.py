@@ -58,7 +58,7 @@ def rdm(x: xr.DataArray, metric: Metric = "euclidean", **options: Unpack[Options
     )
     analysis, rows = partial(geometry.rdm, metric, comparison.job.n_rows), comparison.rows
     variables = {"rdm": Field(rows + rows.beside(rows.names))}
-    attrs = {"estimator": RDM, "metric": metric}
+    attrs = {"estimator": RDM}
     return evaluate_matrices(
         xr.DataArray, comparison, analysis, gram_forms(comparison.job), variables, attrs
     )
@@ -97,7 +97,7 @@ def rsa(
     check_choice("method", method, get_args(Method))
     chosen = with_centring(metric, options, PairOptions, searchlights=True, rdms=True)
     comparison = describe_rdms(x, other, metric, chosen, paired=True)
-    attrs = {"estimator": "rsa", "metric": metric, "method": method}
+    attrs = {"estimator": "rsa", "method": method}
     # Given dissimilarities may vary little about a large mean, which the terms would round away.
     if metric != "correlation" and method not in BY_RANK and not any(comparison.job.rdms):
         comparison = replace(comparison, wanted=Wanted())
@@ -165,7 +165,8 @@ def describe_rdms(
     if given and metric not in ("euclidean", *(each.attrs.get("metric") for each in sides)):
         raise ValueError("metric= is for responses, and these are dissimilarities. Leave it out.")
     described = describe_crossvalidated if metric == "crossvalidated" else describe
-    return described(x, other, options, paired=paired)
+    comparison = described(x, other, options, paired=paired)
+    return comparison if given else replace(comparison, attrs=comparison.attrs | {"metric": metric})
 
 
 def with_centring(

@@ -40,7 +40,7 @@ def describe_rsa(
             f"Errors over stimuli need at least {FEWEST_STIMULI}; there are {count}. For errors "
             "over subjects alone, pass subject= and correct=False."
         )
-    attrs = {"metric": metric, "method": method, "correct": "stimuli" if sampled else "none"}
+    attrs = {"method": method, "correct": "stimuli" if sampled else "none"}
     # In float32, rounding would break ties, and swamp what leaving out one stimulus does.
     comparison = replace(
         comparison, job=comparison.job.in_float64(), attrs=comparison.attrs | attrs

@@ -1,5 +1,6 @@
 """Dissimilarities in place of responses."""
 
+from functools import partial
 from types import SimpleNamespace
 from typing import get_args
 
@@ -197,3 +198,11 @@ def test_a_stack_is_compared_with_itself():
     found = stack.sim.rsa(by="model", method="rho_a")
     expected = [[compare_rdms(a, b, "rho_a") for b in (OF_Y, TIED)] for a in (OF_Y, TIED)]
     xr.testing.assert_allclose(found, found.copy(data=expected))
+
+
+@pytest.mark.filterwarnings("ignore:.*unreliable")
+def test_a_metric_is_recorded_only_if_it_was_applied():
+    rdms = X.sim.rdm("correlation", by="area")
+    for method in ls.sim.rsa, partial(ls.sim.contrast, measure="rsa"):
+        assert "metric" not in method(rdms, RDM).attrs
+        assert method(rdms, Y).attrs["metric"] == "euclidean"
