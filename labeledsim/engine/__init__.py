@@ -16,28 +16,19 @@ from labeledsim.engine.resources import (
     TooLittleMemoryError,
     find_resources,
     require_task_graphs,
-    too_little_memory,
 )
 from labeledsim.engine.routes.encoding import Encoding, encode, encoding_route
-from labeledsim.engine.routes.many_groups import many_groups_routes
-from labeledsim.engine.routes.matrices import Analysis, Form, analyse, matrices_route
+from labeledsim.engine.routes.matrices import Analysis, Form, matrices_route
 from labeledsim.engine.routes.mixing import Mixing, mix_neurons
-from labeledsim.engine.routes.neuron import neuron_routes
 from labeledsim.engine.routes.neuronwise import (
     Neuronwise,
     map_neurons,
     map_populations,
     sum_neurons,
 )
-from labeledsim.engine.routes.searchlights import (
-    analyse_searchlights,
-    measure_searchlights,
-    searchlight_routes,
-)
-from labeledsim.engine.routes.sketch import sketch_routes
-from labeledsim.engine.routes.stimulus import stimulus_routes
-from labeledsim.engine.routes.terms import Measure, Wanted, measure
-from labeledsim.engine.run import Plan, combine, describe_plan
+from labeledsim.engine.routes.selection import analyse, measure, plan_measure, terms_routes
+from labeledsim.engine.routes.terms import Measure, Wanted
+from labeledsim.engine.run import Plan, combine
 from labeledsim.engine.source import FILE, Axes, GivenGram, Source, file_behind
 
 __all__ = [
@@ -64,11 +55,9 @@ __all__ = [
     "Visit",
     "Wanted",
     "analyse",
-    "analyse_searchlights",
     "check_memory",
     "chunk_slices",
     "combine",
-    "describe_plan",
     "encode",
     "encoding_route",
     "file_behind",
@@ -76,19 +65,14 @@ __all__ = [
     "find_resources",
     "grow_chunk",
     "lazy_snapshot",
-    "many_groups_routes",
     "map_neurons",
     "map_populations",
     "matrices_route",
     "measure",
-    "measure_searchlights",
     "mix_neurons",
-    "neuron_routes",
+    "plan_measure",
     "require_task_graphs",
-    "searchlight_routes",
-    "sketch_routes",
-    "stimulus_routes",
     "stretches",
     "sum_neurons",
-    "too_little_memory",
+    "terms_routes",
 ]

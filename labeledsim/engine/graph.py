@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial, reduce
 from itertools import count, islice
+from math import prod
 from typing import Any, NamedTuple, Protocol, Self
 
 import dask.array as da
@@ -34,6 +35,16 @@ class Output(Protocol):
     def shape(self) -> tuple[int, ...]: ...
     @property
     def dtype(self) -> DTypeLike: ...
+    @property
+    def by_group(self) -> bool:
+        """Whether the populations of x come right after its batches."""
+
+
+Outputs = Mapping[str, Output]
+
+
+def output_bytes(outputs: Outputs) -> int:
+    return sum(prod(each.shape) * np.dtype(each.dtype).itemsize for each in outputs.values())
 
 
 class Visit(NamedTuple):
@@ -192,7 +203,7 @@ class Graph:
         return (f"{name}-{self.token}", next(self._numbers))
 
     def deliver(
-        self, parts: Sequence[Ref], outputs: Mapping[str, Output], widths: Sequence[int] = ()
+        self, parts: Sequence[Ref], outputs: Outputs, widths: Sequence[int] = ()
     ) -> dict[str, Any]:
         """Return the arrays in some tasks' mappings: lazily, if any input is lazy.
 

@@ -9,7 +9,7 @@ from dask.base import is_dask_collection
 from dask.utils import format_bytes
 
 from labeledsim.engine.blocks.stream import Shared, Stream
-from labeledsim.engine.graph import Graph, Output
+from labeledsim.engine.graph import Graph, Outputs
 from labeledsim.engine.job import Job
 from labeledsim.engine.keys import fingerprint
 from labeledsim.engine.planning.costs import estimate
@@ -21,9 +21,7 @@ Finish = Callable[[Any, Mask], Mapping[str, Array]]
 """Turns what a route has gathered, and which (batch, row) are in use, into arrays by batch."""
 
 
-def run(
-    job: Job, routes: Sequence[Route], finish: Finish, outputs: Mapping[str, Output]
-) -> dict[str, Any]:
+def run(job: Job, routes: Sequence[Route], finish: Finish, outputs: Outputs) -> dict[str, Any]:
     """Return the ``outputs`` by the best of some routes: lazily, if the job is lazy."""
     route, shared = begin(job, routes)
     graph, parts, names = shared.graph, [], list(outputs)
@@ -58,7 +56,7 @@ def begin(job: Job, routes: Sequence[Route], *details: object) -> tuple[Route, S
 def combine(
     function: Callable[[list[Array]], Mapping[str, Array]],
     arrays: Sequence[Any],
-    outputs: Mapping[str, Output],
+    outputs: Outputs,
 ) -> dict[str, Any]:
     """Return the ``outputs`` of a function of some jobs' small results: lazily, if any is lazy."""
     lazy = any(map(is_dask_collection, arrays))

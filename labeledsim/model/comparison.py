@@ -11,16 +11,10 @@ from numpy.typing import ArrayLike
 
 from labeledsim.engine import (
     Job,
-    Route,
     Source,
     Wanted,
     find_device,
     find_resources,
-    many_groups_routes,
-    neuron_routes,
-    searchlight_routes,
-    sketch_routes,
-    stimulus_routes,
 )
 from labeledsim.kernels.terms.sketch.probes import Probes
 from labeledsim.kernels.types import Ints
@@ -68,16 +62,6 @@ class Comparison:
     """Which details of the terms the measures need."""
     probes: Probes | None = None
     """Given if the terms are to be sketched."""
-
-    @property
-    def routes(self) -> list[Route]:
-        """The ways to gather the terms."""
-        if self.job.overlapping:
-            return searchlight_routes(self.job, self.wanted)
-        if self.probes:
-            return sketch_routes(self.job, self.wanted, self.probes)
-        kinds = many_groups_routes, stimulus_routes, neuron_routes
-        return [route for kind in kinds for route in kind(self.job, self.wanted)]
 
     @cached_property
     def rows(self) -> Labelling:

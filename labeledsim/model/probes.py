@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from labeledsim.engine import terms_routes
 from labeledsim.kernels.terms.sketch.probes import FEWEST_PROBES, Probes
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison
@@ -46,8 +47,8 @@ def sketch_is_cheaper(exact: Comparison, probes: Probes) -> bool:
     """Judge by shapes alone, so that chunks and memory have no say in what the result is."""
     if exact.job.pooled_trials and exact.job.center == "neuron":
         return False  # Those need exact diagonals, which a sketch lacks if stimuli are centred.
-    work = replace(exact, probes=probes).routes[0].multiply_adds
-    return work < min(route.multiply_adds for route in exact.routes)
+    work = terms_routes(exact.job, exact.wanted, probes)[0].multiply_adds
+    return work < min(route.multiply_adds for route in terms_routes(exact.job, exact.wanted))
 
 
 def _by_label(rows: Labelling) -> Ints | None:

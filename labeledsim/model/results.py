@@ -27,6 +27,10 @@ class Field(NamedTuple):
     def shape(self) -> tuple[int, ...]:
         return tuple(self.labelling.sizes.values())
 
+    @property
+    def by_group(self) -> bool:
+        return self.level in ("x", "pair")
+
 
 Fields = Mapping[str, Field]
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from labeledsim.engine import Job, Route, check_memory, encode, measure
+from labeledsim.engine import Job, Route, check_memory, encode, measure, terms_routes
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison
 from labeledsim.model.intervals import describe_intervals
@@ -158,14 +158,16 @@ def _plan(
     n_pairs = job.n_populations[0] * job.n_populations[-1]
     effects = job.n_rows + sum(widest(job, side) for side in wanted.neurons)
     results = _BYTES_PER_EFFECT * effects * job.n_batch * n_pairs
-    wanted = wanted._replace(delegates=wanted.delegates and delegates, result_bytes=results)
+    wanted = wanted._replace(
+        delegates=wanted.delegates and delegates,
+        # Jobs that keep different stimuli match their effects by row.
+        rows_in_order=job.padded_rows or job.missing == "drop_stimuli",
+        result_bytes=results,
+    )
     arrays = [x, x if other is None else other][: len(job.sides)]
     neurons = [_numbers(array, job, side) for side, array in enumerate(arrays)]
-    routes = replace(comparison, wanted=wanted).routes
-    if job.padded_rows or job.missing == "drop_stimuli":  # Effects are matched by row between jobs.
-        routes = [replace(at, access=at.access._replace(rows_in_order=True)) for at in routes]
     formulas = partial(find_cells, name, corrections, neurons, n_neurons)
-    return CellJob(job, routes, partial(measure, job, routes, formulas))
+    return CellJob(job, terms_routes(job, wanted), partial(measure, job, wanted, None, formulas))
 
 
 def _plan_predictivity(

@@ -11,15 +11,16 @@ from labeledsim.engine import (
     Analysis,
     Form,
     Measure,
+    Plan,
     analyse,
-    analyse_searchlights,
     measure,
-    measure_searchlights,
+    plan_measure,
 )
 from labeledsim.kernels.matrices.folds import Dealer
 from labeledsim.kernels.matrices.pairs import PairAnalysis, each_pair
 from labeledsim.kernels.reasons import STATUS
 from labeledsim.model.comparison import Comparison
+from labeledsim.model.labelling import Labelling
 from labeledsim.model.results import Field, Fields, labelled
 
 _STATUS = {"status": Field(dtype=STATUS)}
@@ -43,14 +44,18 @@ def evaluate[Result: (xr.DataArray, xr.Dataset)](
     more: Fields | None = None,
 ) -> Result:
     """Return the named results of some formulas on the terms, and ``more``."""
-    fields = {name: _MEASURES.get(name, Field()) for name in names} | dict(more or {})
-    job, fields = comparison.job, fields | _STATUS
-    run: Callable[[Fields], Any]
-    if job.overlapping:
-        run = partial(measure_searchlights, job, comparison.wanted, formulas, _by_group(fields))
-    else:
-        run = partial(measure, job, comparison.routes, formulas)
-    return label(kind, comparison, run, fields, attrs)
+    run = partial(measure, comparison.job, comparison.wanted, comparison.probes, formulas)
+    return label(kind, comparison, run, _of_formulas(names, more), attrs)
+
+
+def plan_evaluation(comparison: Comparison, formulas: Measure, names: tuple[str, ...]) -> Plan:
+    """Say what ``evaluate`` would do."""
+    _, outputs = _with_populations(comparison, _of_formulas(names))
+    return plan_measure(comparison.job, comparison.wanted, comparison.probes, formulas, outputs)
+
+
+def _of_formulas(names: tuple[str, ...], more: Fields | None = None) -> Fields:
+    return {name: _MEASURES.get(name, Field()) for name in names} | dict(more or {}) | _STATUS
 
 
 def evaluate_matrices[Result: (xr.DataArray, xr.Dataset)](
@@ -85,14 +90,9 @@ def evaluate_all[Result: (xr.DataArray, xr.Dataset)](
 ) -> Result:
     """Do the same with an analysis that takes many populations at once, and gives the status."""
     job, fields = comparison.job.in_float64() if precise else comparison.job, {**fields, **_STATUS}
-    run: Callable[[Fields], Any] = partial(analyse, job, form, analysis, dealer=dealer)
-    if job.overlapping:
-        run = partial(analyse_searchlights, job, analysis, _by_group(fields))
-    return label(kind, comparison, run, fields, attrs)
-
-
-def _by_group(fields: Fields) -> list[str]:
-    return [name for name, field in fields.items() if field.level in ("x", "pair")]
+    return label(
+        kind, comparison, partial(analyse, job, form, analysis, dealer=dealer), fields, attrs
+    )
 
 
 def label[Result: (xr.DataArray, xr.Dataset)](
@@ -102,13 +102,20 @@ def label[Result: (xr.DataArray, xr.Dataset)](
     fields: Fields,
     attrs: Mapping[str, Any],
 ) -> Result:
-    """Put the dims of the batches and the populations before each field's own, and run."""
-    x, other = comparison.batch + comparison.x, comparison.other
-    before = {"batch": comparison.batch, "x": x, "pair": x + other}
-    all_dims = before["pair"]
+    """Run, and label the results."""
+    all_dims, complete = _with_populations(comparison, fields)
     for labelling in {id(field.labelling): field.labelling for field in fields.values()}.values():
         all_dims += labelling
+    return labelled(kind, run, complete, all_dims, {**attrs, **comparison.attrs})
+
+
+def _with_populations(comparison: Comparison, fields: Fields) -> tuple[Labelling, Fields]:
+    """Return the dims of the batches and populations, and the fields with theirs put first."""
+    x, other = comparison.batch + comparison.x, comparison.other
+    before = {"batch": comparison.batch, "x": x, "pair": x + other}
     if any(field.level == "other" for field in fields.values()):
         before["other"] = comparison.batch + other
-    fields = {name: Field(before[at.level] + at.labelling, at.dtype) for name, at in fields.items()}
-    return labelled(kind, run, fields, all_dims, {**attrs, **comparison.attrs})
+    return before["pair"], {
+        name: field._replace(labelling=before[field.level] + field.labelling)
+        for name, field in fields.items()
+    }

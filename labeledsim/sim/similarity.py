@@ -16,12 +16,11 @@ from typing import Any, Literal, Unpack
 import numpy as np
 import xarray as xr
 
-from labeledsim.engine import Form, Plan, describe_plan
+from labeledsim.engine import Form, Measure, Plan
 from labeledsim.kernels.matrices.matched import matched
 from labeledsim.kernels.matrices.terms import BYTES_PER_DRAW, stack_bytes
 from labeledsim.kernels.measures import formulas as measures
 from labeledsim.kernels.measures import sketch_errors as errors
-from labeledsim.kernels.measures.corrections import Corrections
 from labeledsim.model.comparison import Comparison, describe
 from labeledsim.model.corrections import describe_corrected
 from labeledsim.model.intervals import describe_intervals
@@ -42,7 +41,7 @@ from labeledsim.model.options import (
 from labeledsim.model.probes import describe_probed
 from labeledsim.model.results import Field
 from labeledsim.model.roles import DRAW
-from labeledsim.sim.evaluate import evaluate, evaluate_matrices
+from labeledsim.sim.evaluate import evaluate, evaluate_matrices, plan_evaluation
 from labeledsim.sim.forms import widest
 from labeledsim.sim.geometry import rbf_cka
 from labeledsim.sim.limits import MOST_DRAWS
@@ -203,17 +202,8 @@ def compare(
     >>> [round(result[name].item(), 2) for name in ("ensd", "upper_bound", "chance")]
     [3.0, 10.0, 0.1]
     """
-    comparison, corrections = _describe(x, other, options, interval, block, probes, seed)
-    formulas, names = partial(measures.similarity, corrections), _COMPARED
-    if probes is not None:
-        formulas = partial(errors.similarity)
-        names += tuple(f"{name}_stderr" for name in errors.ESTIMATED)
-    elif interval:
-        from labeledsim.kernels.measures.intervals import compared  # SciPy is slow to load.
-
-        formulas = partial(compared, corrections)
-        names += tuple(map("_".join, product(_WITH_INTERVALS, ("stderr", "low", "high"))))
-    return evaluate(xr.Dataset, comparison, formulas, names, {"estimator": "compare"})
+    described = _describe(x, other, options, interval, block, probes, seed)
+    return evaluate(xr.Dataset, *described, {"estimator": "compare"})
 
 
 @documents(Options, PairOptions)
@@ -286,8 +276,7 @@ def plan(
     >>> chosen.route, chosen.passes
     ('stimulus', 1)
     """
-    comparison, _ = _describe(x, other, options, interval, block, probes, seed)
-    return describe_plan(comparison.job, comparison.routes)
+    return plan_evaluation(*_describe(x, other, options, interval, block, probes, seed))
 
 
 def _one(
@@ -304,19 +293,27 @@ def _describe(
     x: xr.DataArray,
     other: xr.DataArray | None,
     options: Mapping[str, Any],
-    interval: bool = False,
-    block: Hashable | None = None,
-    probes: int | None = None,
-    seed: int | None = None,
-) -> tuple[Comparison, Corrections]:
+    interval: bool,
+    block: Hashable | None,
+    probes: int | None,
+    seed: int | None,
+) -> tuple[Comparison, Measure, tuple[str, ...]]:
+    """Return what ``compare`` evaluates: the comparison, the formulas and their results' names."""
     chosen = with_defaults(options, CorrectedPairOptions, searchlights=True)
     if not interval:
         refuse_unused({"block": block}, ["block"], "interval=True")
     if probes is not None:
         if interval:
             raise ValueError("interval= needs the exact sums. Leave out probes=.")
-        return describe_probed(x, other, chosen, probes, seed), Corrections()
+        names = _COMPARED + tuple(f"{name}_stderr" for name in errors.ESTIMATED)
+        return describe_probed(x, other, chosen, probes, seed), errors.similarity, names
     refuse_unused({"seed": seed}, ["seed"], "probes=")
-    if interval:
-        return describe_intervals(x, other, chosen, block)
-    return describe_corrected(x, other, chosen, paired=True)
+    if not interval:
+        comparison, corrections = describe_corrected(x, other, chosen, paired=True)
+        return comparison, partial(measures.similarity, corrections), _COMPARED
+
+    from labeledsim.kernels.measures.intervals import compared  # SciPy is slow to load.
+
+    comparison, corrections = describe_intervals(x, other, chosen, block)
+    parts = map("_".join, product(_WITH_INTERVALS, ("stderr", "low", "high")))
+    return comparison, partial(compared, corrections), (*_COMPARED, *parts)

@@ -300,6 +300,12 @@ def test_memory_at_real_size_is_within_the_estimate(name, options, n_stimuli, si
     assert peak(partial(call, memory=memory, **options)) <= memory
 
 
+def test_a_plan_names_the_memory_that_the_call_needs():
+    x = volume()
+    options = {"other": model(), "by": ls.searchlights(x, radius=1), "by_other": "layer"}
+    assert named_memory(x.sim.plan, options) == named_memory(x.sim.compare, options)
+
+
 def test_stacks_at_real_size_shrink_to_fit_in_memory():
     x = volume(100, (10, 10, 10), dtype="f4")
     call = partial(x.sim.cka, model(100), by=ls.searchlights(x, radius=2))

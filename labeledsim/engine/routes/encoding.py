@@ -10,13 +10,12 @@ from labeledsim.engine.blocks.fold import Sweep
 from labeledsim.engine.blocks.grid import Grid
 from labeledsim.engine.blocks.schedule import Access, Panel, Schedule
 from labeledsim.engine.blocks.stream import Stream
-from labeledsim.engine.graph import Output, Ref
+from labeledsim.engine.graph import Outputs, Ref
 from labeledsim.engine.job import Job
 from labeledsim.engine.planning.costs import longest
 from labeledsim.engine.planning.route import (
     BLOCK_VALUES,
     Route,
-    Sums,
     Workspace,
     is_small,
     usual_length,
@@ -72,7 +71,7 @@ def encoding_route(job: Job, analysis: Encoding) -> Route:
         partial(_sums, analysis.prepare, analysis.kernel),
         Access(held=analysis.form.held),
         stimulus.multiply_adds(job, analysis.form.held),
-        lambda schedule, side: matrices.sums(0, schedule, side) if side else Sums(0, 0),
+        matrices.sums_of_other,
         workspace,
         f"use fewer stimuli or groups of other: each may need a {job.n_rows} × {job.n_rows} matrix",
         is_small(job),
@@ -85,7 +84,7 @@ def encode(
     job: Job,
     routes: Sequence[Route],
     finish: Callable[[Any, Sequence[str], Mask], Mapping[str, Array]],
-    outputs: Mapping[str, Output],
+    outputs: Outputs,
 ) -> dict[str, Any]:
     """``finish`` takes one batch's sums, the status of other's populations, and the rows in use."""
     return run(job, routes, partial(_each_batch, finish), outputs)

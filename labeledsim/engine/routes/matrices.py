@@ -10,12 +10,11 @@ import numpy as np
 from labeledsim.engine.blocks.fold import Sweep
 from labeledsim.engine.blocks.schedule import Access, Schedule
 from labeledsim.engine.blocks.stream import Stream
-from labeledsim.engine.graph import Output, Ref
+from labeledsim.engine.graph import Ref
 from labeledsim.engine.job import Job, Sides
 from labeledsim.engine.planning.costs import longest
 from labeledsim.engine.planning.route import Route, Sums, Workspace, is_small, streamed_rows
 from labeledsim.engine.routes import neuron, stimulus
-from labeledsim.engine.run import run
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.matrices import populations
 from labeledsim.kernels.matrices.folds import Dealer
@@ -41,19 +40,6 @@ class Form(NamedTuple):
     """The bytes that it uses for one batch."""
 
 
-def analyse(
-    job: Job,
-    form: Form,
-    analysis: Analysis,
-    outputs: Mapping[str, Output],
-    dealer: Dealer | None = None,
-) -> dict[str, Any]:
-    """Apply an analysis to each batch. The ``dealer`` is needed if the form has several folds."""
-    results = sum(prod(each.shape) * np.dtype(each.dtype).itemsize for each in outputs.values())
-    route = matrices_route(job, form, results, dealer)
-    return run(job, [route], partial(_each_batch, analysis, len(job.sides)), outputs)
-
-
 def matrices_route(job: Job, form: Form, results: int = 0, dealer: Dealer | None = None) -> Route:
     """Return the route of an analysis whose ``results`` take that many bytes."""
     sizes = " and ".join(f"{side.shape[1]} × {side.shape[2]}" for side in job.sides)
@@ -69,14 +55,14 @@ def matrices_route(job: Job, form: Form, results: int = 0, dealer: Dealer | None
         partial(_moments, form.folds, dealer) if by_rows else partial(stimulus.gather, wanted=None),
         Access(by_rows, together=by_rows, held=form.held, needs_means=True),
         neuron.multiply_adds(job) if by_rows else stimulus.multiply_adds(job, form.held),
-        partial(sums, form.folds),
+        partial(_sums, form.folds),
         workspace,
         f"use fewer stimuli, neurons or groups: this needs whole matrices for {sizes}",
         is_small(job),
     )
 
 
-def sums(n_folds: int, schedule: Schedule, side: int) -> Sums:
+def _sums(n_folds: int, schedule: Schedule, side: int) -> Sums:
     sources, batch = schedule.job.sources, longest(schedule.batches)
     if n_folds:
         entries = n_folds * sum(each.shape[2] for each in sources.values()) ** 2 // len(sources)
@@ -85,6 +71,11 @@ def sums(n_folds: int, schedule: Schedule, side: int) -> Sums:
     else:
         return stimulus.sums(schedule, side)
     return Sums(batch * entries, batch * entries)
+
+
+def sums_of_other(schedule: Schedule, side: int) -> Sums:
+    """Count the sums of a route that gathers only other, and streams x past it."""
+    return _sums(0, schedule, side) if side else Sums(0, 0)
 
 
 def _moments(n_folds: int, dealer: Dealer | None, stream: Stream) -> Ref:
@@ -119,9 +110,11 @@ def _add_moments(n_folds: int, blocks: Sequence[Block], folds: Ints | None, keep
     return found
 
 
-def _each_batch(
+def apply_analysis(
     analysis: Analysis, n_sides: int, gathered: Mapping[Any, Any], keep: Mask
 ) -> dict[str, Array]:
+    """Finish what ``matrices_route`` has gathered, a batch at a time."""
+
     def one(batch: int) -> Mapping[str, Array]:
         rows = np.flatnonzero(keep[batch])
         sides = [populations_of(gathered, side, batch, rows) for side in range(n_sides)]

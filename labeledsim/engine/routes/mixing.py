@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from labeledsim.engine.blocks.prepare import Neurons
 from labeledsim.engine.blocks.schedule import Access
 from labeledsim.engine.blocks.stream import Stream
+from labeledsim.engine.graph import Outputs
 from labeledsim.engine.planning.route import Workspace
 from labeledsim.engine.routes.neuronwise import (
     Neuronwise,
-    Outputs,
     map_blocks,
     neuronwise_route,
     sum_blocks,

@@ -13,7 +13,7 @@ from labeledsim.engine.blocks.prepare import Neurons, as_recorded
 from labeledsim.engine.blocks.schedule import Access, Panel
 from labeledsim.engine.blocks.stream import Stream
 from labeledsim.engine.chunking import CHUNK_BYTES
-from labeledsim.engine.graph import Output, Ref
+from labeledsim.engine.graph import Outputs, Ref, output_bytes
 from labeledsim.engine.job import Job
 from labeledsim.engine.planning.costs import longest
 from labeledsim.engine.planning.route import Route, Sums, Workspace
@@ -22,7 +22,6 @@ from labeledsim.engine.routes.terms import FEWER_THREADS
 from labeledsim.engine.run import begin, run
 from labeledsim.kernels.types import Array, Floats, Ints, Mask, listed
 
-Outputs = Mapping[str, Output]
 _LONGEST_RUN = 16
 """Of blocks. Each output takes a task for each run, but a slow kernel must spread over workers."""
 
@@ -102,7 +101,7 @@ def map_blocks(
 ) -> dict[str, Any]:
     """Do so on a stream that is planned already. The kernel takes ``args`` after the block."""
     job, graph, blocking = stream.job, stream.graph, stream.schedule.blockings[0]
-    size = sum(prod(each.shape) * np.dtype(each.dtype).itemsize for each in outputs.values())
+    size = output_bytes(outputs)
     most = min(_LONGEST_RUN, max(1, CHUNK_BYTES // max(1, size * longest(blocking.inner))))
     parts, widths = [], []
     groups: list[list[tuple[range, Ref]]] = []

@@ -17,15 +17,13 @@ from labeledsim.engine.blocks.prepare import Context, prepare
 from labeledsim.engine.blocks.regions import Regions, regions_of
 from labeledsim.engine.blocks.schedule import Access, Panel, Schedule
 from labeledsim.engine.blocks.stream import Stream
-from labeledsim.engine.graph import Output, Ref
+from labeledsim.engine.graph import Outputs, Ref, output_bytes
 from labeledsim.engine.job import Job
 from labeledsim.engine.planning.costs import longest
-from labeledsim.engine.planning.route import Route, Sums, Workspace, usual_length
+from labeledsim.engine.planning.route import Route, Workspace, usual_length
 from labeledsim.engine.routes import matrices, stimulus
-from labeledsim.engine.routes.matrices import Analysis
-from labeledsim.engine.routes.reductions import Reduction, Results, to_analysis, to_terms
-from labeledsim.engine.routes.terms import Measure, Wanted
-from labeledsim.engine.run import run
+from labeledsim.engine.routes.reductions import Reduction, Results
+from labeledsim.engine.run import Finish
 from labeledsim.kernels.steps import steps
 from labeledsim.kernels.terms.influence import SLICE_VALUES
 from labeledsim.kernels.terms.stacks import Region, Stack
@@ -38,49 +36,24 @@ _FEWEST_BYTES = 6 * 2**20
 _SMALL_WORK = 100_000_000
 
 
-def measure_searchlights(
-    job: Job,
-    wanted: Wanted | None,
-    formulas: Measure,
-    by_group: Sequence[str],
-    outputs: Mapping[str, Output],
-) -> dict[str, Any]:
-    """Apply formulas to the terms. The outputs ``by_group`` have the groups after the batches."""
-    return _run(job, to_terms(job, wanted, formulas), by_group, outputs)
-
-
-def analyse_searchlights(
-    job: Job, analysis: Analysis, by_group: Sequence[str], outputs: Mapping[str, Output]
-) -> dict[str, Any]:
-    """Do the same with an analysis of Gram matrices."""
-    way = to_analysis(job, analysis)
-    return _run(job, [way], by_group, outputs)
-
-
-def searchlight_routes(job: Job, wanted: Wanted | None) -> list[Route]:
-    """Return the routes that ``measure_searchlights`` chooses from."""
-    return [_route(job, way, (), {}) for way in to_terms(job, wanted, lambda *_: {})]
-
-
-def _run(
-    job: Job, ways: Sequence[Reduction], by_group: Sequence[str], outputs: Mapping[str, Output]
-) -> dict[str, Any]:
+def searchlight_routes(
+    job: Job, ways: Sequence[Reduction], outputs: Outputs
+) -> tuple[list[Route], Finish]:
+    """Return a route for each way, and what puts the results of the regions in order."""
+    by_group = tuple(name for name, output in outputs.items() if output.by_group)
     routes = [_route(job, way, by_group, outputs) for way in ways]
-    return run(job, routes, partial(_in_order, job.n_populations[0], by_group), outputs)
+    return routes, partial(_in_order, job.n_populations[0], by_group)
 
 
-def _route(
-    job: Job, way: Reduction, by_group: Sequence[str], outputs: Mapping[str, Output]
-) -> Route:
+def _route(job: Job, way: Reduction, by_group: Sequence[str], outputs: Outputs) -> Route:
     x, work = job.sources[0], job.n_batch * way.multiply_adds
-    results = sum(prod(each.shape) * np.dtype(each.dtype).itemsize for each in outputs.values())
     return Route(
         "searchlights",
-        partial(_build, way, tuple(by_group), tuple(outputs)),
+        partial(_build, way, by_group, tuple(outputs)),
         Access(held=way.held, in_regions=True),
         work,
-        lambda schedule, side: matrices.sums(0, schedule, side) if side else Sums(0, 0),
-        partial(_workspace, way, results),
+        matrices.sums_of_other,
+        partial(_workspace, way, output_bytes(outputs)),
         "use fewer stimuli, smaller searchlights or fewer threads",
         work < _SMALL_WORK and prod(x.array.shape) < _SMALL_WORK // 50,
         block_length=_block_length,

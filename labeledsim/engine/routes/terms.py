@@ -10,11 +10,9 @@ import numpy as np
 from labeledsim.engine.blocks.fold import Sweep
 from labeledsim.engine.blocks.schedule import Schedule
 from labeledsim.engine.blocks.stream import Stream
-from labeledsim.engine.graph import Output, Ref
+from labeledsim.engine.graph import Ref
 from labeledsim.engine.job import Job, Sides
 from labeledsim.engine.planning.costs import longest
-from labeledsim.engine.planning.route import Route
-from labeledsim.engine.run import run
 from labeledsim.engine.source import Source
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.blocks.pooled import count_trials
@@ -49,15 +47,10 @@ class Wanted(NamedTuple):
     """Whether some neurons may stand for all. That needs ``rows``, and a job of one batch."""
     keeps_delegates: bool = False
     """Whether a route keeps their responses from the first pass."""
+    rows_in_order: bool = False
+    """Whether what is found by stimulus must be in the job's order, however that is stored."""
     result_bytes: int = 0
     """What the measure keeps of all batches, beyond a few numbers for each pair."""
-
-
-def measure(
-    job: Job, routes: Sequence[Route], formulas: Measure, outputs: Mapping[str, Output]
-) -> dict[str, Any]:
-    """Gather the terms by the best of some routes, and apply ``formulas`` to them."""
-    return run(job, routes, partial(apply_formulas, formulas, job.pooled_trials), outputs)
 
 
 def apply_formulas(formulas: Measure, pooled: int, terms: Terms, keep: Mask) -> Mapping[str, Array]:
