@@ -24,7 +24,7 @@ from labeledsim.kernels.terms import mixed
 from labeledsim.kernels.terms.gram_matrices import diagonal_breakdown, multiply
 from labeledsim.kernels.terms.record import Terms
 from labeledsim.kernels.terms.stacks import Region, Stack, with_filler
-from labeledsim.kernels.types import Array, Ints, Mask
+from labeledsim.kernels.types import Array, Mask
 
 Results = Mapping[str, Array]
 _Evaluate = Callable[[Terms, Mask], Results]
@@ -79,7 +79,7 @@ def _neuron_side(job: Job, wanted: Wanted | None, evaluate: _Evaluate, held: Sid
 def _stimulus_side(job: Job, wanted: Wanted | None, evaluate: _Evaluate) -> Reduction:
     # If the other side's neurons are a sample, each group's matrix is applied to them.
     held = tuple(at for at in wanted.neurons if at) if wanted and wanted.influence else ()
-    begin = partial(_by_gram, evaluate, wanted, job.rank, job.row_bundles, job.pooled_trials)
+    begin = partial(_by_gram, evaluate, stimulus.Reducer.of(job, wanted))
     values = job.n_rows**2 * job.sources[0].depth + _result_values(job, wanted)
     finish = _with_grams if held else None
     return Reduction(begin, values, _gram_work(job), wanted, held, finish, _matrix_bytes(job))
@@ -142,21 +142,15 @@ def _by_neuron(
 
 
 def _by_gram(
-    evaluate: _Evaluate,
-    wanted: Wanted | None,
-    rank: int,
-    bundles: Ints,
-    pooled: int,
-    region: Region,
-    other: Any,
-    keep: Mask,
+    evaluate: _Evaluate, reducer: stimulus.Reducer, region: Region, other: Any, keep: Mask
 ) -> Callable[[Stack], Results]:
+    wanted = reducer.wanted
+
     def reduce(stack: Stack) -> Results:
         blocks = [stack.as_populations] if wanted and 0 in wanted.neurons else []
         total = add({0: stack.grams(), "breakdown": breakdown_of(blocks, wanted, {})}, other or {})
         blocks += [total["block"]] if "block" in total else []
-        terms = stimulus.terms_in_memory(wanted, total, blocks, keep, rank, bundles, pooled)
-        return evaluate(terms, keep)
+        return evaluate(reducer.at_once(total, blocks, keep), keep)
 
     return reduce
 

@@ -6,7 +6,9 @@ They may be formed a tile at a time. On the *mixed* route, a narrow side is held
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from itertools import combinations_with_replacement
-from typing import Any
+from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from labeledsim.engine.blocks.chunked_axis import Lifetimes
 from labeledsim.engine.blocks.fold import Sweep
@@ -118,7 +120,7 @@ def gather(
 ) -> Ref:
     """Return, by side, a tile of each population's Gram matrix, or else the block that is held.
 
-    The breakdown of the blocks are under "breakdown".
+    What the blocks add to the breakdown is under "breakdown".
     """
     job, numbers, held = stream.job, sorted(set(tile)), stream.schedule.access.held
     diagonals = {side: job.n_populations[side] for side in held}
@@ -149,23 +151,63 @@ def products(
     return found
 
 
-def _terms(wanted: Wanted | None, stream: Stream) -> Ref:
-    job, graph, blockings = stream.job, stream.graph, stream.schedule.blockings
-    rows = next((each.outer for each in blockings.values()), [range(job.n_rows)])
-    reduce, parts = partial(_reduce, wanted, len(job.sides), job.paired), []
-    for tile in combinations_with_replacement(range(len(rows)), 2):
-        total = gather(stream, wanted, tile)
+class Reducer(NamedTuple):
+    """What it takes to reduce a job's Gram matrices to the terms."""
+
+    wanted: Wanted | None
+    n_sides: int
+    paired: bool
+    rank: int
+    bundles: Ints
+    """Of each row. Empty unless the influence is wanted."""
+    pooled_trials: int
+
+    @classmethod
+    def of(cls, job: Job, wanted: Wanted | None) -> Self:
         rank = job.rank if wanted and wanted.spectrum else 0
-        parts.append(
-            graph.call(
-                reduce, total, tile, rows[tile[0]], rank, concurrent=stream.schedule.concurrent
+        bundles = job.row_bundles if wanted and wanted.influence else np.empty(0, int)
+        return cls(wanted, len(job.sides), job.paired, rank, bundles, job.pooled_trials)
+
+    def of_tile(
+        self, total: Mapping[Any, Any], keep: Mask, tile: tuple[int, int], rows: slice
+    ) -> Terms:
+        """Return what one tile adds. All but the diagonals need it to be the only one."""
+        sides, wanted = [total[side] for side in range(self.n_sides)], self.wanted
+        terms = gram_matrices.tile_terms(sides, tile, self.paired)
+        if wanted is None or tile[0] != tile[1]:
+            return terms
+        found = {at: diagonal_breakdown(each, rows) for at, each in enumerate(sides)}
+        if wanted.spectrum:
+            ours, *theirs = ([each[PLAIN] for each in matrices(side)] for side in sides)
+            found[0] += eigen.from_grams(
+                ours, theirs[0] if theirs else [], self.rank, wanted.signal
             )
-        )
+        if wanted.cycles:
+            found[0] += cycles.from_grams([each[0] for each in matrices(sides[0])], keep)
+        if wanted.rows:
+            found = add(found, of_matrices(list(map(matrices, sides)), self.bundles))
+        return terms.with_breakdown(add(found, total.get("breakdown", {})))
+
+    def at_once(self, total: Mapping[Any, Any], blocks: Sequence[Block], keep: Mask) -> Terms:
+        """Return the terms of whole matrices, given all ``blocks`` of the sampled sides."""
+        terms = self.of_tile(total, keep, (0, 0), slice(0, keep.shape[1]))
+        if not (self.wanted and self.wanted.influence):
+            return terms
+        terms = with_weights(terms, self.wanted, keep, self.bundles, self.pooled_trials)
+        return terms.with_breakdown(_influence(blocks, terms, total))
+
+
+def _terms(wanted: Wanted | None, stream: Stream) -> Ref:
+    job, graph, schedule = stream.job, stream.graph, stream.schedule
+    panels = next((each.outer for each in schedule.blockings.values()), [range(job.n_rows)])
+    reducer, parts, concurrent = Reducer.of(job, wanted), [], schedule.concurrent
+    if needs_one_tile(wanted):  # Its reduction is slow, and only other batches run beside it.
+        concurrent = min(concurrent, len(schedule.batches))
+    for tile in combinations_with_replacement(range(len(panels)), 2):
+        total, rows = gather(stream, wanted, tile), panels[tile[0]]
+        arguments = total, stream.keep, tile, slice(rows.start, rows.stop)
+        parts.append(graph.call(reducer.of_tile, *arguments, concurrent=concurrent))
     terms = graph.total(parts)
-    if wanted and wanted.rows:
-        terms = graph.call(_with_rows, terms, total, job.row_bundles)
-    if wanted and wanted.cycles:
-        terms = graph.call(_with_cycles, terms, total, stream.keep)
     if wanted and wanted.signal:
         stream.wait_for(terms)
         scores = stream.fold_all(partial(Sweep, eigen.half_scores), (0,), terms)
@@ -173,59 +215,8 @@ def _terms(wanted: Wanted | None, stream: Stream) -> Ref:
     return with_influence(stream, wanted, _influence, terms, total)
 
 
-def terms_in_memory(
-    wanted: Wanted | None,
-    total: Mapping[Any, Any],
-    blocks: Sequence[Block],
-    keep: Mask,
-    rank: int,
-    bundles: Ints,
-    pooled: int,
-) -> Terms:
-    """Take the same steps at once, given the Gram matrices and the ``blocks`` of sampled sides."""
-    paired, rows = 1 in total, range(keep.shape[1])
-    terms = _reduce(wanted, 1 + paired, paired, total, (0, 0), rows, rank)
-    if wanted and wanted.rows:
-        terms = _with_rows(terms, total, bundles)
-    if wanted and wanted.influence:
-        terms = with_weights(terms, wanted, keep, bundles, pooled)
-        terms = terms.with_breakdown(_influence(blocks, terms, total))
-    return terms
-
-
-def _with_cycles(terms: Terms, total: Mapping[Any, Any], keep: Mask) -> Terms:
-    return terms.with_breakdown({0: cycles.from_grams([g[0] for g in matrices(total[0])], keep)})
-
-
 def _with_signal(terms: Terms, scores: Mapping[int, Floats]) -> Terms:
     return terms.with_breakdown({0: eigen.signal_from_scores(scores)})
-
-
-def _with_rows(terms: Terms, total: Mapping[Any, Any], bundles: Ints) -> Terms:
-    sides = [matrices(total[side]) for side in range(len(terms.sides))]
-    return terms.with_breakdown(of_matrices(sides, bundles))
-
-
-def _reduce(
-    wanted: Wanted | None,
-    n_sides: int,
-    paired: bool,
-    total: Mapping[Any, Any],
-    tile: tuple[int, int],
-    rows: range,
-    rank: int,
-) -> Terms:
-    sides = [total[side] for side in range(n_sides)]
-    terms = gram_matrices.tile_terms(sides, tile, paired)
-    if wanted is None or tile[0] != tile[1]:
-        return terms
-    found = {
-        at: diagonal_breakdown(each, slice(rows.start, rows.stop)) for at, each in enumerate(sides)
-    }
-    if wanted.spectrum:
-        ours, *theirs = ([each[PLAIN] for each in matrices(side)] for side in sides)
-        found[0] += eigen.from_grams(ours, theirs[0] if theirs else [], rank, wanted.signal)
-    return terms.with_breakdown(add(found, total.get("breakdown", {})))
 
 
 def _influence(
