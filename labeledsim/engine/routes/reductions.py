@@ -1,7 +1,6 @@
 """The ways to reduce a stack of searchlights to its results, and what each costs."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,7 +20,8 @@ from labeledsim.engine.routes.terms import (
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.matrices.populations import from_grams
 from labeledsim.kernels.terms import mixed
-from labeledsim.kernels.terms.gram_matrices import diagonal_breakdown, multiply
+from labeledsim.kernels.terms.gram_matrices import diagonal_breakdown, matrices, multiply
+from labeledsim.kernels.terms.influence import rescaled
 from labeledsim.kernels.terms.record import Terms
 from labeledsim.kernels.terms.stacks import Region, Stack, with_filler
 from labeledsim.kernels.types import Array, Mask
@@ -39,7 +39,7 @@ class Reduction(NamedTuple):
     wanted: Wanted | None = None
     held: Sides = ()
     finish_other: Callable[[Any], Any] | None = None
-    """What to derive from the other side, once for all regions."""
+    """Readies the other side once for all regions. It must find the breakdown of a held one."""
     other_bytes: int = 0
     """What a task holds for the other side, besides that side itself."""
     bytes_a_value: int = 48
@@ -71,7 +71,8 @@ def _neuron_side(job: Job, wanted: Wanted | None, evaluate: _Evaluate, held: Sid
     elif job.paired:
         work += p * p * (x.shape[2] * x.depth * other.n_populations + other.shape[2] // 2)
     values = (int(x.population_sizes.max()) * x.depth) ** 2 + 3 * _result_values(job, wanted)
-    begin, finish = partial(_by_neuron, evaluate, wanted), partial(_with_own, wanted)
+    begin = partial(_by_neuron, evaluate, wanted)
+    finish = partial(_for_neurons, wanted, x.product_dtype)
     other_bytes = 0 if held else _matrix_bytes(job)
     return Reduction(begin, values, work, wanted, held, finish, other_bytes, bytes_a_value=16)
 
@@ -81,7 +82,7 @@ def _stimulus_side(job: Job, wanted: Wanted | None, evaluate: _Evaluate) -> Redu
     held = tuple(at for at in wanted.neurons if at) if wanted and wanted.influence else ()
     begin = partial(_by_gram, evaluate, stimulus.Reducer.of(job, wanted))
     values = job.n_rows**2 * job.sources[0].depth + _result_values(job, wanted)
-    finish = _with_grams if held else None
+    finish = partial(_with_grams, wanted) if held else None
     return Reduction(begin, values, _gram_work(job), wanted, held, finish, _matrix_bytes(job))
 
 
@@ -104,25 +105,24 @@ def _gram_work(job: Job) -> int:
     return job.n_rows**2 * x.depth * int(x.population_sizes.sum()) // 2
 
 
-def _with_own(wanted: Wanted | None, other: Mapping[Any, Any]) -> Any:
-    if isinstance(form := other[1], Block):
-        return {**other, "own": mixed.narrow_terms(form)}
-    diagonals = {"breakdown": {1: diagonal_breakdown(form)} if wanted else {}}
-    return add({**other, "own": mixed.wide_terms(form)}, diagonals)
+def _for_neurons(wanted: Wanted | None, dtype: np.dtype[Any], gathered: Mapping[Any, Any]) -> Any:
+    """Return the other side, ready to apply to neurons of ``dtype``, with its own sums."""
+    if isinstance(form := gathered[1], Block):
+        breakdown = breakdown_of([form], wanted, {1: len(form.segments)})
+        return {1: form, "own": mixed.narrow_terms(form), "breakdown": breakdown}
+    breakdown = add(gathered.get("breakdown", {}), {1: diagonal_breakdown(form)} if wanted else {})
+    scaled = [rescaled(each, dtype) for each in matrices(form)]
+    return {1: scaled, "own": mixed.wide_terms(form), "breakdown": breakdown}
 
 
-def _with_grams(other: Mapping[Any, Any]) -> Any:
-    """Add the Gram matrices of a held side, which have its diagonals too."""
-    breakdown = {1: replace(other["breakdown"][1], diagonal=np.empty(0))}
-    return {1: multiply(other[1]), "block": other[1], "breakdown": breakdown}
+def _with_grams(wanted: Wanted | None, gathered: Mapping[Any, Any]) -> Any:
+    """Return the Gram matrices of a held side, beside its block."""
+    block = gathered[1]
+    return {1: multiply(block), "block": block, "breakdown": breakdown_of([block], wanted, {})}
 
 
 def _by_neuron(
-    evaluate: _Evaluate,
-    wanted: Wanted | None,
-    region: Region,
-    other: Any,
-    keep: Mask,
+    evaluate: _Evaluate, wanted: Wanted | None, region: Region, other: Any, keep: Mask
 ) -> Callable[[Stack], Results]:
     """Only a group's sums with itself need a product. The rest add up over its neurons."""
     shares = with_filler(mixed.neuron_shares(region.block, other[1]), -2) if other else None

@@ -88,7 +88,7 @@ def _block_length(job: Job, grid: Grid, n_batch: int, width: int, by_rows: bool)
 def _build(way: Reduction, by_group: Sequence[str], names: Sequence[str], stream: Stream) -> Ref:
     job, graph, other = stream.job, stream.graph, None
     if job.paired:
-        other = stimulus.gather(stream, way.wanted, only=(1,))
+        other = stimulus.gather(stream, None if way.held else way.wanted, only=(1,))
         other = graph.call(way.finish_other, other) if way.finish_other else other
         stream.wait_for(other)
     reduce = partial(_reduce, way, _stack_values(job, way), by_group, names)

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from labeledsim.kernels.blocks.block import Block, sum_by_population
 from labeledsim.kernels.blocks.pooled import weighted
@@ -36,7 +37,7 @@ Operator = Callable[[slice], Applied]
 
 
 def by_gram(gram: Floats, values: Floats) -> Operator:
-    matrix, scale = rescaled(gram[0], values)
+    matrix, scale = rescaled(gram[0], values.dtype)
 
     def apply(columns: slice) -> Applied:
         a, b = values[0, ..., columns].mT, values[-1, ..., columns].mT
@@ -52,7 +53,7 @@ def by_factor(factor: Floats, products: Floats, offset: int = 0) -> Operator:
 
     def apply(columns: slice) -> Applied:
         matrix, scale = rescaled(
-            products[..., columns.start - offset : columns.stop - offset], factor
+            products[..., columns.start - offset : columns.stop - offset], factor.dtype
         )
         ga = scale * product(factor[0], matrix[-1, 0].mT)
         gb = ga if matrix.shape[1] == 1 else scale * product(factor[0], matrix[-1, -1].mT)
@@ -63,14 +64,13 @@ def by_factor(factor: Floats, products: Floats, offset: int = 0) -> Operator:
     return apply
 
 
-def rescaled(matrix: Floats, like: Floats) -> tuple[Floats, Floats]:
-    """Split off a power of two, so that a product in the dtype of ``like`` cannot overflow."""
+def rescaled(matrix: Floats, dtype: DTypeLike) -> tuple[Floats, Floats]:
+    """Split off a power of two, so that a product in ``dtype`` cannot overflow."""
     others = tuple(axis for axis in range(matrix.ndim) if axis != matrix.ndim - 3)
     largest = np.maximum(matrix.max(axis=others), -matrix.min(axis=others)).astype(np.float64)
     scale = np.ldexp(1.0, np.frexp(largest)[1])[:, None, None]
-    return np.divide(
-        matrix, scale, out=np.empty(matrix.shape, like.dtype), casting="same_kind"
-    ), scale
+    scaled = np.divide(matrix, scale, out=np.empty(matrix.shape, dtype), casting="same_kind")
+    return scaled, scale
 
 
 class Context(NamedTuple):

@@ -1,5 +1,7 @@
 """Terms from one whole block against Gram matrices."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -7,7 +9,6 @@ from labeledsim.kernels.blocks.block import Block, sum_by_population
 from labeledsim.kernels.products.product import product, strips
 from labeledsim.kernels.terms import neuron_products
 from labeledsim.kernels.terms.gram_matrices import Grams, matrices, tile_terms
-from labeledsim.kernels.terms.influence import rescaled
 from labeledsim.kernels.terms.record import PLAIN, Own, Terms
 from labeledsim.kernels.types import Floats, middle
 
@@ -36,8 +37,11 @@ def mixed_terms(block: Block, grams: Grams, wide: Own) -> Terms:
     return Terms((narrow_terms(block), wide), np.stack(cross, axis=-1))
 
 
-def neuron_shares(block: Block, other: Block | Grams) -> Floats:
-    """Return each neuron's part in the three cross sums, as (3, batch, neuron, other)."""
+def neuron_shares(block: Block, other: Block | Sequence[tuple[Floats, Floats]]) -> Floats:
+    """Return each neuron's part in the three cross sums, as (3, batch, neuron, other).
+
+    The other side is a block, or the ``rescaled`` Gram matrix of each population.
+    """
     values = block.values
     if isinstance(other, Block):
         wider = 1 + other.values.shape[-1] // values.shape[-2]
@@ -45,7 +49,7 @@ def neuron_shares(block: Block, other: Block | Grams) -> Floats:
         products = (neuron_products.between(block, other, part).matrix for part in parts)
         return np.concatenate([neuron_products.row_sums(x, other.segments) for x in products], -2)
     found = []
-    for matrix, scale in (rescaled(each, values) for each in matrices(other)):
+    for matrix, scale in other:
         parts = strips(values.mT, values=_STRIP_VALUES)
         scaled = [shares(values[..., part], matrix, values.dtype) for part in parts]
         found.append(np.concatenate(scaled, axis=-1) * scale[:, 0])
@@ -60,7 +64,7 @@ def shares(values: Floats, gram: Floats, dtype: DTypeLike = np.float64) -> Float
     """
 
     def form(left: Floats, matrix: Floats, right: Floats) -> Floats:
-        applied = product(right.mT.astype(dtype), matrix)
+        applied = product(right.mT.astype(dtype, copy=False), matrix)
         forms: Floats = np.vecdot(left.mT, applied)
         return forms
 
