@@ -162,7 +162,7 @@ class Source:
     @cached_property
     def entries_within(self) -> int:
         """The entries of each population's neuron × neuron product with itself, in all."""
-        return sum(size**2 for size in self.population_sizes.tolist())
+        return int(np.square(self.population_sizes, dtype=np.int64).sum())
 
     @property
     def piece_itemsize(self) -> int:

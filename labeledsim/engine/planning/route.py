@@ -33,7 +33,7 @@ class Workspace(NamedTuple):
 
     lasting: int = 0
     final: Callable[[Callable[[], int]], int] | None = None
-    """What its last step needs, given a way to ask what a sweep of all sides holds."""
+    """What a step apart from the sweeps needs, given a way to ask what one of all sides holds."""
 
 
 def usual_length(job: Job, grid: Grid, n_batch: int, width: int, by_rows: bool) -> int:

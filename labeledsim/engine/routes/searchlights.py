@@ -33,6 +33,10 @@ _STACK_BYTES = 48 * 2**20
 """At most. Stacks are smaller if they would take over a quarter of the memory."""
 _FEWEST_BYTES = 6 * 2**20
 """However short memory is. Smaller stacks are slow, and save little."""
+_BYTES_A_MEMBER = 8
+"""Its column in the array, and in its region."""
+_DEALING_BYTES_A_MEMBER = 16
+"""What it takes to deal the groups into regions, before any block is read."""
 _SMALL_WORK = 100_000_000
 
 
@@ -64,13 +68,18 @@ def _route(job: Job, way: Reduction, by_group: Sequence[str], outputs: Outputs) 
 def _workspace(way: Reduction, results: int, schedule: Schedule) -> Workspace:
     job, batch = schedule.job, longest(schedule.batches)
     x, n_others = job.sources[0], job.paired * job.n_populations[-1]
-    group = batch * (way.values + job.n_rows * x.depth * int(x.population_sizes.max()))
-    stack = way.bytes_a_value * max(group, min(_stack_values(job, way), group * x.n_populations))
-    influence = 64 * SLICE_VALUES * x.depth * bool(way.wanted and way.wanted.influence)
+    width, n_members = int(x.population_sizes.max()), int(x.population_sizes.sum())
+    a_group = batch * (way.values + job.n_rows * x.depth * width)
+    stack = max(a_group, min(_stack_values(job, way), a_group * x.n_populations))
     shares = 48 * n_others * longest(schedule.blockings[0].inner)
-    a_task = stack + influence + batch * (shares + way.other_bytes)
-    members = 24 * int(x.population_sizes.sum())
-    return Workspace(2 * results + members + schedule.concurrent * a_task)
+    a_task = way.bytes_a_value * stack + batch * (shares + way.other_bytes)
+    if way.wanted and way.wanted.influence:
+        # It is found a slice at a time, of a stack's responses or of those of a held side.
+        responses = stack // a_group * batch * job.n_rows * width
+        held = (batch * job.n_rows * job.sources[side].shape[2] for side in way.held)
+        a_task += 64 * x.depth * min(SLICE_VALUES, max([responses, *held]))
+    lasting = 2 * results + _BYTES_A_MEMBER * n_members + schedule.concurrent * a_task
+    return Workspace(lasting, lambda _: _DEALING_BYTES_A_MEMBER * n_members)
 
 
 def _stack_values(job: Job, way: Reduction) -> int:

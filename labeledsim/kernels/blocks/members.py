@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -33,19 +34,30 @@ class Members(SizedRecord):
         """An order of the groups in which those that share neurons are close."""
         from scipy import sparse  # SciPy is slow to load.
 
-        links = sparse.csr_array((np.ones(len(self.columns), bool), self.columns, self.starts))
-        graph = sparse.block_array([[None, links], [links.T, None]], format="csr")
+        # The groups and then the neurons are the nodes of one graph.
+        forth = self._matrix()
+        back, size = forth.tocsc(), sum(forth.shape)
+        ends = np.concatenate([forth.indices + len(self), back.indices])
+        starts = np.concatenate([forth.indptr, forth.nnz + back.indptr[1:]])
+        del forth, back
+        graph = sparse.csr_array((np.ones(len(ends), bool), ends, starts), (size, size))
         order: Ints = sparse.csgraph.reverse_cuthill_mckee(graph, symmetric_mode=True)
         return order[order < len(self)]
+
+    def _matrix(self) -> Any:
+        from scipy import sparse
+
+        # SciPy would copy the columns to match wider starts. There is room for links both ways.
+        starts = self.starts.astype(np.int32 if len(self.columns) < 2**30 else np.int64)
+        return sparse.csr_array((np.ones(len(self.columns), bool), self.columns, starts))
 
     def between(self, start: int, stop: int) -> Members:
         starts = self.starts[start : stop + 1]
         return Members(self.columns[starts[0] : starts[-1]], starts - starts[0])
 
     def take(self, groups: Ints) -> Members:
-        sizes = self.sizes[groups]
-        shifts = np.repeat(self.starts[groups + 1] - np.cumsum(sizes), sizes)
-        return self.sized(self.columns[shifts + np.arange(len(shifts))], sizes)
+        taken = self._matrix()[groups]
+        return Members(taken.indices, taken.indptr)
 
     def padded(
         self, each: int, per_column: int, most: int, filler: int
