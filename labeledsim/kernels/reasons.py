@@ -1,6 +1,7 @@
 """Say why results are undefined, where there may be millions of them."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,15 @@ STATUS = np.dtype(object, metadata={"element_type": str})
 """Shared strings, since a word may recur a million times. xarray reads the metadata as "text"."""
 LONGEST_STATUS = 80
 """A lazy result is saved with room for so many characters, so no reason may have more."""
+
+
+def absence(name: str, n_stimuli: Any, n_neurons: Any, constant: Any) -> dict[str, Mask]:
+    """Return the reasons for which a population, or each of many, has no measure of any kind."""
+    return {
+        "no stimuli are left": n_stimuli == 0,
+        f"{name} has no neurons": n_neurons == 0,
+        f"{name} has no variance": constant,
+    }
 
 
 def first_reason(reasons: Mapping[str, Mask]) -> Array:

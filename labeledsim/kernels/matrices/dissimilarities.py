@@ -36,6 +36,11 @@ class Prepared(NamedTuple):
         return Prepared(self.values[number], self.status[number, ...])
 
 
+def unwhitened(method: Method) -> Method:
+    """Return the plain method that centres and scales dissimilarities as ``method`` does."""
+    return "cosine" if method.endswith("cosine") else "pearson"
+
+
 def condensed(matrices: Floats) -> Floats:
     """Return the entries above the diagonal of (..., stimulus, stimulus), in float64."""
     rows = [matrices[..., at, at + 1 :] for at in range(matrices.shape[-1])]

@@ -19,8 +19,8 @@ from labeledsim.kernels.matrices.dissimilarities import (
 )
 from labeledsim.kernels.matrices.populations import Representation, UndefinedError, once
 from labeledsim.kernels.measures.corrections import Corrections, Pairs, outer
-from labeledsim.kernels.measures.formulas import ROUNDING, absence, pair_status
-from labeledsim.kernels.reasons import OK, STATUS, first_reason
+from labeledsim.kernels.measures.formulas import ROUNDING, absence_from_terms, pair_status
+from labeledsim.kernels.reasons import OK, STATUS, absence, first_reason
 from labeledsim.kernels.steps import steps
 from labeledsim.kernels.terms.record import Terms
 from labeledsim.kernels.types import Array, Floats, Ints
@@ -37,17 +37,15 @@ def prepare_populations(
     some: Sequence[Representation], name: str, metric: Metric, method: Method
 ) -> tuple[Floats, Prepared]:
     """Return the dissimilarities (population, pair), as they are and ready to compare."""
-    if not len(some[0].rows):
-        none = np.empty((len(some), 0))
-        return none, Prepared(none, np.full(len(some), "no stimuli are left", STATUS))
     grams = some[0].gram[None] if len(some) == 1 else np.stack([x.gram for x in some])
     n_neurons, traces = np.array([x.n_neurons for x in some]), np.linalg.trace(grams, dtype=float)
     check_range(np.abs(traces))
     constant = traces == 0
     constant[constant] = ~grams[constant].any(axis=(1, 2))  # Given dissimilarities may add up to 0.
-    absent = first_reason(
-        {f"{name} has no neurons": n_neurons == 0, f"{name} has no variance": constant}
-    )
+    absent = first_reason(absence(name, len(some[0].rows), n_neurons, constant))
+    if not len(some[0].rows):
+        none = np.empty((len(some), 0))
+        return none, Prepared(none, absent)
     pairs = dissimilarities(grams, n_neurons, metric)
     values, status = prepare(pairs, method)
     return pairs, Prepared(values, np.where(absent == OK, status, absent))
@@ -91,7 +89,7 @@ def euclidean_rsa(method: Method, terms: Terms, n_stimuli: Ints) -> dict[str, Ar
     for name, side in (("x", pairs.x), ("other", pairs.y)):
         check_range(np.abs(side.own.trace[0]))
         squares = inner(side.sums.total)
-        reasons = absence(side.own, n_stimuli, name)
+        reasons = absence_from_terms(side.own, n_stimuli, name)
         least = 0 if method.endswith("cosine") else ROUNDING * side.sums.total[2]
         statuses.append(first_reason(reasons | {EQUIDISTANT: ~(squares > least)}))
         norms.append(np.sqrt(np.where(statuses[-1] == OK, squares, np.nan)))

@@ -12,6 +12,7 @@ from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.blocks.gaps import Census
 from labeledsim.kernels.blocks.magnitudes import check_range
 from labeledsim.kernels.products.product import Scatter, product, strips
+from labeledsim.kernels.reasons import absence
 from labeledsim.kernels.steps import steps
 from labeledsim.kernels.terms import margins, neuron_products
 from labeledsim.kernels.terms.eigen import leading
@@ -154,13 +155,15 @@ class Representation:
         return spread
 
     def check(self, name: str) -> None:
-        if not len(self.rows):
-            raise UndefinedError("no stimuli are left")
-        if not self.n_neurons:
-            raise UndefinedError(f"{name} has no neurons")
-        check_range(np.array(abs(self.trace)))
-        if self.trace == 0 and not self.small.any():  # Given dissimilarities may add up to 0.
-            raise UndefinedError(f"{name} has no variance")
+        """Raise ``UndefinedError`` if it can have no measure of any kind."""
+        constant = False
+        if len(self.rows) and self.n_neurons:
+            check_range(np.array(abs(self.trace)))
+            # Given dissimilarities may add up to 0.
+            constant = self.trace == 0 and not self.small.any()
+        for reason, holds in absence(name, len(self.rows), self.n_neurons, constant).items():
+            if holds:
+                raise UndefinedError(reason)
 
 
 def from_grams(grams: Grams, batch: int, rows: Ints) -> list[Representation]:

@@ -5,7 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import sparse
 
-from labeledsim.kernels.matrices.dissimilarities import BY_RANK, Method, Metric, compare, prepare
+from labeledsim.kernels.matrices.dissimilarities import (
+    BY_RANK,
+    Method,
+    Metric,
+    compare,
+    prepare,
+    unwhitened,
+)
 from labeledsim.kernels.matrices.geometry import prepare_populations
 from labeledsim.kernels.matrices.populations import Representation
 from labeledsim.kernels.matrices.rsa_jackknife import left_out
@@ -69,7 +76,6 @@ def ceilings(
     ``table`` lists the populations as (ceiling, subject), with -1 for none.
     """
     found = np.full((2, len(table)), np.nan)
-    scaling: Method = "cosine" if method.endswith("cosine") else "pearson"
     for at, numbers in steps(enumerate(table), len(table)):
         listed = [ours[each] for each in numbers[numbers >= 0]]
         if len(listed) < 2:
@@ -78,7 +84,7 @@ def ceilings(
         used = np.flatnonzero(subjects.status == OK).tolist()
         if len(used) < 2:
             continue
-        scaled = prepare(pairs[used], "tau_a" if method in BY_RANK else scaling).values
+        scaled = prepare(pairs[used], "tau_a" if method in BY_RANK else unwhitened(method)).values
         total = scaled.sum(axis=0)
         of_others, of_all = prepare(total - scaled, method), prepare(total, method)
         lower = [compare(subjects.at(each), of_others.at(i), method) for i, each in enumerate(used)]

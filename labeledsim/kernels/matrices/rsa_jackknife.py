@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from labeledsim.kernels.matrices.dissimilarities import BY_RANK, Method, prepare, square
+from labeledsim.kernels.matrices.dissimilarities import BY_RANK, Method, prepare, square, unwhitened
 from labeledsim.kernels.measures.formulas import ROUNDING
 from labeledsim.kernels.types import Floats, Ints
 
@@ -22,8 +22,7 @@ def left_out(ours: Floats, theirs: Floats, method: Method, starts: Ints) -> Floa
     if method in BY_RANK:
         x, y = (prepare(each, "tau_a").values for each in (ours, theirs))
         return _of_ranks(x, y, method, starts)
-    plain: Method = "cosine" if method.endswith("cosine") else "pearson"
-    x, y = (square(prepare(each, plain).values) for each in (ours, theirs))
+    x, y = (square(prepare(each, unwhitened(method)).values) for each in (ours, theirs))
     norms = []
     for side in (x, y):
         squares = np.concatenate([_inner(each, each, method, starts)[0] for each in side[:, None]])

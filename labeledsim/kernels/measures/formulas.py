@@ -11,7 +11,7 @@ import numpy as np
 from labeledsim.kernels.blocks import pooled
 from labeledsim.kernels.blocks.magnitudes import check_range
 from labeledsim.kernels.measures.corrections import Corrections, Estimate, Pairs, Sample, outer
-from labeledsim.kernels.reasons import OK, first_reason
+from labeledsim.kernels.reasons import OK, absence, first_reason
 from labeledsim.kernels.terms.record import PLAIN, Own, Terms
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
@@ -109,13 +109,14 @@ def distance(cka: Floats) -> Floats:
     return 2 / np.pi * angle
 
 
-def absence(own: Own, n_stimuli: Ints, name: str) -> dict[str, Mask]:
-    """Return the reasons for which a population has no measure of any kind."""
-    return {
-        "no stimuli are left": n_stimuli[:, None] == 0,
-        f"{name} has no neurons": own.n_neurons == 0,
-        f"{name} has no variance": (own.trace[PLAIN] == 0) & (own.squares[PLAIN] == 0),
-    }
+def distance_error(cka: Floats, stderr: Floats) -> Floats:
+    """Take half of the span of two errors, because the slope of the arccosine is infinite at 1."""
+    return (distance(cka - stderr) - distance(cka + stderr)) / 2
+
+
+def absence_from_terms(own: Own, n_stimuli: Ints, name: str) -> dict[str, Mask]:
+    constant = (own.trace[PLAIN] == 0) & (own.squares[PLAIN] == 0)
+    return absence(name, n_stimuli[:, None], own.n_neurons, constant)
 
 
 def pair_status(ours: Array, theirs: Array) -> Array:
@@ -131,7 +132,7 @@ def _judged(
     lone = sample.size is not None and (sample.n_varying() < 2) & (sample.sums.fraction < 1)
     too_few = sample.weights is not None and terms.freedom(n_stimuli)[:, None] < 3
     rows = "stimuli" if terms.counts is None else "independent trials"
-    reasons = absence(own, n_stimuli, name) | {
+    reasons = absence_from_terms(own, n_stimuli, name) | {
         f"fewer than 4 {rows} are left": np.asarray(too_few),
         f"{name} has fewer than 2 neurons that vary": np.asarray(lone),
         f"{name} has no signal left after correction": ~(

@@ -9,14 +9,19 @@ from labeledsim.kernels.measures.corrections import Corrections
 from labeledsim.kernels.measures.errors.factors import MEASURES
 from labeledsim.kernels.measures.errors.freedom import standard_error
 from labeledsim.kernels.measures.errors.record import Errors, Spread, with_errors
-from labeledsim.kernels.measures.formulas import ROUNDING, distance
+from labeledsim.kernels.measures.formulas import ROUNDING, distance, distance_error
 from labeledsim.kernels.reasons import OK, UNRELIABLE
 from labeledsim.kernels.terms.record import Terms
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
-_RANGES: dict[str, tuple[float, float]]
-_RANGES = {"cka": (0, 1), "ensd": (0, np.inf), "pr": (1, np.inf), "pr_other": (1, np.inf)}
-_RANGES |= {"predictivity": (-np.inf, 1), "rsa": (-1, 1)}
+_RANGES: dict[str, tuple[float, float]] = {
+    "cka": (0, 1),
+    "ensd": (0, np.inf),
+    "pr": (1, np.inf),
+    "pr_other": (1, np.inf),
+    "predictivity": (-np.inf, 1),
+    "rsa": (-1, 1),
+}
 _IMPOSSIBLE = np.array(f"{UNRELIABLE}: far from any possible value", object)
 
 
@@ -48,9 +53,7 @@ def compared(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[st
     for name in errors:
         intervals[name], found["status"] = _interval(name, found, errors[name])
     cka, (stderr, low, high) = found["cka"].clip(0, 1), intervals["cka"]
-    # The slope of the arccosine is infinite at 1, so take half of the span of two errors.
-    spread = (distance(cka - stderr) - distance(cka + stderr)) / 2
-    intervals["distance"] = Interval(spread, distance(high), distance(low))
+    intervals["distance"] = Interval(distance_error(cka, stderr), distance(high), distance(low))
     intervals["pr"] = Interval(*(each[:, :, 0] for each in intervals["pr"]))
     intervals["pr_other"] = Interval(*(each[:, 0] for each in intervals["pr_other"]))
     for name, each in intervals.items():

@@ -35,8 +35,7 @@ def _errors(terms: Terms, probed: Probed, found: dict[str, Array]) -> dict[str, 
     return {
         "ensd": traces * _of_mean(cross - 2 * cka * of_scale),
         "cka": cka_error,
-        # The slope of the arccosine is infinite at 1, so take half of the interval.
-        "distance": (measures.distance(cka - cka_error) - measures.distance(cka + cka_error)) / 2,
+        "distance": measures.distance_error(cka, cka_error),
         "tau": _of_mean(cross) / traces,
         "pr": found["pr"] * _of_mean(ours),
         "pr_other": found["pr_other"] * _of_mean(theirs),
