@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from labeledsim.engine import (
     Job,
+    Sides,
     Source,
     Wanted,
     find_device,
@@ -18,11 +19,12 @@ from labeledsim.engine import (
 )
 from labeledsim.kernels.terms.sketch.probes import Probes
 from labeledsim.kernels.types import Ints
-from labeledsim.model.labelling import Labelling, number_groups
+from labeledsim.model.labelling import Labelling, number_groups, spread
 from labeledsim.model.labels import Match, match, unique_labels
 from labeledsim.model.options import overlaps, refuse_unused
 from labeledsim.model.residuals import check_not_averaged, pools_residuals
 from labeledsim.model.roles import (
+    COMPONENT,
     NEURON,
     TRIAL,
     Roles,
@@ -75,6 +77,18 @@ class Comparison:
             )
         return Labelling.along(name, np.array(labels))
 
+    def components(self, count: int, name: str = COMPONENT) -> Labelling:
+        return self.new_dim(name, np.arange(1, count + 1))
+
+    def require_neurons(self, user: str, sides: Sides = (0,)) -> None:
+        """Refuse a Gram matrix on some sides, on behalf of a method or an option."""
+        for side in sides:
+            if side in self.job.grams:
+                raise ValueError(
+                    f"{user} needs the neurons of {SIDES[side]}, not a Gram matrix. "
+                    "Pass the responses."
+                )
+
     def row_groups(self, argument: str, name: Hashable) -> Ints:
         """Number the rows by a coordinate of x, or by one of the dims compared along."""
         rows = self.rows
@@ -89,7 +103,7 @@ class Comparison:
             else xr.DataArray(range(rows.sizes[name]), dims=[name])
         )
         numbers, _ = number_groups(labels, "stimuli")
-        return np.ravel(numbers.set_dims(rows.sizes).transpose(*rows.sizes).values)
+        return spread(numbers, rows.sizes)
 
 
 def describe(
@@ -192,9 +206,9 @@ def _other_roles(x: xr.DataArray, other: xr.DataArray | None, options: Mapping[s
 
 def _attrs(options: Mapping[str, Any], roles: list[Roles]) -> dict[str, Any]:
     """Record the options as plain text, which every file format can hold."""
-    attrs = {"dim": ", ".join(map(str, roles[0].dim)), "center": center_attr(options["center"])}
+    attrs = {"dim": listed(roles[0].dim), "center": center_attr(options["center"])}
     for role, suffix in zip(roles, ("", "_other"), strict=False):
-        attrs[f"feature{suffix}"] = ", ".join(map(str, role.feature))
+        attrs[f"feature{suffix}"] = listed(role.feature)
         if role.by is not None:
             attrs[f"by{suffix}"] = listed(role.by)
     return (

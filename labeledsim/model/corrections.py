@@ -1,7 +1,8 @@
-"""Check which corrections are asked for, and fit a comparison out for them."""
+"""Check which corrections are asked for, and describe a comparison that can make them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from math import prod
 from numbers import Real
 from typing import Any, get_args
 
@@ -14,7 +15,7 @@ from labeledsim.kernels.measures.corrections import Corrections
 from labeledsim.kernels.types import Floats
 from labeledsim.model.comparison import SIDES, Comparison, describe
 from labeledsim.model.complaints import NO_HALVES, SINGLE_REPEAT, reworded
-from labeledsim.model.labelling import Labelling
+from labeledsim.model.labelling import Labelling, spread
 from labeledsim.model.options import (
     OF_THE_NEURON_CORRECTION,
     ONE_OF_MANY,
@@ -52,7 +53,7 @@ def describe_corrected(
     names = [at for at in _names(options["correct"], has_repeats=bool(repeated)) if at in among]
     if options["correct"] is True and _has_no_sample(x, other, options):
         names = [name for name in names if name != "neurons"]
-    _check(job, names, options)
+    _check(job, names)
     if options["correct"] is True or "noise" in names:
         _check_no_averaged_gram(job, (x, other), "name the other corrections in correct")
     whose = _whose_sample(job, x, other, options["sampled"], auto) if "neurons" in names else None
@@ -134,7 +135,7 @@ def _has_no_sample(x: xr.DataArray, other: xr.DataArray | None, options: Mapping
     return is_rdm(x) and not recorded and options["sampled"] in (None, "auto")
 
 
-def _check(job: Job, names: Sequence[str], options: Mapping[str, Any]) -> None:
+def _check(job: Job, names: Sequence[str]) -> None:
     if names and job.center != "stimulus":
         raise ValueError(f"Corrections need center='stimulus'; got center={job.center!r}.")
     if "stimuli" in names and job.n_rows < 4:
@@ -236,12 +237,10 @@ def _by_population(size: Any, argument: str, labelling: Labelling) -> Floats:
                 groups = {name: labelling.coords[name].values.tolist() for name in dims}
                 raise ValueError(f"{argument} must have a labelled size for each of {groups}.")
             size = size.sel({dim: wanted})
-        size = size.variable.set_dims(labelling.sizes).transpose(*dims).values
+        size = spread(size.variable, labelling.sizes)
     elif np.ndim(size):
         raise TypeError(f"{argument} must be a number, or map each group to one: {{'V1': 1e6}}.")
-    sizes = np.broadcast_to(
-        np.inf if size is None else size, list(labelling.sizes.values())
-    ).ravel()
+    sizes = np.full(prod(labelling.sizes.values()), np.inf if size is None else size)
     if sizes.dtype.kind not in "iuf" or not np.all(sizes >= 2):
         raise ValueError(f"{argument} must be a number of neurons, at least 2; got {size}.")
     return sizes.astype(float)

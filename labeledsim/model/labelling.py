@@ -11,7 +11,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from labeledsim.engine import stretches
-from labeledsim.kernels.types import Ints
+from labeledsim.kernels.types import Array, Ints
 from labeledsim.model.labels import Match, check_distinct, native
 from labeledsim.model.roles import Names, Roles, Variable, of_other
 
@@ -78,6 +78,17 @@ class Labelling:
         return Labelling({**self.sizes, **other.sizes}, coords)
 
 
+def numbered(sizes: Mapping[Hashable, int], dtype: type = int) -> Variable:
+    """Number the entries of some dims, in C order."""
+    numbers: Ints = np.arange(prod(sizes.values()), dtype=dtype)
+    return xr.Variable(tuple(sizes), numbers.reshape([*sizes.values()]))
+
+
+def spread(variable: Variable, sizes: Mapping[Hashable, int]) -> Array:
+    """Return a variable's value at each entry of some dims, in C order."""
+    return np.ravel(variable.set_dims(sizes).transpose(*sizes).values)
+
+
 def populations(
     x: xr.DataArray, roles: Roles, crossed: Names
 ) -> tuple[Labelling, Names, Ints | None]:
@@ -92,8 +103,7 @@ def populations(
     if not kept and not on_features:
         return labelling, columns, None
 
-    shape = [x.sizes[dim] for dim in kept]
-    numbers = xr.Variable(kept, np.arange(np.prod(shape, dtype=int), dtype=np.int32).reshape(shape))
+    numbers = numbered(labelling.sizes, np.int32)
     for by in on_features:
         codes, groups = number_groups(x[by])
         numbers = numbers * len(groups) + codes
@@ -102,8 +112,7 @@ def populations(
     if len(on_features) > 1:
         _check_none_empty(labelling, numbers, on_features)
     numbers = numbers.astype(np.min_scalar_type(prod(labelling.sizes.values())))
-    spread = numbers.set_dims({dim: x.sizes[dim] for dim in columns}).transpose(*columns)
-    return labelling, columns, spread.values.ravel()
+    return labelling, columns, spread(numbers, {dim: x.sizes[dim] for dim in columns})
 
 
 def _check_none_empty(labelling: Labelling, numbers: Variable, keys: Names) -> None:
@@ -139,5 +148,13 @@ def number_groups(
         )
     groups = labels[starts[np.unique(codes, return_index=True)[1]]]
     check_distinct(groups, coordinate.name)
-    spread = np.repeat(codes.astype(np.int32), np.diff(edges))
-    return xr.Variable(coordinate.dims, spread.reshape(coordinate.shape)), groups
+    numbers = np.repeat(codes.astype(np.int32), np.diff(edges))
+    return xr.Variable(coordinate.dims, numbers.reshape(coordinate.shape)), groups
+
+
+def number_combinations(x: xr.DataArray, keys: Names) -> Variable:
+    """Number the groups of several coordinates together, the last changing fastest."""
+    combined: Variable = xr.Variable((), 0)
+    for numbers, labels in (number_groups(x[key]) for key in keys):
+        combined = combined * len(labels) + numbers
+    return combined

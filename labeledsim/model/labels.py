@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
@@ -99,6 +99,15 @@ def flat_positions(matches: Sequence[Match]) -> Ints | None:
 
 def flat_listed(matches: Sequence[Match]) -> Ints:
     return Match(flat_positions(matches), prod(each.size for each in matches)).listed()
+
+
+def ranks(labels: Iterable[Any]) -> Ints:
+    """Number some labels in rising order. Equal ones get the same number."""
+    array = labels if isinstance(labels, np.ndarray) else np.fromiter(labels, object)
+    try:
+        return pd.factorize(array, sort=True, use_na_sentinel=False)[0]
+    except TypeError:  # Labels of several types have no order of their own.
+        return ranks(map(repr, array))
 
 
 def sample(labels: pd.Index[Any]) -> str:

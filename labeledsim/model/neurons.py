@@ -1,13 +1,10 @@
 """Label and number the neurons of an array, for results that have a value for each."""
 
-from math import prod
-
-import numpy as np
 import xarray as xr
 
 from labeledsim.engine import Job
 from labeledsim.kernels.types import Ints
-from labeledsim.model.labelling import Labelling
+from labeledsim.model.labelling import Labelling, numbered, spread
 from labeledsim.model.roles import Names, Variable
 
 
@@ -22,8 +19,7 @@ def neuron_labels(x: xr.DataArray, dims: Names, result: Labelling, shared: Names
 
 
 def numbers_along(x: xr.DataArray, dims: Names) -> Variable:
-    shape = [x.sizes[dim] for dim in dims]
-    return xr.Variable(dims, np.arange(prod(shape)).reshape(shape))
+    return numbered({dim: x.sizes[dim] for dim in dims})
 
 
 def column_dims(x: xr.DataArray, job: Job, side: int = 0) -> Names:
@@ -32,5 +28,4 @@ def column_dims(x: xr.DataArray, job: Job, side: int = 0) -> Names:
 
 def by_column(numbers: Variable, x: xr.DataArray, job: Job, side: int = 0) -> Ints:
     """Return the number of each column of ``x``, which is that side of the job."""
-    dims = column_dims(x, job, side)
-    return np.ravel(numbers.set_dims({dim: x.sizes[dim] for dim in dims}).transpose(*dims).values)
+    return spread(numbers, {dim: x.sizes[dim] for dim in column_dims(x, job, side)})

@@ -182,6 +182,11 @@ def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
         raise ValueError(f"{name} must be one of {choices}; got {value!r}.")
 
 
+def check_alpha(alpha: float) -> None:
+    if not 0 < alpha < 1:
+        raise ValueError(f"alpha must lie between 0 and 1; got {alpha}.")
+
+
 def whole_number(name: str, value: object, least: int, most: float = inf) -> int:
     if (
         isinstance(value, bool)

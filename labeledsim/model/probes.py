@@ -1,4 +1,4 @@
-"""Check the arguments of a sketch, and fit a comparison out for it."""
+"""Check the arguments of a sketch, and describe a comparison that makes one."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,8 +13,8 @@ from labeledsim.kernels.terms.sketch.probes import FEWEST_PROBES, Probes
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison
 from labeledsim.model.corrections import describe_corrected
-from labeledsim.model.labelling import Labelling
-from labeledsim.model.labels import labels_of
+from labeledsim.model.labelling import Labelling, numbered
+from labeledsim.model.labels import labels_of, ranks
 from labeledsim.model.options import refuse_overlapping, whole_number
 
 _MOST_PROBES = 100_000
@@ -54,7 +54,7 @@ def sketch_is_cheaper(exact: Comparison, probes: Probes) -> bool:
 def _by_label(rows: Labelling) -> Ints | None:
     """Return the flattened rows in an order that depends on their labels alone."""
     dims = list(rows.sizes)
-    numbers = np.arange(np.prod(list(rows.sizes.values()))).reshape(list(rows.sizes.values()))
+    numbers = numbered(rows.sizes).values
     order = numbers[
         np.ix_(*(_sorting(labels_of(rows.coords, dim), rows.sizes[dim]) for dim in dims))
     ]
@@ -66,11 +66,4 @@ def _sorting(labels: pd.Index[Any] | None, size: int) -> Ints:
     if labels is None:
         return np.arange(size)
     levels = sorted(range(labels.nlevels), key=lambda level: str(labels.names[level]))
-    return np.lexsort([_ranks(labels.get_level_values(at).to_numpy()) for at in levels[::-1]])
-
-
-def _ranks(labels: np.ndarray) -> Ints:
-    try:
-        return pd.factorize(labels, sort=True)[0]
-    except TypeError:  # Labels of several types have no order of their own.
-        return pd.factorize(np.array(list(map(repr, labels))), sort=True)[0]
+    return np.lexsort([ranks(labels.get_level_values(at).to_numpy()) for at in levels[::-1]])

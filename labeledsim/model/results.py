@@ -13,6 +13,8 @@ from labeledsim.kernels.reasons import OK
 from labeledsim.model.labelling import Labelling
 
 Level = Literal["batch", "x", "other", "pair"]
+FIRST_REASON = "The first:"
+"""How the warning about a result's status leads up to the reason."""
 
 
 class Field(NamedTuple):
@@ -84,7 +86,7 @@ def warn_if_undefined(status: Any, labelling: Labelling) -> None:
     where = "".join(f", {dim}={label}" for dim, label in labels.items())
     warn(
         f"{len(undefined)} of {status.size} results are NaN or unreliable. "
-        f"The first: {status[tuple(undefined[0])]}{where}."
+        f"{FIRST_REASON} {status[tuple(undefined[0])]}{where}."
     )
 
 

@@ -12,6 +12,7 @@ from labeledsim.kernels.blocks.members import Members
 from labeledsim.kernels.types import Ints
 from labeledsim.model.labelling import Labelling
 from labeledsim.model.labels import sample, unique_labels
+from labeledsim.model.neurons import numbers_along
 from labeledsim.model.roles import SEARCHLIGHT, Names, Roles
 from labeledsim.model.sides import is_gram
 from labeledsim.model.whitened import is_mixed
@@ -47,7 +48,7 @@ def overlapping_side(
     if SEARCHLIGHT in {*x.dims, *x.coords}:
         raise ValueError(f"{SEARCHLIGHT!r} is the name of a dim of the result. Rename that of x.")
     dims = tuple(x.dims[axis] for axis in source.axes.columns)
-    places = xr.Variable(dims, np.arange(source.shape[2]).reshape([x.sizes[dim] for dim in dims]))
+    places = numbers_along(x, dims)
     if isinstance(by, Searchlights):
         if set(roles.feature) != set(by.neurons.sizes):
             raise ValueError(

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from labeledsim.model.labelling import number_groups
+from labeledsim.model.labelling import number_combinations, number_groups
 from labeledsim.model.roles import NEURON, TRIAL, as_names, check_responses, find_roles, of_other
 from labeledsim.model.sides import N_NEURONS, is_gram
 
@@ -66,7 +66,7 @@ def by_subject(x: xr.DataArray, subject: Hashable, options: Mapping[str, Any]) -
     if feature is None and NEURON in x.dims:
         feature = NEURON
     roles = [find_roles(x, "x", options["dim"], feature, key) for key in keys]
-    numbers, labels = zip(*(number_groups(x[key]) for key in keys), strict=True)
+    labels = [number_groups(x[key])[1] for key in keys]
     _check_several(subject, len(labels[-1]))
     coords = dict(zip(keys, labels, strict=True))
     if not by:
@@ -76,9 +76,7 @@ def by_subject(x: xr.DataArray, subject: Hashable, options: Mapping[str, Any]) -
 
     if np.ndim(options["population_size"]) or isinstance(options["population_size"], Mapping):
         raise ValueError("With both by= and subject=, population_size must be one number.")
-    shape, codes = list(map(len, labels)), numbers[0]
-    for size, each in zip(shape[1:], numbers[1:], strict=True):
-        codes = codes * size + each
+    shape, codes = list(map(len, labels)), number_combinations(x, tuple(keys))
     features = tuple(dim for dim in x.dims if dim in (*roles[0].feature, *codes.dims))
     x = x.assign_coords({_BOTH: codes})
     table = np.full(prod(shape), -1)

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from labeledsim.kernels.types import Ints
-from labeledsim.model.labels import labels_of, loosely, native
+from labeledsim.model.labels import labels_of, loosely, native, ranks
 from labeledsim.model.results import warn
 from labeledsim.model.roles import NEURON, TRIAL, Names
 
@@ -147,16 +147,9 @@ def _numbered(labels: Sequence[pd.Index[Any]]) -> list[Ints]:
         same = lookalikes(labels[0], each)
         listed.append([same.get(label, label) for label in each])
     if len({label for each in listed for label in each}) == sum(map(len, listed)):
-        return [_ranks(each) for each in listed]
-    numbers = _ranks([label for each in listed for label in each])
+        return [ranks(each) for each in listed]
+    numbers = ranks([label for each in listed for label in each])
     return np.split(numbers, np.cumsum(list(map(len, labels)))[:-1])
-
-
-def _ranks(labels: list[Any]) -> Ints:
-    try:
-        return pd.factorize(np.fromiter(labels, object), sort=True, use_na_sentinel=False)[0]
-    except TypeError:  # Labels of several types have no order of their own.
-        return _ranks(list(map(repr, labels)))
 
 
 def _trial_labels(x: xr.DataArray) -> pd.Index[Any] | None:

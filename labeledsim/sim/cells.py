@@ -13,7 +13,7 @@ from labeledsim.engine import Job, Route, check_memory, encode, measure, terms_r
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison
 from labeledsim.model.intervals import describe_intervals
-from labeledsim.model.labelling import Labelling
+from labeledsim.model.labelling import Labelling, numbered
 from labeledsim.model.neurons import by_column, numbers_along
 from labeledsim.model.results import Field, Fields
 from labeledsim.model.roles import Roles
@@ -57,8 +57,7 @@ def check_all_fit(*planned: PlannedCells) -> None:
 def numbered_cells(whole: Comparison) -> xr.DataArray:
     """Return a number for each (batch, x, other), with the labels of those."""
     labelling = whole.batch + whole.x + whole.other
-    shape, dims = list(labelling.sizes.values()), list(labelling.sizes)
-    return xr.DataArray(np.arange(prod(shape)).reshape(shape), labelling.coords.coords, dims)
+    return xr.DataArray(numbered(labelling.sizes), labelling.coords.coords)
 
 
 def describe_corrected_cells(*arguments: Any) -> Comparison:

@@ -86,10 +86,7 @@ def spectrum(
     analysis = partial(overlaps.spectrum, count, n_rows)
     variables = _spectrum(comparison, count, "x")
     if neurons:
-        if comparison.job.grams:
-            raise ValueError(
-                "neurons=True needs neurons, and x is a Gram matrix. Pass the responses."
-            )
+        comparison.require_neurons("neurons=True")
         if options.get(ONE_OF_MANY):
             raise ValueError(
                 "neurons=True cannot be used with missing='per_group'. Select one group, and pass "
@@ -118,9 +115,10 @@ def overlap(
     null: Null | None = None,
     **options: Unpack[NullOptions],
 ) -> xr.Dataset:
-    """Return the ENSD paper's W: the squared cosines between two sides' leading eigenvectors.
+    """Return the squared cosines between two sides' leading eigenvectors.
 
-    Lazy if an input is. ``null`` is as for ``null_test``.
+    This is the matrix W of Giaffar et al. (2024). Lazy if an input is. ``null`` is as for
+    ``null_test``.
 
     Returns
     -------
@@ -250,7 +248,7 @@ def _forms(job: Job, shuffles: Shuffles | None, bytes_per_draw: int) -> Form:
 
 def _spectrum(comparison: Comparison, count: int, level: Any) -> dict[str, Field]:
     name = str if level == "x" else of_other
-    components = comparison.new_dim(name(COMPONENT), np.arange(1, count + 1))
+    components = comparison.components(count, name(COMPONENT))
     return {
         name("eigenvalue"): Field(components, level=level),
         name("explained"): Field(components, level=level),
@@ -267,10 +265,8 @@ def _shuffles(
     }
     if len(blocks) + (null == "marginals") > 1:
         raise ValueError("Pass only one of within=, between= and null='marginals'.")
-    if null == "marginals" and 0 in comparison.job.grams:
-        raise ValueError(
-            "null='marginals' needs the neurons of x, not a Gram matrix. Pass the connections."
-        )
+    if null == "marginals":
+        comparison.require_neurons("null='marginals'")
     n_draws = whole_number("n_draws", options.get("n_draws", 1000), 1, MOST_DRAWS)
     seed = whole_number("seed", options.get("seed", 0), 0)
     numbers = next((comparison.row_groups(kind, name) for kind, name in blocks.items()), None)

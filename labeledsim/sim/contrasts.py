@@ -17,6 +17,7 @@ from labeledsim.model.options import (
     ALL_OF_A_PAIR,
     OF_THE_NEURON_CORRECTION,
     CorrectedPairOptions,
+    check_alpha,
     check_choice,
     documents,
     refuse_unused,
@@ -161,8 +162,7 @@ def _check(
     options: dict[str, Any],
 ) -> None:
     check_choice("measure", measure, get_args(Contrasted))
-    if not 0 < alpha < 1:
-        raise ValueError(f"alpha must lie between 0 and 1; got {alpha}.")
+    check_alpha(alpha)
     if measure == "predictivity":
         refuse_unused(options, ["correct", *OF_THE_NEURON_CORRECTION], "another measure")
     if measure == "rsa":

@@ -15,10 +15,8 @@ import numpy as np
 import xarray as xr
 
 from labeledsim.engine import Form, Wanted
-from labeledsim.model.comparison import Comparison
 from labeledsim.model.corrections import describe_corrected
 from labeledsim.model.intervals import describe_intervals
-from labeledsim.model.labelling import Labelling
 from labeledsim.model.options import (
     ALL_OF_A_PAIR,
     CorrectedPairOptions,
@@ -29,7 +27,6 @@ from labeledsim.model.options import (
     with_defaults,
 )
 from labeledsim.model.results import Field
-from labeledsim.model.roles import COMPONENT
 from labeledsim.sim.evaluate import evaluate, evaluate_matrices
 from labeledsim.sim.forms import widest
 from labeledsim.sim.limits import MOST_DRAWS, MOST_PREDICTED_NEURONS, MOST_SIZES
@@ -60,7 +57,8 @@ def cka_denoised(
     ----------
     method : {"moment", "spectral"}
         "moment" is ``cka(correct=...)``, by default with every correction that applies. "spectral"
-        is the paper's regression on eigenvector overlaps, and corrects the neurons of ``x`` only.
+        is the regression on eigenvector overlaps of "Spectral analysis of representational
+        similarity with limited neurons", and corrects the neurons of ``x`` only.
     block : name, optional
         A coordinate of ``x`` on the stimuli. Those with the same value are not independent, as the
         frames of a clip are not. The estimate and its interval then allow for that.
@@ -101,7 +99,7 @@ def cka_denoised(
             "method='spectral' corrects only for the neurons of x, against another array that is "
             "complete. Leave out correct= and sampled= and pass other, or use method='moment'."
         )
-    components = _components(comparison, comparison.job.n_rows - 1)
+    components = comparison.components(comparison.job.n_rows - 1)
     more = {
         "exponent": Field(level="x"),
         "eigenvalue": Field(components, level="x"),
@@ -148,7 +146,7 @@ def resolvable(x: xr.DataArray, threshold: float = 0.6, **options: Unpack[Option
     length = min(job.rank, job.n_rows - 1, 500, max(30, 2 * isqrt(widest(job, 0))))
     signal = length if job.sources[0].n_trials > 1 else 0
     comparison = replace(comparison, wanted=Wanted(neurons=(0,), spectrum=True, signal=signal))
-    more = {"self_overlap": Field(_components(comparison, length))}
+    more = {"self_overlap": Field(comparison.components(length))}
     formulas = partial(spectral.resolvable, corrections, threshold, length)
     attrs = {"estimator": "resolvable", "threshold": float(threshold)}
     return evaluate(xr.Dataset, comparison, formulas, ("n_resolvable", "exponent"), attrs, more)
@@ -241,7 +239,3 @@ def _counts(name: str, given: Any, least: int, most: float) -> tuple[int, ...]:
         int(each) if isinstance(each, float) and each.is_integer() else each for each in counts
     ]
     return tuple(dict.fromkeys(whole_number(name, each, least, most) for each in counts))
-
-
-def _components(comparison: Comparison, count: int) -> Labelling:
-    return comparison.new_dim(COMPONENT, np.arange(1, count + 1))

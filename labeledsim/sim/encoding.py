@@ -94,7 +94,7 @@ def predictivity(
 
     n_folds, seed = whole_number("n_folds", n_folds, 2, MOST_FOLDS), whole_number("seed", seed, 0)
     chosen = with_defaults(options, PairOptions)
-    apart = isinstance(missing := chosen["missing"], str) and missing == "per_group"
+    apart = (missing := chosen["missing"]) == "per_group"
     together = chosen | {"missing": "drop_stimuli"} if apart else chosen
     comparison = describe_encoding(x, other, together, block)
     plan = partial(plan_encoding, block=block, n_folds=n_folds, penalties=penalties, seed=seed)
@@ -163,10 +163,7 @@ def describe_encoding(
         raise ValueError("Predictivity needs a model to predict from. Pass it as other.")
     comparison = describe_regression("predictivity", x, other, dict(options))
     job = comparison.job
-    if 0 in job.grams:
-        raise ValueError(
-            "Predictivity needs the neurons of x, not a Gram matrix. Pass the responses."
-        )
+    comparison.require_neurons("predictivity")
     ours = replace(job.sources[0], crossvalidated=job.sources[0].n_trials > 1, fewest_repeats=1)
     attrs = comparison.attrs | ({} if block is None else {"block": str(block)})
     return replace(comparison, job=replace(job, sides=(ours, job.sides[1])), attrs=attrs)

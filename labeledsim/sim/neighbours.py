@@ -8,10 +8,18 @@ import numpy as np
 import xarray as xr
 
 from labeledsim.kernels.types import Floats, Ints
-from labeledsim.model.labelling import Labelling
+from labeledsim.model.labelling import Labelling, spread
 from labeledsim.model.labels import unique_labels
 from labeledsim.model.options import Dims, whole_number
-from labeledsim.model.roles import SEARCHLIGHT, STIMULUS, TRIAL, Names, as_names, check_responses
+from labeledsim.model.roles import (
+    SEARCHLIGHT,
+    STIMULUS,
+    TRIAL,
+    Names,
+    as_names,
+    check_responses,
+    listed,
+)
 from labeledsim.model.searchlights import Searchlights
 
 MOST_MEMBERS = 200_000_000
@@ -51,7 +59,7 @@ def searchlights(
         raise ValueError("Give either radius= or n_neighbours=, and not both.")
     names = as_names(coords)
     dims, points, rounding = _positions(x, names)
-    attrs: dict[str, Any] = {"coords": ", ".join(map(str, names))}
+    attrs: dict[str, Any] = {"coords": listed(names)}
     if radius is None:
         attrs["n_neighbours"] = whole_number("n_neighbours", n_neighbours, 1, len(points))
         members = _nearest(points, attrs["n_neighbours"])
@@ -84,7 +92,7 @@ def _positions(x: xr.DataArray, names: Names) -> tuple[Names, Floats, float]:
     for dim in dims:
         unique_labels(x, "x", dim)
     for name in names:
-        values = x[name].variable.set_dims({dim: x.sizes[dim] for dim in dims}).values.ravel()
+        values = spread(x[name].variable, {dim: x.sizes[dim] for dim in dims})
         if values.dtype.kind not in "iuf" or not np.isfinite(values).all():
             raise ValueError(
                 f"The coordinate {name!r} must be a finite number for every neuron. Convert it "

@@ -20,17 +20,15 @@ from labeledsim.engine import TooLittleMemoryError
 from labeledsim.kernels.reasons import STATUS
 from labeledsim.kernels.types import Ints
 from labeledsim.model.comparison import Comparison, describe
-from labeledsim.model.labelling import Labelling, coordinate_keys, number_groups
+from labeledsim.model.labelling import Labelling, coordinate_keys, number_combinations
 from labeledsim.model.options import ONE_OF_MANY, CorrectedPairOptions, with_defaults
-from labeledsim.model.results import warn, warn_if_undefined
-from labeledsim.model.roles import Names, Roles
+from labeledsim.model.results import FIRST_REASON, warn, warn_if_undefined
+from labeledsim.model.roles import Roles
 from labeledsim.model.sides import is_gram, is_rdm
 
 Group = dict[Hashable, Ints]
 """Where a group lies, along each dim that it does not fill."""
 _STACKED = "stacked_neurons"
-_FIRST_REASON = "The first:"
-"""How the warning about a result's status leads up to the reason."""
 
 
 class Part(NamedTuple):
@@ -198,16 +196,9 @@ def _with_one_key_that_varies(
             "only one population_size. Join the labels into one coordinate, and group by that."
         )
     *rest, last = keys = coordinate_keys(x, roles[0])
-    numbers = _number_combinations(x, keys)
+    numbers = number_combinations(x, keys)
     x = x.reset_index([dim for dim in numbers.dims if dim in x.xindexes])  # Keys may be its levels.
     return x.assign_coords(dict.fromkeys(rest, 0 * numbers) | {last: numbers})
-
-
-def _number_combinations(x: xr.DataArray, keys: Names) -> Any:
-    combined = xr.Variable((), 0)
-    for numbers, labels in (number_groups(x[key]) for key in keys):
-        combined = combined * len(labels) + numbers
-    return combined
 
 
 def _groups(x: xr.DataArray, roles: Roles, batch: Labelling) -> list[Group]:
@@ -216,7 +207,7 @@ def _groups(x: xr.DataArray, roles: Roles, batch: Labelling) -> list[Group]:
     keys = coordinate_keys(x, roles)
     dims += [key for key in roles.keys if key not in keys]
     choices = [[(dim, np.array([at])) for at in range(x.sizes[dim])] for dim in dims]
-    if (numbers := _number_combinations(x, keys)).dims:
+    if (numbers := number_combinations(x, keys)).dims:
         members = (np.flatnonzero(numbers.values == at) for at in range(numbers.values.max() + 1))
         choices.append([(numbers.dims[0], each) for each in members])
     return list(map(dict, product(*choices)))
@@ -282,14 +273,14 @@ def _sizes_by_group(results: Sequence[Any], whole: Comparison, name: str) -> str
 def _warn_once(caught: Sequence[warnings.WarningMessage], result: Any) -> None:
     """Pass on each of the parts' warnings once, and one in all about their statuses."""
     distinct = {str(each.message): each.message for each in caught}
-    reasons = [text.partition(_FIRST_REASON)[2] for text in distinct if _FIRST_REASON in text]
+    reasons = [text.partition(FIRST_REASON)[2] for text in distinct if FIRST_REASON in text]
     for text, message in distinct.items():
         if not isinstance(message, RuntimeWarning):
             warnings.warn(message, stacklevel=1)
-        elif _FIRST_REASON not in text:
+        elif FIRST_REASON not in text:
             warn(text)
     if isinstance(result, xr.Dataset):
         status = result["status"]
         warn_if_undefined(status.data, Labelling.of(status, status.dims))
     elif reasons and result.isnull().any():
-        warn(f"Some results are NaN. {_FIRST_REASON}{reasons[0]}")
+        warn(f"Some results are NaN. {FIRST_REASON}{reasons[0]}")

@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Unpack
 
-import numpy as np
 import xarray as xr
 
 from labeledsim.engine import Wanted
@@ -12,7 +11,6 @@ from labeledsim.kernels.terms.cycles import FEWEST_STIMULI, ORDERS
 from labeledsim.model.corrections import describe_corrected
 from labeledsim.model.options import Options, documents, with_defaults
 from labeledsim.model.results import Field
-from labeledsim.model.roles import COMPONENT
 from labeledsim.sim.evaluate import evaluate
 from labeledsim.sim.per_group import per_group
 
@@ -50,8 +48,7 @@ def power_law(x: xr.DataArray, **options: Unpack[Options]) -> xr.Dataset:
         x, None, chosen, paired=False, among=("stimuli", "noise")
     )
     job = comparison.job
-    if job.grams:
-        raise ValueError("power_law needs the neurons of x, not a Gram matrix. Pass the responses.")
+    comparison.require_neurons("power_law")
     if job.pooled_trials:
         raise ValueError(
             "power_law needs independent rows, and the residuals of one stimulus are not. "
@@ -64,7 +61,7 @@ def power_law(x: xr.DataArray, **options: Unpack[Options]) -> xr.Dataset:
         )
     comparison = replace(comparison, wanted=Wanted(neurons=(0,), spectrum=True, cycles=True))
     length = min(job.rank, job.n_rows - 1)
-    components = Field(comparison.new_dim(COMPONENT, np.arange(1, length + 1)))
+    components = Field(comparison.components(length))
     more = {
         "moment": Field(comparison.new_dim("order", ORDERS)),
         **dict.fromkeys(("fitted", "observed"), components),

@@ -8,7 +8,6 @@ from collections.abc import Hashable, Mapping
 from functools import partial
 from typing import Unpack
 
-import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
@@ -19,12 +18,12 @@ from labeledsim.model.options import (
     ONE_OF_MANY,
     Options,
     PairOptions,
+    check_alpha,
     documents,
     whole_number,
     with_defaults,
 )
 from labeledsim.model.results import Field
-from labeledsim.model.roles import COMPONENT
 from labeledsim.sim.evaluate import evaluate_matrices
 from labeledsim.sim.forms import either_forms, smaller_forms, widest
 from labeledsim.sim.limits import MOST_COMPONENTS, MOST_FOLDS
@@ -68,8 +67,7 @@ def cca(
     from labeledsim.kernels.matrices import regression
 
     comparison = describe_regression("cca", x, other, with_defaults(options, PairOptions))
-    if not 0 < alpha < 1:
-        raise ValueError(f"alpha must lie between 0 and 1; got {alpha}.")
+    check_alpha(alpha)
     job, attrs = comparison.job, {"estimator": "cca", "alpha": float(alpha)}
     limit = job.n_rows
     if n_components is not None:
@@ -78,7 +76,7 @@ def cca(
         )
     remedy = _if_alone(job, options, f"Pass n_components= below {job.n_rows / 2:g}.")
     length = min(limit, widest(job, 0), widest(job, len(job.sides) - 1))
-    each = Field(comparison.new_dim(COMPONENT, np.arange(1, length + 1)))
+    each = Field(comparison.components(length))
     variables = {"n_dims": Field(), "correlation": each, "p_value": each}
     analysis = partial(regression.cca, length, n_components, alpha, job.pooled_trials, remedy)
     forms = smaller_forms(job) if job.pooled_trials else either_forms(job)
@@ -108,7 +106,7 @@ def rrr(
         residuals of one stimulus always do.
     penalties : numbers, optional
         The ridge penalties, of which the one with the best held-out fit is used. By default they
-        are those of ``predictivity``. With 0 there is no penalty, as in the ENSD paper.
+        are those of ``predictivity``. With 0 there is no penalty, as in Giaffar et al. (2024).
 
     Returns
     -------
@@ -129,10 +127,7 @@ def rrr(
     comparison = describe_regression("rrr", x, other, with_defaults(options, PairOptions))
     job = comparison.job
     n_folds, seed = whole_number("n_folds", n_folds, 2, MOST_FOLDS), whole_number("seed", seed, 0)
-    if job.grams:
-        raise ValueError(
-            "rrr needs the neurons of both sides, not a Gram matrix. Pass the responses."
-        )
+    comparison.require_neurons("rrr", (0, 1))
     remedy = _if_alone(job, options, "Leave out penalties=, or use fewer neurons of x.")
     length = 1 + min(job.n_rows, widest(job, 0), widest(job, len(job.sides) - 1))
     each = Field(comparison.new_dim("n_components", range(length)))

@@ -5,14 +5,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from labeledsim.engine import Form, Job, analyse, matrices_route
 from labeledsim.kernels.matrices.dissimilarities import Method, Metric
 from labeledsim.model.comparison import Comparison
 from labeledsim.model.intervals import in_blocks
-from labeledsim.model.labelling import Labelling
+from labeledsim.model.labelling import Labelling, numbered
 from labeledsim.model.results import Field, labelled
 from labeledsim.model.subjects import Subjects
 from labeledsim.sim.cells import CEILINGS, CellJob
@@ -73,8 +72,7 @@ def rsa_ceilings(
     job = whole.job
     if job.missing != "drop_stimuli" and not job.padded_rows:  # The models then make no difference.
         job = replace(job, sides=job.sides[:1], paired=False)
-    numbers = np.arange(job.n_populations[0]).reshape(list(whole.x.sizes.values()))
-    table = subjects.lay_out(xr.DataArray(numbers, whole.x.coords.coords, list(whole.x.sizes)))
+    table = subjects.lay_out(xr.DataArray(numbered(whole.x.sizes), whole.x.coords.coords))
     table = table.transpose(..., subjects.table.dims[-1])
     dims = whole.batch + Labelling.of(table, table.dims[:-1])
     listed = table.values.reshape(-1, table.shape[-1])

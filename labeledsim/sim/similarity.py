@@ -140,7 +140,7 @@ def cka(
 def distance(
     x: xr.DataArray, other: xr.DataArray | None = None, **options: Unpack[CorrectedPairOptions]
 ) -> xr.DataArray:
-    """Return the ENSD paper's metric, (2/π) arccos CKA, which runs from 0 to 1.
+    """Return the metric of Giaffar et al. (2024), (2/π) arccos CKA, which runs from 0 to 1.
 
     With no ``other``, ``x`` is compared with itself. Lazy if an input is; ``plan`` gives passes and
     memory. NaN for a group with no variance.

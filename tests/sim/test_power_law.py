@@ -143,7 +143,7 @@ def test_one_dimension_has_no_upper_limit():
         (lambda x: x.sim.power_law(center=None), "center='stimulus'"),
         (lambda x: x[:, 0].sim.gram().sim.power_law(), "not a Gram matrix"),
         (lambda x: x.noise.residuals().sim.power_law(dim=("stimulus", "trial")), "independent"),
-        (lambda x: x.sim.gram().sim.spectrum(neurons=True), "is a Gram matrix"),
+        (lambda x: x.sim.gram().sim.spectrum(neurons=True), "not a Gram matrix"),
         (lambda x: x.sim.spectrum(neurons=True, by="area", missing="per_group"), "one group"),
     ],
 )
