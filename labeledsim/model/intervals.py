@@ -1,4 +1,4 @@
-"""Fit a comparison out for intervals."""
+"""Describe a comparison whose results have intervals."""
 
 from collections.abc import Hashable, Mapping
 from dataclasses import replace

@@ -218,7 +218,7 @@ def _needs(job: Job, n_folds: int, itemsize: int) -> tuple[Form, int, int, int, 
 
 
 def _neurons(x: xr.DataArray, comparison: Comparison, pairs: Labelling) -> Labelling:
-    """Label the columns of x. A dim that has a group for each entry is that of the groups too."""
+    """Label the columns of x. A dim with a group for each entry serves for the groups too."""
     dims = column_dims(x, comparison.job)
     if clashes := [dim for dim in dims if dim in comparison.other.sizes]:
         raise ValueError(f"Both sides have a dim {clashes[0]!r}, in different roles. Rename one.")

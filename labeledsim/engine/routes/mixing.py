@@ -45,14 +45,14 @@ def mix_neurons(needs: Neuronwise, mixing: Mixing, outputs: Outputs) -> dict[str
     job, rows = needs.job, needs.job.n_rows
     widest, square = int(job.sources[0].population_sizes.max()), 8 * mixing.square_copies
     one_pass = replace(
-        neuronwise_route(needs._replace(summed_bytes=0), id),
+        neuronwise_route(needs._replace(summed_bytes=0)),
         access=Access(by_population=(0,), whole_populations=True),
         workspace=lambda schedule: Workspace(square * job.rank**2 * schedule.concurrent),
     )
-    # A block should outweigh its sums.
+    # A block should hold more values than the matrices that it adds to.
     longer = max(needs.block_values, min(_LARGEST_BLOCK, 2 * rows**2))
     two_passes = replace(
-        neuronwise_route(needs._replace(block_values=longer, held_bytes=square * rows**2), id),
+        neuronwise_route(needs._replace(block_values=longer, held_bytes=square * rows**2)),
         access=Access(reread=(0,)),
     )
     first, second = one_pass, two_passes

@@ -36,7 +36,7 @@ def neuron_routes(job: Job, wanted: Wanted | None) -> list[Route]:
         return []
     if wanted and wanted.cycles:
         return []
-    if wanted and wanted.rows:  # Here the stimuli's shares are sums over the neurons' influence.
+    if wanted and wanted.rows:  # With no Gram matrix, a stimulus's share is a sum over neurons.
         wanted = wanted._replace(neurons=tuple(job.sources))
     applied = wanted.neurons if wanted and wanted.influence else ()
     # Pooled residuals are centred by stimulus, which a block can do alone.

@@ -42,10 +42,15 @@ class Neuronwise(NamedTuple):
 
     def check_memory(self) -> None:
         """Raise ``MemoryError`` now, for a caller that is about to load what it holds."""
-        check_memory([(self.job, [neuronwise_route(self, id)])])
+        check_memory([(self.job, [neuronwise_route(self)])])
 
 
-def neuronwise_route(needs: Neuronwise, build: Callable[[Stream], Ref]) -> Route:
+def _built_by_caller(stream: Stream) -> Ref:
+    raise NotImplementedError
+
+
+def neuronwise_route(needs: Neuronwise, build: Callable[[Stream], Ref] = _built_by_caller) -> Route:
+    """Return the route. It needs no ``build`` if the caller adds the tasks to a stream itself."""
     job = needs.job
     return Route(
         "neuronwise",
@@ -147,7 +152,7 @@ def map_populations(
 
 
 def _stream(needs: Neuronwise, *details: object) -> Stream:
-    return Stream(begin(needs.job, [neuronwise_route(needs, id)], details)[1], range(1))
+    return Stream(begin(needs.job, [neuronwise_route(needs)], details)[1], range(1))
 
 
 def _in_order(job: Job, arrays: dict[str, Any], numbers: Ints) -> dict[str, Any]:

@@ -38,7 +38,7 @@ class Cells(SizedRecord):
     unclipped: Floats
     status: Array
     alike: Mask
-    """Whether it compares a population with itself, and so is no rival to the others."""
+    """Whether it compares a population with itself, and so is left out of the tests."""
     stderr: Floats
     freedom: Floats
     bias: Floats
@@ -128,7 +128,8 @@ def contrast(name: str, alpha: float, index: Ints, parts: Sequence[Array]) -> di
 
 def _of_recording(all_cells: Cells, entries: Ints) -> _Summary:
     cells = all_cells[entries]
-    # What both jackknives count is known only for each value, so a difference has it twice.
+    # The error of single responses is in both jackknives. It is known for each value but not for a
+    # difference, so here it counts twice, which errs on the safe side.
     sources = map(_difference_error, (cells.by_stimulus, cells.by_neuron))
     of_differences = satterthwaite(*zip(*sources, strict=True))
     return _Summary(cells.value, cells.spread, of_differences, cells.status, {})

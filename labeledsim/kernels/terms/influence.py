@@ -73,7 +73,7 @@ def rescaled(matrix: Floats, dtype: DTypeLike) -> tuple[Floats, Floats]:
     return scaled, scale
 
 
-class Context(NamedTuple):
+class _FirstPass(NamedTuple):
     """What the first pass found, for the rows and columns of one block."""
 
     own: Mapping[int, Operator]
@@ -104,9 +104,9 @@ def influence(
     weights = [weighted(each.diagonal[..., rows], block.counts) for each in (ours, theirs)]
     by_neuron = ours.norms[0][:, columns], ours.weights[:, columns]
     bundles = None if terms.bundles is None else terms.bundles[rows]
-    context = Context(own, others, weights[0], weights[1], *by_neuron, bundles)
+    known = _FirstPass(own, others, weights[0], weights[1], *by_neuron, bundles)
     halves, n_batch, n_rows, n_columns = block.values.shape
-    n_own, n_others = context.own_diagonal.shape[1], len(context.others)
+    n_own, n_others = known.own_diagonal.shape[1], len(known.others)
     by_row: dict[str, tuple[int, ...]] = {}
     if bundles is not None:
         by_row["same_rows"] = n_batch, n_own
@@ -123,7 +123,7 @@ def influence(
         found["moments"] = np.zeros((4, 4, n_batch, n_own, n_others))
     starts = range(0, n_columns, max(NARROWEST_SLICE, SLICE_VALUES // (n_batch * n_rows)))
     for start in steps(starts, len(starts)):
-        _add_slice(found, block, context, slice(start, min(start + starts.step, n_columns)))
+        _add_slice(found, block, known, slice(start, min(start + starts.step, n_columns)))
     places: dict[str, Any] = dict.fromkeys(by_row, rows) | dict.fromkeys(shares, columns)
     return Breakdown(**found | {at: Pieces.of(found[at], where) for at, where in places.items()})
 
@@ -173,7 +173,9 @@ class _ByLeavingOut(_Slice):
         return self.ab, 2 * (self.norms - self.ab) * self.ab
 
 
-def _add_slice(found: Mapping[str, Floats], block: Block, context: Context, columns: slice) -> None:
+def _add_slice(
+    found: Mapping[str, Floats], block: Block, known: _FirstPass, columns: slice
+) -> None:
     pieces = {
         population: slice(max(whole.start, columns.start), min(whole.stop, columns.stop))
         for population, whole in block.segments.items()
@@ -183,23 +185,23 @@ def _add_slice(found: Mapping[str, Floats], block: Block, context: Context, colu
         at: slice(p.start - columns.start, p.stop - columns.start) for at, p in pieces.items()
     }
     a, b = (block.values[half, ..., columns].astype(np.float64) for half in (0, -1))
-    norms, weights = (each[:, None, columns] for each in (context.norms, context.weights))
-    kind = _ThroughNoise if context.bundles is None else _ByLeavingOut
+    norms, weights = (each[:, None, columns] for each in (known.norms, known.weights))
+    kind = _ThroughNoise if known.bundles is None else _ByLeavingOut
     part = kind(a, b, a * b, segments, norms, weights)
-    applied = [context.own[population](piece) for population, piece in pieces.items()]
+    applied = [known.own[population](piece) for population, piece in pieces.items()]
     own = Applied(*(np.concatenate(each, axis=-1) for each in zip(*applied, strict=True)))
     # Of each response: on the cross S₁, and on its own side's S₁, tr G and same-neuron sum.
     effects = np.empty((4, *a.shape))
-    found["own_shares"][..., columns] = _add_own(found, part, context, own, effects)
-    for other, operator in enumerate(context.others):
-        shares = _add_cross(found, part, context, other, operator(columns), effects)
+    found["own_shares"][..., columns] = _add_own(found, part, known, own, effects)
+    for other, operator in enumerate(known.others):
+        shares = _add_cross(found, part, known, other, operator(columns), effects)
         found["cross_shares"][:, :, other, columns] = shares
 
 
 def _add_own(
     found: Mapping[str, Floats],
     part: _ThroughNoise | _ByLeavingOut,
-    context: Context,
+    known: _FirstPass,
     own: Applied,
     effects: Floats,
 ) -> Floats:
@@ -207,32 +209,32 @@ def _add_own(
     segments, populations = part.segments, list(part.segments)
     if "moments" in found:
         widths = [each.stop - each.start for each in segments.values()]
-        diagonal = np.repeat(context.own_diagonal[:, populations].mT, widths, -1)
+        diagonal = np.repeat(known.own_diagonal[:, populations].mT, widths, -1)
         effects[1] = 2 * part.on_product(own, diagonal)
         effects[2], effects[3] = part.on_trace_and_same()
         moments = _moments(effects[1:] * part.weights, effects[1:], segments)
         found["moments"][1:, 1:, :, populations] += moments[..., None]
-    if context.bundles is not None:
-        elsewhere = part.weights * (part.norms - bundle_totals(part.ab, context.bundles, axis=1))
+    if known.bundles is not None:
+        elsewhere = part.weights * (part.norms - bundle_totals(part.ab, known.bundles, axis=1))
         found["same_rows"][:, populations] += part.by_row(part.ab * elsewhere)
     if "own_rows" in found:
         found["own_rows"][:, populations] += part.by_row(part.b * own.ga)
     if "own_noise" in found:
         found["own_noise"][:, :, populations] += part.by_row(effects[1:])
-    fourth = [np.vecmat(context.own_diagonal[:, at], part.ab[..., x]) for at, x in segments.items()]
+    fourth = [np.vecmat(known.own_diagonal[:, at], part.ab[..., x]) for at, x in segments.items()]
     return part.shares(own, np.concatenate(fourth, axis=-1))
 
 
 def _add_cross(
     found: Mapping[str, Floats],
     part: _ThroughNoise | _ByLeavingOut,
-    context: Context,
+    known: _FirstPass,
     other: int,
     applied: Applied,
     effects: Floats,
 ) -> Floats:
     """Do the same with one population of the other side."""
-    populations, diagonal = list(part.segments), context.other_diagonal[:, other]
+    populations, diagonal = list(part.segments), known.other_diagonal[:, other]
     if "moments" in found:
         effects[0] = part.on_product(applied, diagonal[..., None])
         moments = _moments(effects[:1] * part.weights, effects, part.segments)[0]

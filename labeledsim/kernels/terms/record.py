@@ -126,7 +126,7 @@ class Breakdown(SizedRecord):
 
     def joined(self) -> Breakdown:
         whole: dict[str, Any] = {
-            # Only delegates have shares.
+            # Shares may be known for the delegates alone, so they need their full length.
             name: each.joined(self.weights.shape[-1] if name.endswith("_shares") else 0)
             for name, each in vars(self).items()
             if isinstance(each, Pieces)

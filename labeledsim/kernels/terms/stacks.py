@@ -70,7 +70,7 @@ class Stack:
             values,
             {0: slice(0, width)},
             Census(usable, np.broadcast_to(-1, usable.shape)),
-            # That it was centred is all that matters.
+            # The sums ask only whether the block was centred, so zeros will do for the means.
             means and Mean(np.zeros((len(values), *usable.shape)), means.count),
             trials=None if trials is None else taken(trials),
         )

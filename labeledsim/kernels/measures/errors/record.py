@@ -21,7 +21,7 @@ from labeledsim.kernels.types import Array, Floats, Ints
 _TRUSTED = 0.8
 """The share of what both jackknives count that is removed. Removing all covers too seldom."""
 _STRETCH, _SLACK = 8, 3
-"""The sizes of the two allowances below, chosen on simulations."""
+"""The sizes of ``stretch`` and ``slack`` in a ``Spread``, chosen on simulations."""
 
 
 class Spread(NamedTuple):
@@ -84,6 +84,7 @@ def with_errors(
             measured = shares.between_bundles(pairs)
     found = of_pairs(measured, corrections, terms, n_stimuli)
     # A faint tr K² passes the threshold mostly when chance has raised it, which lowers a measure.
+    # So the upper margin is stretched.
     ours, theirs = (1 + _STRETCH * found[name] ** 4 for name in ("nearness", "nearness_other"))
     sampled = {0: pairs, 1: pairs.swapped()}
     sampled = {side: each for side, each in sampled.items() if each.x.size is not None}

@@ -17,7 +17,7 @@ from labeledsim.kernels.reasons import OK
 from labeledsim.kernels.steps import steps
 from labeledsim.kernels.types import Array, Floats, Ints, Mask
 
-Block = tuple[Floats, Ints, Ints]
+Neurons = tuple[Floats, Ints, Ints]
 """Values (stimulus × trial, neuron), and each neuron's number and population."""
 Tally = dict[str, Any]
 """Sums over the neurons of one population."""
@@ -53,7 +53,7 @@ class Analysis:
     seed: int
 
 
-def masks(analysis: Analysis, block: Block) -> dict[str, Mask]:
+def masks(analysis: Analysis, block: Neurons) -> dict[str, Mask]:
     """Return each kind of mask, with neurons last. Neurons that are left out are in none."""
     values, numbers, _ = block
     responses, complete = _read(analysis, values, numbers)
@@ -71,7 +71,7 @@ def masks(analysis: Analysis, block: Block) -> dict[str, Mask]:
     }
 
 
-def tally(analysis: Analysis, block: Block) -> dict[int, Tally]:
+def tally(analysis: Analysis, block: Neurons) -> dict[int, Tally]:
     """Return what a block adds to each of its populations."""
     values, numbers, populations = block
     responses, complete = _read(analysis, values, numbers)

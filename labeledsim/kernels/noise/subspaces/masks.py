@@ -1,4 +1,4 @@
-"""The paper's sets of neurons, with ties kept as ties."""
+"""The sets of neurons of Hu et al. (2019), with ties kept as ties."""
 
 from dataclasses import dataclass, replace
 from typing import Self
