@@ -1,7 +1,7 @@
 """What a careful user of NumPy would write, with no checks, labels or limit on memory.
 
 Responses are (stimulus, neuron) or (stimulus, trial, neuron), in any order in memory. Products
-are in float64 where labeledsim's are, so that both do the same work.
+are in the input's precision, even where labeledsim's are in float64.
 """
 
 import numpy as np
@@ -12,14 +12,14 @@ def trial_mean(x, **options):
     return np.nanmean(x, axis=1, **options) if np.isnan(mean).any() else mean
 
 
-def centred(x, dtype=None):
+def centred(x):
     x = trial_mean(x) if x.ndim == 3 else x
-    x = x.astype(dtype or np.result_type(x, np.float32), copy=False)
+    x = x.astype(np.result_type(x, np.float32), copy=False)
     return x - x.mean(axis=0)
 
 
-def gram(x, dtype=None):
-    x = centred(x, dtype)
+def gram(x):
+    x = centred(x)
     return x @ x.T
 
 
@@ -75,14 +75,14 @@ def matched(x, y, size, n_draws):
 
 def curve(x, y, sizes, n_draws):
     """Return the CKA of subsamples, and the sums by neuron from which theory predicts it."""
-    x, ll = centred(x, float), gram(y)
+    x, ll = centred(x), gram(y)
     grams = (gram(sample) for size in sizes for sample in _some(x, size, n_draws))
     observed = [(k * ll).sum() / np.linalg.norm(k) / np.linalg.norm(ll) for k in grams]
     return observed, np.einsum("pn,pn->n", ll @ x, x), np.linalg.norm(x @ x.T)
 
 
 def eigen(x, count):
-    x = centred(x, float)
+    x = centred(x)
     wide = len(x) < x.shape[1]
     values, vectors = np.linalg.eigh(x @ x.T if wide else x.T @ x)
     values, vectors = values[::-1][:count], vectors[:, ::-1][:, :count]
@@ -100,14 +100,14 @@ def permutations(x, y, n_draws):
 
 
 def cca(x, y):
-    x, y = centred(x, float), centred(y, float)
+    x, y = centred(x), centred(y)
     left, right = (np.linalg.cholesky(a.T @ a) for a in (x, y))
     whitened = np.linalg.solve(left, np.linalg.solve(right, y.T @ x).T)
     return np.linalg.svd(whitened, compute_uv=False)
 
 
 def rrr(x, y, n_folds=10):
-    x, y, errors = centred(x, float), centred(y, float), 0
+    x, y, errors = centred(x), centred(y), 0
     xx, xy = x.T @ x, x.T @ y
     for fold in range(n_folds):
         a, b = x[fold::n_folds], y[fold::n_folds]
@@ -117,18 +117,18 @@ def rrr(x, y, n_folds=10):
     return errors
 
 
-def rdm(x, dtype=float):
-    k = gram(x, dtype)
+def rdm(x):
+    k = gram(x)
     return np.diag(k)[:, None] + np.diag(k) - 2 * k
 
 
 def rsa(x, y):
     upper = np.triu_indices(len(x), 1)
-    return np.corrcoef(rdm(x, None)[upper], rdm(y, None)[upper])[0, 1]
+    return np.corrcoef(rdm(x)[upper], rdm(y)[upper])[0, 1]
 
 
 def procrustes(x, y):
-    x, y = centred(x, float), centred(y, float)
+    x, y = centred(x), centred(y)
     nuclear = np.linalg.svd(x.T @ y, compute_uv=False).sum()
     return np.arccos(nuclear / np.linalg.norm(x) / np.linalg.norm(y))
 

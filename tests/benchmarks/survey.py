@@ -145,7 +145,7 @@ WORK = {
         WIDE, lambda x, y: x.sim.distance(y), plain.cka, lambda d: np.cos(d * np.pi / 2)
     ),
     "compare": Work(WIDE, lambda x, y: x.sim.compare(y), plain.cka, lambda result: result["cka"]),
-    "gram": Work(WIDE, lambda x: x.sim.gram(), partial(plain.gram, dtype=float)),
+    "gram": Work(WIDE, lambda x: x.sim.gram(), plain.gram),
     "cka_denoised": Work(WIDE, lambda x, y: x.sim.cka_denoised(y), plain.cka_with_jackknife, None),
     "resolvable": Work(
         replace(TALL, sizes={"stimulus": 40_000, "neuron": 400}),
