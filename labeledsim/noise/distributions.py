@@ -22,6 +22,7 @@ from labeledsim.model.results import Field
 from labeledsim.model.roles import TRIAL, as_names
 from labeledsim.noise.groups import Groups
 from labeledsim.noise.recording import (
+    BLOCK_VALUES,
     MOST_DRAWS,
     NoiseOptions,
     Stimuli,
@@ -108,7 +109,8 @@ def fit(
     zero_is_silence = not is_residual(x) and x.attrs.get("estimator") != "coupling"
     values_per_sample = repeats.job.n_rows if at == "preferred" else x.sizes[TRIAL]
     x = keep_preferred(x, repeats) if at == "preferred" else x
-    repeats = describe(x, options, block_values=_SAMPLES_PER_TASK * values_per_sample)
+    block_values = min(BLOCK_VALUES, _SAMPLES_PER_TASK * values_per_sample)
+    repeats = describe(x, options, block_values=block_values)
     stimuli = Stimuli.of(repeats.stimuli)
     fields = _fields(repeats.stimuli if at == "all" else Labelling(), chosen.families)
     fields |= stimuli.fields() if at == "preferred" else {}

@@ -18,7 +18,7 @@ from labeledsim.model.results import Field, Fields, labelled
 from labeledsim.model.roles import TRIAL, as_names, check_responses, listed
 
 MOST_DRAWS = 10**7
-_BLOCK_VALUES = 2**20
+BLOCK_VALUES = 2**20
 
 
 class NoiseOptions(TypedDict, total=False):
@@ -45,7 +45,7 @@ def describe(
     *,
     related: bool = False,
     by: Hashable | None = None,
-    block_values: int = _BLOCK_VALUES,
+    block_values: int | None = None,
 ) -> Repeats:
     """Check a recording. Unless neurons are to be ``related``, any other dim may hold them."""
     options = with_defaults(given, NoiseOptions)
@@ -55,9 +55,13 @@ def describe(
         raise ValueError(f"dim names the stimuli, which {TRIAL!r} repeats. Leave {TRIAL!r} out.")
     if feature is None and not related:
         feature = [name for name in x.dims if name not in (*dims, TRIAL)]
-    block_values, memory = min(block_values, _BLOCK_VALUES), options["memory"]
     return describe_repeats(
-        x, block_values, dim=options["dim"], feature=feature, by=by, memory=memory
+        x,
+        block_values or BLOCK_VALUES,
+        dim=options["dim"],
+        feature=feature,
+        by=by,
+        memory=options["memory"],
     )
 
 

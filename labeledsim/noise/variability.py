@@ -7,6 +7,7 @@ from typing import Unpack
 import xarray as xr
 
 from labeledsim.engine import Neurons, map_neurons
+from labeledsim.kernels.blocks.centring import subtract_means
 from labeledsim.kernels.blocks.trials import sum_trials
 from labeledsim.kernels.reasons import STATUS
 from labeledsim.kernels.types import Array
@@ -17,6 +18,7 @@ from labeledsim.model.results import Field
 from labeledsim.model.roles import TRIAL
 from labeledsim.noise.groups import Groups
 from labeledsim.noise.recording import (
+    BLOCK_VALUES,
     NoiseOptions,
     Stimuli,
     describe,
@@ -85,7 +87,8 @@ def residuals(x: xr.DataArray, **options: Unpack[NoiseOptions]) -> xr.DataArray:
     array([[-1.,  1., nan],
            [-2.,  2.,  0.]])
     """
-    repeats = describe(x, options)
+    # So little is done to a block that it should be a whole chunk, which needs no copying.
+    repeats = describe(x, options, block_values=2 * BLOCK_VALUES)
     field = Field(repeats.stimuli + repeats.trials, repeats.job.sources[0].exact_dtype)
     run = partial(map_neurons, repeats.needing(), partial(_residuals, Stimuli.of(repeats.stimuli)))
     result = per_neuron(repeats, run, {"residual": field}, {"estimator": "residuals", MARK: TRIAL})
@@ -102,6 +105,5 @@ def _summary(stimuli: Stimuli, block: Neurons) -> dict[str, Array]:
 
 def _residuals(stimuli: Stimuli, block: Neurons) -> dict[str, Array]:
     responses = stimuli.by_stimulus(block.values)
-    by_trial = responses.swapaxes(0, 1)
-    by_trial -= sum_trials(by_trial).means()
+    subtract_means(responses, sum_trials(responses.swapaxes(0, 1)).means()[0])
     return {"residual": responses}

@@ -8,6 +8,7 @@ not clipped, so that they can be averaged.
 """
 
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from math import inf
@@ -238,6 +239,9 @@ def compare_matched(
     size = whole_number("n_neurons", n_neurons, 1, most)
     n_draws, seed = whole_number("n_draws", n_draws, 1, MOST_DRAWS), whole_number("seed", seed, 0)
     draws = comparison.new_dim(DRAW, np.arange(n_draws))
+    if all(side.exact_dtype == side.product_dtype for side in job.sources.values()):
+        # No digit is lost by centring only the neurons that are drawn.
+        comparison = replace(comparison, job=replace(job, center=None))
     workspace = 2 * stack_bytes(job.n_rows, size, size, n_draws) + BYTES_PER_DRAW * n_draws
     variables = {
         name: Field(draws, dtype=np.int64 if name.startswith("n_") else np.float64)

@@ -58,7 +58,7 @@ def by_definition(values, method, *, held_out=True):
 @pytest.fixture
 def _two_passes(monkeypatch):
     monkeypatch.setattr("labeledsim.engine.routes.mixing._LARGEST_BLOCK", 1)
-    monkeypatch.setattr("labeledsim.noise.recording._BLOCK_VALUES", 500)
+    monkeypatch.setattr("labeledsim.noise.recording.BLOCK_VALUES", 500)
     # Keep no chunks between the passes.
     monkeypatch.setattr("labeledsim.engine.planning.search.BLOCK_VALUES", 1)
 

@@ -108,7 +108,12 @@ def prepare(raw: Floats, context: Context) -> Block:
         raw = raw.take(order, -1) if raw.flags.c_contiguous else raw.mT.take(order, -2).mT
     rows = slice(window.rows.start, window.rows.stop)
     place = Place(side, rows, grid.rows.indices(window.rows), window.columns, columns)
-    values, keep = _means(raw, grid.source), keep[:, rows]
+    keep = keep[:, rows]
+    if not raw.flags.writeable:  # It was lent because it needs no centring. Does it need anything?
+        if keep.all() and raw.dtype == grid.source.product_dtype and safe_in_float32(peaks(raw)):
+            return Block(raw, segments, Census.complete(len(keep), raw.shape[-1]), place=place)
+        raw = raw.copy("K")
+    values = _means(raw, grid.source)
 
     cover_rows(values, keep)
     peak = peaks(values)

@@ -85,6 +85,8 @@ class Feed(NamedTuple):
     crop: Window | None
     ahead: int
     """How many to fetch in the background, if it reads them itself."""
+    lent: bool
+    """Whether a block that is a whole piece may be a read-only view of it, and not a copy."""
 
 
 def cells_under(grid: Grid, window: Window) -> Iterator[Cells]:
@@ -111,10 +113,20 @@ def raw_blocks(
 
     # A piece that nobody else can see needs no copy, if it is the whole block already.
     ours = not given and getattr(grid.source.array, "fresh", False)
-    ours = ours and grid.source.array.dtype == grid.source.exact_dtype
     for window in windows:
-        whole = ours and all(map(ChunkedAxis.is_one_cell, grid.chunked_axes, window, strict=True))
-        yield next(pieces(window)) if whole else _assemble(grid, window, feed.crop, pieces(window))
+        whole = (ours or feed.lent) and grid.source.array.dtype == grid.source.exact_dtype
+        if not (
+            whole and all(map(ChunkedAxis.is_one_cell, grid.chunked_axes, window, strict=True))
+        ):
+            yield _assemble(grid, window, feed.crop, pieces(window))
+        else:
+            yield next(pieces(window)) if ours else _read_only(next(pieces(window)))
+
+
+def _read_only(piece: Array) -> Array:
+    view = piece.view()
+    view.flags.writeable = False
+    return view
 
 
 def _fetch_ahead(

@@ -171,6 +171,14 @@ class Schedule:
         across = any(len(x.inner) > 2 * len(x.chunked_axes[1].cell_sizes) for x in streamed)
         return not self.tiled and (across or self.rounds > 1)
 
+    def lends(self, side: int) -> bool:
+        """Say whether a side can be held where it lies in the caller's memory, with no copy."""
+        job, source = self.job, self.job.sources[side]
+        uncentred = not (job.center or job.pooled_trials)
+        return (
+            uncentred and side in self.access.held and source.viewable and source.array.flags.forc
+        )
+
     def ahead(self, side: int) -> int:
         """Return how many chunks a task may fetch ahead, in a quarter of the memory."""
         grid, resources = self.blockings[side].grid, self.job.resources

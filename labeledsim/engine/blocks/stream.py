@@ -140,7 +140,7 @@ class Stream:
         for panel in sweep.panels:
             blocking = schedule.blockings[panel.side]
             crop = None if blocking.kept else blocking.window(self.batch, panel.number, blocks)
-            feeds[panel] = Feed(crop, schedule.ahead(panel.side))
+            feeds[panel] = Feed(crop, schedule.ahead(panel.side), schedule.lends(panel.side))
             if crop and not runs:
                 readers[panel] = Reader(self.graph, blocking.grid, shared.halves, crop)
             elif not crop and not blocking.grid.source.viewable:

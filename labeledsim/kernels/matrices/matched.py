@@ -24,17 +24,24 @@ def matched(
     x: Representation,
     y: Representation,
 ) -> dict[str, Array]:
-    """Compare ``size`` neurons of each side, and never a neuron with itself."""
+    """Compare ``size`` neurons of each side, and never a neuron with itself.
+
+    The samples are centred here, so the sides need not be.
+    """
     shared = np.isin(x.columns, y.columns) if same_neurons else np.zeros(0, bool)
     distinct = x.n_neurons + y.n_neurons - shared.sum()
     if min(x.n_neurons, y.n_neurons) < size or distinct < 2 * size:
         raise UndefinedError(f"too few neurons for two samples of {size}")
 
+    def candidates(side: Representation, key: list[int]) -> Ints:
+        # Keeping the samples apart passes over fewer than twice their size.
+        count = min(side.n_neurons, 3 * size)
+        return np.random.default_rng(key).choice(side.n_neurons, count, replace=False)
+
     def choices() -> Iterator[Ints]:
         for draw in steps(range(n_draws), n_draws):
             # A group's sample does not depend on what it is compared with, unless the two overlap.
-            ours = np.random.default_rng([seed, 0, draw]).permutation(x.n_neurons)
-            theirs = np.random.default_rng([seed, 1, draw]).permutation(y.n_neurons)
+            ours, theirs = candidates(x, [seed, 0, draw]), candidates(y, [seed, 1, draw])
             if shared.any():
                 ours = ours[~shared[ours] | (np.cumsum(shared[ours]) <= y.n_neurons - size)]
                 theirs = theirs[~np.isin(y.columns[theirs], x.columns[ours[:size]])]
@@ -44,6 +51,8 @@ def matched(
         values = side.values.T[neurons][None].mT
         if center == "neuron":
             centre_columns(values.mT, np.ones(neurons.shape, bool))
+        elif center == "stimulus":
+            centre_columns(values, np.ones((len(neurons), len(side.rows)), bool))
         if not pooled_trials:
             return Representation.of(values)
         counts = np.unique_counts(x.rows // pooled_trials).counts

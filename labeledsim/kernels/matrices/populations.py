@@ -14,7 +14,7 @@ from labeledsim.kernels.blocks.magnitudes import check_range
 from labeledsim.kernels.products.product import Scatter, product, strips
 from labeledsim.kernels.reasons import absence
 from labeledsim.kernels.steps import steps
-from labeledsim.kernels.terms import margins, neuron_products
+from labeledsim.kernels.terms import neuron_products
 from labeledsim.kernels.terms.eigen import leading
 from labeledsim.kernels.terms.gram_matrices import Gram, Grams, multiply
 from labeledsim.kernels.types import Floats, Ints, Mask, Segments, middle
@@ -109,7 +109,9 @@ class Representation:
     @once
     def trace(self) -> float:
         if self.responses is not None:
-            return float(margins.diagonal(self.of(self.values[None, None]).block, 1).sum())
+            lines = min(self.values, self.values.T, key=lambda each: abs(each.strides[1]))
+            with np.errstate(over="ignore"):
+                return float(np.vecdot(lines, lines).sum(dtype=np.float64))
         return float(neuron_products.traces(self.small[None, None], {0: slice(0, None)})[0, 0])
 
     @once

@@ -148,12 +148,14 @@ def _paired_sums(responses: Floats, covariates: Floats, which: Ints) -> Floats:
 def _comoments(a: Floats, b: Floats) -> tuple[int, float, float, float, float]:
     """Return the count of complete pairs, the mean of a, and the sums of a², b² and ab, centred."""
     # About one of the values, a constant stays exactly constant and an offset costs no digits.
-    count, origin_a, origin_b = 0, math.nan, math.nan
+    first = 0
+    while first < len(a) - 1 and (math.isnan(a[first]) or math.isnan(b[first])):
+        first += 1
+    count, origin_a, origin_b = 0, np.float64(a[first]), np.float64(b[first])
     total_a = total_b = squares_a = squares_b = cross = 0.0
     for i in range(len(a)):
-        if not (math.isnan(a[i]) or math.isnan(b[i])):
-            origin_a, origin_b = (a[i], b[i]) if count == 0 else (origin_a, origin_b)
-            u, v = a[i] - origin_a, b[i] - origin_b
+        u, v = a[i] - origin_a, b[i] - origin_b
+        if not (math.isnan(u) or math.isnan(v)):
             count, total_a, total_b = count + 1, total_a + u, total_b + v
             squares_a, squares_b, cross = squares_a + u * u, squares_b + v * v, cross + u * v
     n = max(count, 1)

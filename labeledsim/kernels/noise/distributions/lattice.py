@@ -56,8 +56,7 @@ def _allow_for_rounding(rows: Floats, exact: Floats) -> Floats:
             if value < 0:
                 witnesses = 0
                 break
-            if value > 0:
-                span, witnesses = max(span, value), witnesses + 1
+            span, witnesses = value if value > span else span, witnesses + (value > 0)
         for top in range(2, _MOST_STEPS + 1 if witnesses >= _WITNESSES else 0):
             if span / top < 1.5 * exact[at]:
                 break
@@ -115,7 +114,8 @@ def _find_step(values: Floats, origin: float, most: int, chance: float) -> float
         return math.nan
     gap, last = span, origin
     for value in values:
-        if error < abs(value - last) < gap:
+        # Counts often tie, so a branch on that would be mispredicted.
+        if (abs(value - last) > error) & (abs(value - last) < gap):
             gap = abs(value - last)
         last = value
     # The gap is a whole number of steps, which leaves few candidates for the largest count.
