@@ -56,12 +56,46 @@ def cka_of_areas(x, areas):
     return inner / np.sqrt(np.outer(np.diag(inner), np.diag(inner)))
 
 
-def cka_with_jackknife(x, y):
+def cka_with_jackknife(x, y, n_layers=1):
     """Do the products that leaving out each neuron of x takes, which an interval needs."""
-    x, ll = centred(x), gram(y)
-    k = x @ x.T
-    cross, own = (np.einsum("pn,pn->n", matrix @ x, x) for matrix in (ll, k))
-    return (cross.sum() - cross) / np.sqrt((own.sum() - 2 * own) * (ll * ll).sum())
+    x, layers = centred(x), [gram(y[:, at::n_layers]) for at in range(n_layers)]
+    own, *crosses = (np.einsum("pn,pn->n", matrix @ x, x) for matrix in (x @ x.T, *layers))
+    return [
+        (cross.sum() - cross) / np.sqrt((own.sum() - 2 * own) * (ll * ll).sum())
+        for cross, ll in zip(crosses, layers, strict=True)
+    ]
+
+
+def signal_gram(x):
+    """Return the product of two halves of the trials, in which the noise cancels."""
+    return centred(x[:, ::2]) @ centred(x[:, 1::2]).T
+
+
+def cka_without_noise(x, y):
+    k, ll = signal_gram(x), signal_gram(y)
+    return (k * ll).sum() / np.sqrt((k * k.T).sum() * (ll * ll.T).sum())
+
+
+def power_law(x):
+    """Return the signal's first four moments, and the spectrum of the trial means."""
+    k = signal_gram(x)
+    upper = np.triu(k, 1)
+    moments = [np.vdot(np.linalg.matrix_power(upper, order), k.T) for order in range(4)]
+    return moments, np.linalg.eigvalsh(gram(x))
+
+
+def predictivity(x, y, n_folds=5):
+    """Return held-out R², with each neuron's penalty chosen by leaving one stimulus out."""
+    x, k, predicted = centred(x), gram(y), np.empty(x.shape, x.dtype)
+    penalties = np.geomspace(1e-6, 10, 12, dtype=k.dtype) * np.trace(k)
+    for fold in range(n_folds):
+        test = np.arange(len(x)) % n_folds == fold
+        values, vectors = np.linalg.eigh(k[~test][:, ~test])
+        rotated, shrunk = vectors.T @ x[~test], 1 / np.add.outer(penalties, values)
+        left_out = ((vectors * each) @ rotated / (vectors**2 @ each)[:, None] for each in shrunk)
+        best = np.argmin([np.sum(errors**2, axis=0) for errors in left_out], axis=0)
+        predicted[test] = k[test][:, ~test] @ vectors @ (shrunk[best].T * rotated)
+    return 1 - np.mean((x - predicted) ** 2, axis=0) / x.var(axis=0)
 
 
 def _some(x, size, n_draws):
@@ -127,6 +161,17 @@ def rsa(x, y):
     return np.corrcoef(rdm(x)[upper], rdm(y)[upper])[0, 1]
 
 
+def spearman_rsa(x, y):
+    upper = np.triu_indices(len(x), 1)
+    return np.corrcoef([rdm(each)[upper].argsort().argsort() for each in (x, y)])[0, 1]
+
+
+def crossvalidated_rdm(x):
+    total, n_trials = x.sum(axis=1), x.shape[1]
+    k = total @ total.T - sum(trial @ trial.T for trial in x.swapaxes(0, 1))
+    return (np.diag(k)[:, None] + np.diag(k) - 2 * k) / n_trials / (n_trials - 1)
+
+
 def procrustes(x, y):
     x, y = centred(x), centred(y)
     nuclear = np.linalg.svd(x.T @ y, compute_uv=False).sum()
@@ -166,3 +211,21 @@ def covariate(x, v):
     x, v = residuals(x), residuals(v)
     squares = np.einsum("stn,stn->n", x, x) * (v * v).sum()
     return np.einsum("stn,st->n", x, v) / np.sqrt(squares)
+
+
+def whiten(x, shrinkage):
+    """Whiten each half of the trials by the other's noise, through its Gram matrix over rows."""
+    whitened = np.empty_like(x)
+    for ours, theirs in ((0, 1), (1, 0)):
+        noise = residuals(x[:, theirs::2]).reshape(-1, x.shape[2])
+        sd = np.sqrt(np.einsum("rn,rn->n", noise, noise) / (len(noise) - len(x)))
+        scaled = x[:, ours::2] / sd
+        if shrinkage < 1:
+            noise /= sd * (len(noise) - len(x)) ** 0.5
+            values, vectors = np.linalg.eigh(noise @ noise.T)
+            least, roots = shrinkage**0.5, np.sqrt(shrinkage + (1 - shrinkage) * values)
+            mixing = vectors * ((shrinkage - 1) / (least * roots * (least + roots))) @ vectors.T
+            mixed = scaled.reshape(-1, len(sd)) @ noise.T @ mixing @ noise
+            scaled = scaled / least + mixed.reshape(scaled.shape)
+        whitened[:, ours::2] = scaled
+    return whitened

@@ -1,12 +1,15 @@
 """Every method, and awkward layouts of the data, against plain NumPy at three sizes.
 
 Both sides run in turn in one process. From Zarr, NumPy's side first reads it all with zarr.
+Each method is also timed on two worker processes. Cells are from memory / from Zarr.
 """
 
 import argparse
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatch
 from functools import partial
@@ -15,10 +18,12 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 import zarr
+from distributed import Client
 
 import labeledsim as ls
 from tests.benchmarks import plain
 from tests.benchmarks.similarity import responses
+from tests.harness import local_cluster
 
 USUAL = ("stimulus", "trial", "neuron")
 
@@ -89,6 +94,8 @@ class Work:
 WIDE = Layout({"stimulus": 700, "neuron": 70_000})
 TALL = Layout({"stimulus": 150_000, "neuron": 250}, grows="stimulus")
 TRIALS = Layout({"stimulus": 150, "trial": 24, "neuron": 15_000})
+FEW_TRIALS = Layout({"stimulus": 700, "trial": 4, "neuron": 18_000})
+RUNS = Layout({"stimulus": 92, "trial": 8, "neuron": 70_000})
 WITH_TRIALS = {
     "trial first": Layout({"trial": 24, "stimulus": 150, "neuron": 15_000}),
     "trial last": Layout({"neuron": 15_000, "stimulus": 150, "trial": 24}),
@@ -134,7 +141,7 @@ def _summary(layout):
     )
 
 
-WORK = {
+FUNCTIONS = {
     "participation_ratio": Work(
         WIDE, lambda x: x.sim.participation_ratio(), plain.participation_ratio
     ),
@@ -147,8 +154,30 @@ WORK = {
     "compare": Work(WIDE, lambda x, y: x.sim.compare(y), plain.cka, lambda result: result["cka"]),
     "gram": Work(WIDE, lambda x: x.sim.gram(), plain.gram),
     "cka_denoised": Work(WIDE, lambda x, y: x.sim.cka_denoised(y), plain.cka_with_jackknife, None),
+    "compare, with intervals": Work(
+        WIDE,
+        lambda x, y: x.sim.compare(y, correct=True, interval=True),
+        plain.cka_with_jackknife,
+        None,
+    ),
+    "contrast": Work(
+        replace(WIDE, n_areas=4),
+        lambda x, y: x.sim.contrast(y, by_other="area"),
+        partial(plain.cka_with_jackknife, n_layers=4),
+        None,
+    ),
+    "cka, without noise": Work(
+        TRIALS, lambda x, y: x.sim.cka(y, correct="noise"), plain.cka_without_noise, None
+    ),
+    "predictivity": Work(
+        WIDE,
+        lambda x, y: x[:, :2000].sim.predictivity(y),
+        lambda x, y: plain.predictivity(x[:, :2000], y),
+        None,
+    ),
+    "power_law": Work(FEW_TRIALS, lambda x: x.sim.power_law(), plain.power_law, None),
     "resolvable": Work(
-        replace(TALL, sizes={"stimulus": 40_000, "neuron": 400}),
+        TALL,
         lambda x: x.sim.resolvable(),
         lambda x: plain.eigen(x, 0),
         None,
@@ -179,20 +208,12 @@ WORK = {
     "rrr": Work(TALL, lambda x, y: x.sim.rrr(y, penalties=0), plain.rrr, None),
     "rdm": Work(WIDE, lambda x: x.sim.rdm(), plain.rdm, None),
     "rsa": Work(WIDE, lambda x, y: x.sim.rsa(y), plain.rsa),
+    "rsa, Spearman": Work(WIDE, lambda x, y: x.sim.rsa(y, method="spearman"), plain.spearman_rsa),
+    "rdm, crossvalidated": Work(
+        TRIALS, lambda x: x.sim.rdm(metric="crossvalidated"), plain.crossvalidated_rdm, None
+    ),
     "procrustes": Work(TALL, lambda x, y: x.sim.procrustes(y), plain.procrustes),
     "cka, rbf": Work(WIDE, lambda x, y: x.sim.cka(y, kernel="rbf"), plain.rbf_cka),
-    **{f"cka, {name}": _cka(layout) for name, layout in WITHOUT_TRIALS.items()},
-    **{f"cka of trials, {name}": _cka(layout) for name, layout in WITH_TRIALS.items()},
-    "cka, 200 interleaved areas": Work(
-        AREAS,
-        lambda x: x.sim.cka(by="area"),
-        lambda x: plain.cka_of_areas(x, np.arange(x.shape[1]) % 200),
-    ),
-    "cka, a time dim": Work(
-        TIMED,
-        lambda x, y: x.sim.cka(y),
-        lambda x, y: [plain.cka(x[..., at], y[..., at]) for at in range(x.shape[-1])],
-    ),
     "residuals": Work(TRIALS, lambda x: x.noise.residuals(), plain.residuals),
     "covariate": Work(
         TRIALS,
@@ -200,12 +221,11 @@ WORK = {
         lambda x: plain.covariate(x, _running(x)),
         lambda result: result["correlation"],
     ),
-    "whiten": Work(
-        Layout({"stimulus": 92, "trial": 8, "neuron": 70_000}),
-        lambda x: x.noise.whiten(),
-        None,
-        None,
+    "whiten": Work(RUNS, lambda x: x.noise.whiten(), partial(plain.whiten, shrinkage=0.5), None),
+    "whiten, diagonal": Work(
+        RUNS, lambda x: x.noise.whiten("diagonal"), partial(plain.whiten, shrinkage=1), None
     ),
+    "alignment": Work(TRIALS, lambda x: x.noise.alignment(), None, None),
     "fit": Work(TRIALS, lambda x: x.noise.fit(), None, None),
     "coupling": Work(
         Layout({"stimulus": 1000, "trial": 20, "neuron": 200}, grows="stimulus"),
@@ -230,11 +250,26 @@ WORK = {
         lambda x, y: np.concatenate([x, y], axis=1),
     ),
     "summary": _summary(TRIALS),
+}
+LAYOUTS = {
+    **{f"cka, {name}": _cka(layout) for name, layout in WITHOUT_TRIALS.items()},
+    **{f"cka of trials, {name}": _cka(layout) for name, layout in WITH_TRIALS.items()},
+    "cka, 200 interleaved areas": Work(
+        AREAS,
+        lambda x: x.sim.cka(by="area"),
+        lambda x: plain.cka_of_areas(x, np.arange(x.shape[1]) % 200),
+    ),
+    "cka, a time dim": Work(
+        TIMED,
+        lambda x, y: x.sim.cka(y),
+        lambda x, y: [plain.cka(x[..., at], y[..., at]) for at in range(x.shape[-1])],
+    ),
     **{f"summary, {name}": _summary(layout) for name, layout in WITH_TRIALS.items()},
     "summary, a time dim": _summary(
         Layout({"stimulus": 100, "trial": 12, "neuron": 2000, "time": 20})
     ),
 }
+WORK = FUNCTIONS | LAYOUTS
 
 
 def seconds(call, clock, budget=0.3):
@@ -273,41 +308,65 @@ def compare(work, arrays, paths, clock):
     return our_time, their_time
 
 
-def survey(name, work, sizes, clock):
-    times = {}
-    work.ours(*map(work.layout.scaled("small").make, range(work.n_inputs)))  # Loads its kernels.
+def survey(layout, works, sizes, clock, cluster):
+    """Time some work on the same inputs. Return both times by its name, the place and the size."""
+    times, n_inputs = {}, max(work.n_inputs for work in works.values())
     for size in sizes:
-        layout = work.layout.scaled(size)
-        arrays = [layout.make(seed) for seed in range(work.n_inputs)]
-        if layout.chunks is None:
-            times["memory", size] = compare(work, arrays, [], clock)
+        scaled = layout.scaled(size)
+        arrays = [scaled.make(seed) for seed in range(n_inputs)]
         with tempfile.TemporaryDirectory() as folder:
-            paths = [Path(folder, f"{at}.zarr") for at in range(len(arrays))]
-            list(map(layout.store, arrays, paths, strict=True))
-            times["Zarr", size] = compare(work, arrays, paths, clock)
-    for place in dict.fromkeys(place for place, _ in times):
-        (small, _), (tenth, _), (large, theirs) = (
-            times.get((place, size), (np.nan, np.nan)) for size in ("small", "tenth", "large")
+            paths = [Path(folder, f"{at}.zarr") for at in range(n_inputs)]
+            list(map(scaled.store, arrays, paths, strict=True))
+            for name, work in works.items():
+                given, stored = arrays[: work.n_inputs], paths[: work.n_inputs]
+                if layout.chunks is None:
+                    times[name, "memory", size] = compare(work, given, [], clock)
+                times[name, "Zarr", size] = compare(work, given, stored, clock)
+                if cluster and name in FUNCTIONS and size != "tenth":
+                    with Client(cluster):
+                        alone = replace(work, numpy=None, checked=None)
+                        times[name, "workers", size] = compare(alone, given, stored, clock)
+    return times
+
+
+def row(name, times):
+    def both(figure):
+        found = (
+            figure(lambda size, place=place: times.get((name, place, size), [np.nan] * 2))
+            for place in ("memory", "Zarr")
         )
-        print(
-            f"| {name} | {place} | {1000 * small:.1f} ms | {large:.2f} s | {large / theirs:.2f} "
-            f"| {large / tenth:.1f} |",
-            flush=True,
-        )
+        return " / ".join(found).replace("nan", "–")
+
+    cells = [
+        name,
+        both(lambda at: f"{1000 * at('small')[0]:.0f}"),
+        both(lambda at: f"{at('large')[0]:.2f}"),
+        both(lambda at: f"{np.divide(*at('large')):.2f}"),
+        both(lambda at: f"{at('large')[0] / at('tenth')[0]:.0f}"),
+        f"{times.get((name, 'workers', 'large'), [np.nan])[0]:.2f}".replace("nan", "–"),
+    ]
+    return f"| {' | '.join(cells)} |"
 
 
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("patterns", nargs="*", default=["*"], help=f"to match {list(WORK)}")
-    parser.add_argument("--sizes", nargs="+", default=["small", "tenth", "large"])
+    # The small size comes first, and so loads the kernels.
+    parser.add_argument("--sizes", nargs="*", default=["tenth", "large"], help="besides small")
     parser.add_argument("--cpu-time", action="store_true", help="for a machine that is in use")
     arguments = parser.parse_args()
     clock = time.process_time if arguments.cpu_time else time.perf_counter
-    print("| Work | From | Small | Large | Share of NumPy's time | Growth from a tenth |")
+    chosen = [name for name in WORK if any(fnmatch(name, each) for each in arguments.patterns)]
+    by_layout = defaultdict(dict)
+    for name in chosen:
+        by_layout[repr(WORK[name].layout)][name] = WORK[name]
+    print("| Work | Small, ms | Large, s | Over NumPy's time | Over a tenth | On workers, s |")
     print("|---" * 6 + "|")
-    for name, work in WORK.items():
-        if any(fnmatch(name, pattern) for pattern in arguments.patterns):
-            survey(name, work, arguments.sizes, clock)
+    with nullcontext() if arguments.cpu_time else local_cluster(2, "4GB") as cluster:
+        for works in by_layout.values():
+            layout = next(iter(works.values())).layout
+            times = survey(layout, works, ["small", *arguments.sizes], clock, cluster)
+            print(*(row(name, times) for name in works), sep="\n", flush=True)
 
 
 if __name__ == "__main__":
