@@ -58,6 +58,8 @@ class Layout:
         others = {dim: size for dim, size in self.sizes.items() if dim != "stimulus"}
         values = responses(n_stimuli, np.prod([*others.values()]), seed)
         x = xr.DataArray(values.reshape(n_stimuli, *others.values()), dims=["stimulus", *others])
+        if "trial" in x.dims:  # What the trials share is the signal.
+            x += x.isel(trial=0).copy() / 2
         x = x.transpose(*self.sizes)
         values = (x.values * 2 + 4).clip(0) if self.dtype[0] in "iu" else x.values
         x = x.copy(data=np.ascontiguousarray(values, self.dtype))

@@ -233,6 +233,7 @@ def _block_spans(
                 length *= min(count, ceil(count * 4 * (route.shortest_block or width) / length))
             if (thickness := int(outer.cell_sizes.max())) < width:
                 # Chunks that lie along the inner axis would each give a block only a sliver.
+                thickness *= grid.source.depth if grid.source.crossvalidated else 1
                 length = max(length, min(int(inner.cell_sizes.max()), _SLIVER // thickness))
         length = min(len(inner), length)
         count = ceil(len(inner) / max(1, length // shrink))

@@ -78,17 +78,23 @@ def noise_gram(trials: Floats) -> Floats:
     """
     _, n_batch, n_rows, _ = trials.shape
     present = trials == trials
-    deviations = trials - sum_trials(trials).means()
-    deviations[~present] = 0
+    # As (batch, stimulus, trial, neuron), so that a stimulus's deviations are one row to multiply.
+    means = sum_trials(trials).means()
+    deviations = np.subtract(*(np.moveaxis(each, 0, 2) for each in (trials, means)), order="C")
+    if not present.all():
+        deviations[deviations != deviations] = 0
     noise = np.zeros((1, n_batch, n_rows, n_rows))
     for batch in range(n_batch):
         for neurons in _with_same_gaps(present[:, batch]):
             has = present[:, batch, :, neurons[0]].T.astype(float)
+            errors = deviations[batch]
+            if len(neurons) < errors.shape[-1]:
+                errors = errors.take(neurons, axis=-1)
+            errors = errors.reshape(n_rows, -1)
             # (n − 1)(m − 1) − 1 + k, as one product.
             ends = np.column_stack([has, has.sum(axis=1) - 1])
             divisor = product(ends, ends)
             divisor -= 1
-            errors = deviations[:, batch].swapaxes(0, 1).take(neurons, axis=-1).reshape(n_rows, -1)
             np.maximum(divisor, 1, out=divisor)
             noise[0, batch] += np.divide(product(errors, errors), divisor, out=divisor)
     recentre_gram(noise, present.any(axis=(0, 3)))
