@@ -10,6 +10,7 @@ from labeledsim.kernels.blocks import pooled
 from labeledsim.kernels.matrices import terms
 from labeledsim.kernels.matrices.populations import Representation, UndefinedError
 from labeledsim.kernels.measures.corrections import Corrections
+from labeledsim.kernels.products.product import product
 from labeledsim.kernels.steps import steps
 from labeledsim.kernels.terms.mixed import shares
 from labeledsim.kernels.terms.record import PLAIN
@@ -106,7 +107,8 @@ class Curve:
                 rngs = map(np.random.default_rng, seeds)
                 chosen = (rng.choice(x.n_neurons, size, replace=False) for rng in rngs)
                 stacks = terms.in_stacks(chosen, len(x.rows) * size)
-                samples = (Representation.of(by_neuron[:, each].mT, x.counts) for each in stacks)
+                taken = (by_neuron[:, each].mT.astype(np.float64, copy=False) for each in stacks)
+                samples = (Representation.of(each, x.counts) for each in taken)
                 sums = (terms.terms_of(each, y, by_neuron=True) for each in samples)
                 measured = terms.measures(sums, len(x.rows), corrections)
                 found[:, at] = measured["naive"], measured["unclipped"].clip(0, 1)
@@ -120,11 +122,17 @@ class Curve:
         little between samples. So only two numbers for each neuron need to be drawn.
         """
         x = Representation.of(x.values[None, None])
-        squares, their_squares = (terms.own_terms(each).squares[PLAIN].item() for each in (x, y))
-        norms = np.einsum("pn,pn->n", x.values, x.values)
+        # In float64, since the pairs' part is what is left of tr K² without a few huge neurons.
+        wide = x.values if x.n_neurons >= len(x.rows) else x.values.T
+        parts = Representation.of(wide[None, None]).in_parts()
+        strips = (part.values[0, 0].astype(np.float64) for part in parts)
+        squares = np.sum(sum(product(each, each) for each in strips) ** 2)
+        norms = np.einsum("pn,pn->n", x.values, x.values, dtype=np.float64)
         distinct = (squares - norms @ norms) / (norms.sum() ** 2 - norms @ norms)
-        gram = y.gram[None, None] / np.sqrt(their_squares)
-        aligned = np.hstack([shares(part.values, gram)[PLAIN, 0] for part in x.in_parts()])
+        gram = y.gram[None, None] / np.sqrt(terms.own_terms(y).squares[PLAIN].item())
+        gram = gram.astype(x.values.dtype)  # It has norm 1, so float32 holds the products.
+        by_part = [shares(part.values, gram, gram.dtype)[PLAIN, 0] for part in x.in_parts()]
+        aligned = np.concatenate(by_part, dtype=np.float64)
 
         repeats = -(-_PREDICTION_DRAWS * len(which) // self.n_draws)
         rng = np.random.default_rng([self.seed, 1, which.start])
@@ -152,7 +160,7 @@ def _as_variable(size: int, recorded: int, population: float) -> int:
 def _on_rows(
     x: Representation, y: Representation, rows: Ints, n_trials: int
 ) -> tuple[Representation, Representation]:
-    """Return some rows of both sides, centred again in float64."""
+    """Return some rows of both sides. If any are left out, centre them again in float64."""
     keep, values, counts = np.ones(len(rows), bool), x.block.values, None
     if n_trials:
         keep, rows = (pooled.with_all_trials(each, x.rows[rows], n_trials) for each in (keep, rows))
@@ -164,6 +172,5 @@ def _on_rows(
         pooled.centre_trials(values, keep[None], together)
     gram = y.grams[0].scatter.matrix[..., rows[:, None], rows].astype(np.float64, order="C")
     pooled.recentre_trials(gram, keep[None], together)
-    values = values.astype(np.float64, copy=False)
     ours = replace(x, rows=rows, responses=values, counts=counts)
     return ours, replace(y, rows=rows, given_gram=gram)
