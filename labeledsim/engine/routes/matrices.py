@@ -18,6 +18,7 @@ from labeledsim.engine.routes import neuron, stimulus
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.matrices import populations
 from labeledsim.kernels.matrices.folds import Dealer
+from labeledsim.kernels.matrices.moments import FoldMoments
 from labeledsim.kernels.matrices.populations import Representation
 from labeledsim.kernels.steps import steps
 from labeledsim.kernels.types import Array, Ints, Mask, listed
@@ -53,7 +54,7 @@ def matrices_route(job: Job, form: Form, results: int = 0, dealer: Dealer | None
     return Route(
         "matrices",
         partial(_moments, form.folds, dealer) if by_rows else partial(stimulus.gather, wanted=None),
-        Access(by_rows, together=by_rows, held=form.held, needs_means=True),
+        Access(by_rows, together=by_rows, held=form.held),
         neuron.multiply_adds(job) if by_rows else stimulus.multiply_adds(job, form.held),
         partial(_sums, form.folds),
         workspace,
@@ -98,15 +99,13 @@ def _deal(dealer: Dealer, keep: Mask) -> Ints:
 
 
 def _add_moments(n_folds: int, blocks: Sequence[Block], folds: Ints | None, keep: Mask) -> Any:
-    place, values = blocks[0].place, [block.values[0] for block in blocks]
+    place = blocks[0].place
     ours = None if folds is None else folds[:, place.rows]
-    found: dict[Any, Any] = {
-        "moments": populations.moments(values, keep[:, place.rows], ours, n_folds)
-    }
+    found: dict[Any, Any] = {"moments": FoldMoments.of(blocks, keep[:, place.rows], ours, n_folds)}
     for side, block in enumerate(blocks):
         found["census", side] = block.census
         if place.rows.start == 0:
-            found[side] = block.segments, side * values[0].shape[-1]
+            found[side] = block.segments, side * blocks[0].values.shape[-1]
     return found
 
 
@@ -146,4 +145,5 @@ def populations_of(
     if "moments" not in gathered:
         return populations.from_grams(form, batch, rows)
     usable = gathered["census", side].usable[batch]
-    return populations.from_moments(gathered["moments"][:, batch], usable, form[0], form[1], rows)
+    moments = gathered["moments"].matrix[:, batch]
+    return populations.from_moments(moments, usable, form[0], form[1], rows)

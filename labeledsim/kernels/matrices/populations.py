@@ -1,6 +1,6 @@
 """One centred population, held in whichever form is small."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import reduce, wraps
 from operator import add
@@ -54,7 +54,7 @@ class Representation:
     given_gram: Floats | None = None
     """(half, draw, stimulus, stimulus)."""
     moments: Floats | None = None
-    """ZᵀZ for each fold, where Z holds the neurons of both sides and then a column of ones."""
+    """(fold, column, column), as in ``FoldMoments``."""
     columns: Ints = field(default_factory=lambda: np.empty(0, int))
     removed: Floats | float = 0.0
     """What centring took from the values."""
@@ -211,20 +211,3 @@ def from_moments(
         Representation(at, rows, len(each), moments=moments, columns=each)
         for at, each in columns.items()
     ]
-
-
-def moments(sides: Sequence[Floats], kept: Mask, folds: Ints | None, count: int) -> Floats:
-    """Return (fold, batch, column, column) for some rows of (batch, row, neuron) arrays.
-
-    ``kept`` and ``folds`` are (batch, row).
-    """
-    joint: Floats = np.concatenate([*sides, kept[..., None]], axis=-1)
-    if folds is None:
-        return product(joint.mT, joint.mT)[None]
-    alike = (folds == folds[0]).all()  # They are, unless the batches lost different stimuli.
-    found = np.empty((count, len(joint), joint.shape[-1], joint.shape[-1]))
-    for batches in [slice(None)] if alike else [slice(at, at + 1) for at in range(len(joint))]:
-        for fold in range(count):
-            part = joint[batches, folds[batches][0] == fold]
-            found[fold, batches] = product(part.mT, part.mT)
-    return found

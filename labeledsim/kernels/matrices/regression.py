@@ -8,7 +8,8 @@ import numpy as np
 from scipy.special import chdtrc, stdtrit
 
 from labeledsim.kernels.matrices.folds import Dealer
-from labeledsim.kernels.matrices.populations import Representation, UndefinedError, moments
+from labeledsim.kernels.matrices.moments import moments
+from labeledsim.kernels.matrices.populations import Representation, UndefinedError
 from labeledsim.kernels.matrices.ridge import NEGLIGIBLE_R2, NULL, default_penalties, principal_axes
 from labeledsim.kernels.reasons import OK
 from labeledsim.kernels.steps import steps

@@ -1,0 +1,64 @@
+"""ZᵀZ for each fold, where Z holds the neurons of both sides and then a column of ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from labeledsim.kernels.blocks.block import Block
+from labeledsim.kernels.products.product import Mean, product
+from labeledsim.kernels.types import Floats, Ints, Mask, SizedRecord
+
+
+@dataclass(frozen=True)
+class FoldMoments(SizedRecord):
+    """The moments of some rows, about their own ``mean`` if they were centred on it.
+
+    Adding two moves both to their pooled mean, so that one pass is enough.
+    """
+
+    matrix: Floats
+    mean: Mean | None
+
+    @classmethod
+    def of(cls, blocks: Sequence[Block], kept: Mask, folds: Ints | None, count: int) -> Self:
+        matrix = moments([block.values[0] for block in blocks], kept, folds, count)
+        if not (means := [block.neuron_means for block in blocks if block.neuron_means]):
+            return cls(matrix, None)
+        of_ones = np.zeros((len(kept), 1))
+        value = np.hstack([*(mean.value[0] for mean in means), of_ones])
+        return cls(matrix, Mean(value, means[0].count))
+
+    def __add__(self, other: Self) -> FoldMoments:
+        if not (self.mean and other.mean):
+            return FoldMoments(self.matrix + other.matrix, None)
+        mean, left, right = self.mean + other.mean, [], []
+        for matrix, own in (self.matrix, self.mean), (other.matrix, other.mean):
+            # Adding d to each of n rows with the sums s adds duᵀ + udᵀ, where u = s + nd / 2.
+            sums = matrix[..., -1, :]
+            d = np.broadcast_to(own.value - mean.value, sums.shape)
+            u = sums + sums[..., -1:] * d / 2
+            left += [d, u]
+            right += [u, d]
+        total = np.stack(left, axis=-1) @ np.stack(right, axis=-2)
+        total += self.matrix
+        total += other.matrix
+        return FoldMoments(total, mean)
+
+
+def moments(sides: Sequence[Floats], kept: Mask, folds: Ints | None, count: int) -> Floats:
+    """Return (fold, batch, column, column) for some rows of (batch, row, neuron) arrays.
+
+    ``kept`` and ``folds`` are (batch, row).
+    """
+    joint: Floats = np.concatenate([*sides, kept[..., None]], axis=-1)
+    if folds is None:
+        return product(joint.mT, joint.mT)[None]
+    alike = (folds == folds[0]).all()  # They are, unless the batches lost different stimuli.
+    found = np.empty((count, len(joint), joint.shape[-1], joint.shape[-1]))
+    for batches in [slice(None)] if alike else [slice(at, at + 1) for at in range(len(joint))]:
+        for fold in range(count):
+            part = joint[batches, folds[batches][0] == fold]
+            found[fold, batches] = product(part.mT, part.mT)
+    return found
