@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from difflib import get_close_matches
 from inspect import cleandoc
 from math import inf
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Literal, TypedDict, get_args
 
 import numpy as np
@@ -182,9 +182,9 @@ def check_choice(name: str, value: object, choices: tuple[object, ...]) -> None:
         raise ValueError(f"{name} must be one of {choices}; got {value!r}.")
 
 
-def check_alpha(alpha: float) -> None:
-    if not 0 < alpha < 1:
-        raise ValueError(f"alpha must lie between 0 and 1; got {alpha}.")
+def check_alpha(alpha: object) -> None:
+    if not (isinstance(alpha, Real) and 0 < float(alpha) < 1):
+        raise ValueError(f"alpha must lie between 0 and 1; got {alpha!r}.")
 
 
 def whole_number(name: str, value: object, least: int, most: float = inf) -> int:

@@ -16,7 +16,7 @@ from labeledsim.kernels.noise.distributions.table_grid import table_bytes
 from labeledsim.kernels.reasons import STATUS
 from labeledsim.kernels.types import Array
 from labeledsim.model.labelling import Labelling
-from labeledsim.model.options import check_choice, documents, whole_number
+from labeledsim.model.options import check_alpha, check_choice, documents, whole_number
 from labeledsim.model.residuals import is_residual
 from labeledsim.model.results import Field
 from labeledsim.model.roles import TRIAL, as_names
@@ -141,15 +141,14 @@ def _checked(options: FitOptions) -> FitOptions:
     check_choice("at", options.at, get_args(At))
     check_choice("kind", options.kind, get_args(Kind))
     seed = whole_number("seed", options.seed, 0)
-    if not _is_between(options.alpha, 0, 1):
-        raise ValueError(f"alpha must lie between 0 and 1; got {options.alpha!r}.")
+    check_alpha(options.alpha)
     if options.alpha * (1 + MOST_DRAWS) < 1:
         raise ValueError(
             f"alpha={options.alpha} would take more than the limit of {MOST_DRAWS} draws."
         )
     name, fewest = f"To reach alpha={options.alpha}, n_draws", ceil(1 / options.alpha) - 1
     n_draws = whole_number(name, options.n_draws, fewest, MOST_DRAWS)
-    if options.step is not None and not _is_between(options.step, 0, inf):
+    if options.step is not None and not _is_positive(options.step):
         raise ValueError(f"step must be a positive number; got {options.step!r}.")
     singles = set(options.families) - {"mixture"}
     if not singles:
@@ -165,8 +164,8 @@ def _checked(options: FitOptions) -> FitOptions:
     return FitOptions(options.at, options.families, options.kind, step, *numbers)
 
 
-def _is_between(value: object, low: float, high: float) -> bool:
-    return isinstance(value, Real) and low < float(value) < high
+def _is_positive(value: object) -> bool:
+    return isinstance(value, Real) and 0 < float(value) < inf
 
 
 def _test_bytes(options: FitOptions, n_trials: int, threads: int) -> int:

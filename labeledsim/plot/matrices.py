@@ -9,6 +9,7 @@ import xarray as xr
 from dask.base import compute
 
 from labeledsim.kernels.reasons import OK
+from labeledsim.model.options import check_alpha
 from labeledsim.model.roles import COMPONENT, of_other
 from labeledsim.plot import canvas
 from labeledsim.plot.results import first_of, having, label_texts, over, variables
@@ -93,8 +94,7 @@ def overlap(
     >>> len(ls.plot.overlap(x.sim.overlap(y, null="permute")).patches)
     2
     """
-    if not 0 < alpha < 1:
-        raise ValueError(f"alpha must lie between 0 and 1; got {alpha!r}.")
+    check_alpha(alpha)
     drawn = variables(result, "sim.overlap", ["overlap"], ["p_value"])
     tested, n_draws = "p_value" in drawn, drawn.attrs.get("n_draws", np.inf)
     if tested and (least := 1 / (n_draws + 1)) > alpha:

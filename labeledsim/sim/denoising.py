@@ -206,8 +206,7 @@ def cka_curve(
         raise ValueError("cka_curve centres each neuron of each sample. Leave out center=.")
     comparison, corrections = describe_corrected(x, other, chosen, paired=True, auto="self")
     job = comparison.job
-    if 0 in job.grams:
-        raise ValueError("cka_curve needs the neurons of x, not a Gram matrix. Pass the responses.")
+    comparison.require_neurons("cka_curve")
     sizes = corrections.sizes[0]
     most = max(MOST_PREDICTED_NEURONS, widest(job, 0))
     neurons = _counts(

@@ -130,8 +130,8 @@ def procrustes(
     60
     """
     comparison = describe(x, other, with_defaults(options, PairOptions), paired=True)
-    forms, variables = either_forms(comparison.job), {"procrustes": Field()}
-    attrs = {"estimator": "procrustes"}
+    forms = either_forms(comparison.job)._replace(across=len(comparison.job.sides) == 2)
+    variables, attrs = {"procrustes": Field()}, {"estimator": "procrustes"}
     return evaluate_matrices(xr.DataArray, comparison, geometry.procrustes, forms, variables, attrs)
 
 

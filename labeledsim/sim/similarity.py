@@ -233,8 +233,7 @@ def compare_matched(
     chosen = with_defaults(options, PairOptions)
     comparison = describe(x, other, chosen, paired=True)
     job = comparison.job
-    if job.grams:
-        raise ValueError("compare_matched needs neurons, not a Gram matrix. Pass the responses.")
+    comparison.require_neurons("compare_matched", (0, 1))
     most = inf if chosen.get(ONE_OF_MANY) else min(widest(job, side) for side in job.sources)
     size = whole_number("n_neurons", n_neurons, 1, most)
     n_draws, seed = whole_number("n_draws", n_draws, 1, MOST_DRAWS), whole_number("seed", seed, 0)

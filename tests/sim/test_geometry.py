@@ -1,5 +1,6 @@
 import itertools
 import re
+import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -143,6 +144,30 @@ def test_matched_samples_are_of_one_size_and_disjoint_within_an_area(center):
     assert set(found["ensd"][0, 0].values.round(9)) == set(np.round(halves, 9))
     whole = X.sim.compare_matched(X**2, n_neurons=6, center=center)
     assert_measures(whole.isel(draw=0), measures(X, X**2, center))
+
+
+@pytest.mark.parametrize("trials", [(), (3,)])
+def test_matched_samples_lose_nothing_to_an_offset(trials):
+    values = np.random.default_rng(0).normal(1e4, 1, (2, 30, *trials, 8)).astype("f4")
+    x, y = (
+        xr.DataArray(each, dims=("stimulus", *["trial"] * len(trials), "neuron")) for each in values
+    )
+    exact = (each.astype(float).mean(["trial"] * len(trials)) for each in (x, y))
+    found = x.sim.compare_matched(y, n_neurons=8, n_draws=1)
+    np.testing.assert_allclose(found["ensd"], measures(*exact)["ensd"], 1e-5)
+
+
+def test_matched_samples_need_no_copy_of_the_populations():
+    x = ls.from_array(np.random.default_rng(0).random((100, 20_000)))
+    before, call = x.copy(), lambda: x.sim.compare_matched(x, n_neurons=10, n_draws=2)
+    call()  # Loads what it needs.
+    tracemalloc.start()
+    call()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < x.nbytes / 2
+    assert x.identical(before)
+    assert x.values.flags.writeable
 
 
 ANALYSES = {

@@ -9,6 +9,7 @@ from scipy.linalg import subspace_angles
 import labeledsim as ls
 from tests import oracles
 from tests.benchmarks.shared_dimensions import counts
+from tests.harness import Reads, forced
 from tests.oracles import assert_measures, population
 from tests.sim.test_paper import FLAT
 
@@ -159,3 +160,14 @@ def test_stimuli_that_are_dropped_have_no_say_in_the_folds(name, width, block):
         for time in range(3):
             expected = method(padded[time].dropna("stimulus"), y, join="inner")[names]
             xr.testing.assert_allclose(found.isel(time=time), expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("method", ["cca", "rrr", "procrustes"])
+def test_blocks_whose_means_drift_apart_are_read_once(method):
+    x, y = population(90, 6), population(90, 4, seed=1)
+    x, reads = x + 1e6 + 50 * (x["stimulus"] // 30), Reads()
+    expected = getattr(x.sim, method)(y)
+    with forced("neuron"):
+        found = getattr(reads.of(x, {"stimulus": 30}).sim, method)(y).compute()
+    xr.testing.assert_allclose(found, expected, rtol=1e-8)
+    assert reads.most == 1

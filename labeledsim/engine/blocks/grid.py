@@ -13,6 +13,7 @@ from labeledsim.engine.blocks.chunked_axis import ChunkedAxis
 from labeledsim.engine.chunking import Chunks, chunk_slices, grow_chunk
 from labeledsim.engine.graph import Graph, Ref, Visit
 from labeledsim.engine.source import Source
+from labeledsim.kernels.types import Ints, listed
 
 Cells = tuple[int, ...]
 """A cell on each of a grid's axes."""
@@ -58,6 +59,10 @@ class Grid:
     @cached_property
     def slices(self) -> list[list[slice]]:
         return list(map(chunk_slices, self.chunks))
+
+    def streamed_rows(self) -> Ints:
+        """Return the job's rows in the order in which blocks have them, which may be as stored."""
+        return self.source.places[1][listed(self.rows.indices(range(len(self.rows))))]
 
     def chunks_of(self, cells: Cells) -> Iterator[tuple[tuple[int, ...], slice]]:
         """Yield the coordinates of the chunks that lie in some cells, and the trials of each."""

@@ -10,7 +10,6 @@ from labeledsim.engine.blocks.schedule import Access, Schedule
 from labeledsim.engine.blocks.stream import Stream
 from labeledsim.engine.graph import Ref
 from labeledsim.engine.job import Job
-from labeledsim.kernels.types import Ints, listed
 
 BLOCK_VALUES = 2**22
 """Enough values for a block to outweigh the handling of it."""
@@ -52,11 +51,6 @@ def usual_length(job: Job, grid: Grid, n_batch: int, width: int, by_rows: bool) 
         length = max(length, min(2 * width, len(inner) // job.resources.slots))
     # Cutting a chunk that is only a little longer would save no memory, and cost one more sum.
     return chunk if length < (chunk := int(inner.cell_sizes.max())) < 2 * length else length
-
-
-def streamed_rows(grid: Grid) -> Ints:
-    """Return the job's rows in the order in which blocks have them, which may be as stored."""
-    return grid.source.places[1][listed(grid.rows.indices(range(len(grid.rows))))]
 
 
 def is_small(job: Job) -> bool:

@@ -13,12 +13,12 @@ from labeledsim.engine.blocks.stream import Stream
 from labeledsim.engine.graph import Ref
 from labeledsim.engine.job import Job, Sides
 from labeledsim.engine.planning.costs import longest
-from labeledsim.engine.planning.route import Route, Sums, Workspace, is_small, streamed_rows
+from labeledsim.engine.planning.route import Route, Sums, Workspace, is_small
 from labeledsim.engine.routes import neuron, stimulus
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.matrices import populations
 from labeledsim.kernels.matrices.folds import Dealer
-from labeledsim.kernels.matrices.moments import FoldMoments
+from labeledsim.kernels.matrices.moments import FoldMoments, moments, moments_across
 from labeledsim.kernels.matrices.populations import Representation
 from labeledsim.kernels.steps import steps
 from labeledsim.kernels.types import Array, Ints, Mask, listed
@@ -39,6 +39,8 @@ class Form(NamedTuple):
     """If not zero, all sides become neuron × neuron products instead, one for each fold."""
     workspace: int = 0
     """The bytes that it uses for one batch."""
+    across: bool = False
+    """Whether, of those products, it needs only XᵀY and the trace of each side."""
 
 
 def matrices_route(job: Job, form: Form, results: int = 0, dealer: Dealer | None = None) -> Route:
@@ -53,7 +55,7 @@ def matrices_route(job: Job, form: Form, results: int = 0, dealer: Dealer | None
 
     return Route(
         "matrices",
-        partial(_moments, form.folds, dealer) if by_rows else partial(stimulus.gather, wanted=None),
+        partial(_moments, form, dealer) if by_rows else partial(stimulus.gather, wanted=None),
         Access(by_rows, together=by_rows, held=form.held),
         neuron.multiply_adds(job) if by_rows else stimulus.multiply_adds(job, form.held),
         partial(_sums, form.folds),
@@ -79,13 +81,13 @@ def sums_of_other(schedule: Schedule, side: int) -> Sums:
     return _sums(0, schedule, side) if side else Sums(0, 0)
 
 
-def _moments(n_folds: int, dealer: Dealer | None, stream: Stream) -> Ref:
+def _moments(form: Form, dealer: Dealer | None, stream: Stream) -> Ref:
     folds = None
     if dealer:
-        streamed = streamed_rows(stream.schedule.blockings[0].grid)
+        streamed = stream.schedule.blockings[0].grid.streamed_rows()
         dealer = dealer._replace(bundles=dealer.bundles[streamed], ranks=dealer.ranks[streamed])
         folds = stream.graph.call(_deal, dealer, stream.keep)
-    sweep = Sweep(partial(_add_moments, n_folds), stream.schedule.panels)
+    sweep = Sweep(partial(_add_moments, form), stream.schedule.panels)
     return stream.fold(sweep, folds, stream.keep)
 
 
@@ -98,14 +100,18 @@ def _deal(dealer: Dealer, keep: Mask) -> Ints:
     return folds
 
 
-def _add_moments(n_folds: int, blocks: Sequence[Block], folds: Ints | None, keep: Mask) -> Any:
-    place = blocks[0].place
-    ours = None if folds is None else folds[:, place.rows]
-    found: dict[Any, Any] = {"moments": FoldMoments.of(blocks, keep[:, place.rows], ours, n_folds)}
+def _add_moments(form: Form, blocks: Sequence[Block], folds: Ints | None, keep: Mask) -> Any:
+    place, sides = blocks[0].place, [block.values[0] for block in blocks]
+    if form.across:
+        matrix = moments_across(sides[0], sides[1], keep[:, place.rows])
+    else:
+        ours = None if folds is None else folds[:, place.rows]
+        matrix = moments(sides, keep[:, place.rows], ours, form.folds)
+    found: dict[Any, Any] = {"moments": FoldMoments.of(matrix, blocks)}
     for side, block in enumerate(blocks):
         found["census", side] = block.census
         if place.rows.start == 0:
-            found[side] = block.segments, side * blocks[0].values.shape[-1]
+            found[side] = block.segments, side * sides[0].shape[-1]
     return found
 
 
@@ -145,5 +151,5 @@ def populations_of(
     if "moments" not in gathered:
         return populations.from_grams(form, batch, rows)
     usable = gathered["census", side].usable[batch]
-    moments = gathered["moments"].matrix[:, batch]
-    return populations.from_moments(moments, usable, form[0], form[1], rows)
+    matrix = gathered["moments"].matrix[:, batch]
+    return populations.from_moments(matrix, usable, form[0], form[1], rows)

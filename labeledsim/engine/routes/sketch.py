@@ -21,7 +21,6 @@ from labeledsim.engine.planning.route import (
     Sums,
     Workspace,
     is_small,
-    streamed_rows,
 )
 from labeledsim.engine.routes import stimulus
 from labeledsim.engine.routes.terms import Wanted, breakdown_of, result_bytes
@@ -122,7 +121,7 @@ def _terms(wanted: Wanted | None, probes: Probes, stream: Stream) -> Ref:
 
 def _as_visited(probes: Probes, grid: Grid) -> Probes:
     """Renumber the rows, which may stream in another order than the job's."""
-    visits = np.argsort(streamed_rows(grid))
+    visits = np.argsort(grid.streamed_rows())
     if np.all(np.diff(visits) > 0):
         return probes
     return probes._replace(order=visits if probes.order is None else visits[probes.order])

@@ -22,11 +22,10 @@ class FoldMoments(SizedRecord):
     mean: Mean | None
 
     @classmethod
-    def of(cls, blocks: Sequence[Block], kept: Mask, folds: Ints | None, count: int) -> Self:
-        matrix = moments([block.values[0] for block in blocks], kept, folds, count)
+    def of(cls, matrix: Floats, blocks: Sequence[Block]) -> Self:
         if not (means := [block.neuron_means for block in blocks if block.neuron_means]):
             return cls(matrix, None)
-        of_ones = np.zeros((len(kept), 1))
+        of_ones = np.zeros((matrix.shape[1], 1))
         value = np.hstack([*(mean.value[0] for mean in means), of_ones])
         return cls(matrix, Mean(value, means[0].count))
 
@@ -62,3 +61,14 @@ def moments(sides: Sequence[Floats], kept: Mask, folds: Ints | None, count: int)
             part = joint[batches, folds[batches][0] == fold]
             found[fold, batches] = product(part.mT, part.mT)
     return found
+
+
+def moments_across(x: Floats, y: Floats, kept: Mask) -> Floats:
+    """Do the same for one fold in half the time, by finding only the diagonals of XᵀX and YᵀY."""
+    split, size = x.shape[-1], x.shape[-1] + y.shape[-1] + 1
+    found = np.zeros((len(kept), size, size))
+    found[:, :split, split:-1] = product(x.mT, y.mT)
+    # The last row is left without the columns' sums, which are zero where they would be used.
+    squares = [np.einsum("bpn,bpn->bn", each, each) for each in (x, y)]
+    found[:, range(size), range(size)] = np.hstack([*squares, kept.sum(axis=1, keepdims=True)])
+    return found[None]
