@@ -50,11 +50,13 @@ def contrast(result: xr.Dataset, *, ax: Axes | None = None) -> Axes:
 
     Examples
     --------
-    >>> x, model, _ = ls.datasets.areas_and_layers(1000)
-    >>> result = x[:100].sim.contrast(model[:100], by="area", by_other="layer")
-    >>> ax = ls.plot.contrast(result.sel(area="V4"))
-    >>> ax.get_title(), ax.get_xlabel(), ax.get_ylabel()
-    ('area = V4', 'layer', 'CKA')
+    >>> rng = np.random.default_rng(0)
+    >>> features = rng.normal(size=(200, 10))
+    >>> x = ls.from_array(features @ rng.normal(size=(10, 100)))
+    >>> model = ls.from_layers({"poor": features[:, :3], "good": features[:, :8]})
+    >>> ax = ls.plot.contrast(x.sim.contrast(model, by_other="layer"))
+    >>> ax.get_xlabel(), ax.get_ylabel()
+    ('layer', 'corrected CKA')
     """
     drawn, across = _checked(result)
     others = _other_dims(drawn, across, most=_MOST_PANELS if ax is None else 1)
@@ -221,7 +223,7 @@ def _legend(drawn: xr.Dataset, limits: tuple[float, float]) -> dict[Any, str]:
         ("subject_value" in drawn, line(_SUBJECT, ms=7), f"each {subject}"),
         ("ceiling_low" in drawn, Patch(**_CEILING), "noise ceiling"),
         (undefined.any(), Patch(**_UNDEFINED), f"NaN: {reason(undefined, 'see status')}"),
-        (differ, _wing(), f"dot is higher than each tick, {level}"),
+        (differ, _wing(), f"the entry at the dot beats each entry at a tick, {level}"),
         (~differ, Patch(visible=False), f"no pair differs at {level}"),
     ]
     return {artist: fill(label, LINE_OF_TEXT) for shown, artist, label in rows if shown}

@@ -56,9 +56,11 @@ def spelled(name: object) -> str:
 
 
 def spelled_measure(measure: str, attrs: Mapping[Any, Any]) -> str:
-    """Return a measure in words. For RSA, those include the method in a result's ``attrs``."""
+    """Return a measure in words, with the method or the correction in a result's ``attrs``."""
     if measure == "rsa" and "method" in attrs:
         return f"{spelled(measure)} ({spelled(attrs['method'])})"
+    if measure in ("cka", "ensd", "pr") and attrs.get("correct", "none") != "none":
+        return f"corrected {spelled(measure)}"
     return spelled(measure)
 
 

@@ -63,6 +63,12 @@ def test_a_group_with_itself_is_not_drawn_as_beaten(bare):
     assert "a group with itself" in said(ax)
 
 
+@pytest.mark.parametrize(("correct", "label"), [("none", "CKA"), ("stimuli", "corrected CKA")])
+def test_the_axis_says_whether_values_are_corrected(bare, correct, label):
+    ax = ls.plot.contrast(made([0.2, 0.7]).assign_attrs(correct=correct), ax=bare())
+    assert ax.get_ylabel() == label
+
+
 def test_the_level_is_that_of_the_result(bare):
     ax = ls.plot.contrast(made([0.2, 0.7]).assign_attrs(alpha=0.001), ax=bare())
     assert not ax.child_axes
