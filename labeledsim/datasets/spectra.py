@@ -3,9 +3,6 @@
 Each population is U S Vᵀ, where U and V hold orthonormal cosines in a random order, so that any
 chunk can be made on its own. Populations made together draw on the same U. All arrays are lazy,
 and the true values, which come from S alone, are those of the responses without noise.
-
-The stimuli and neurons are therefore a whole population, and no random sample. To try corrections
-and intervals on them, make many more than you need and draw some at random.
 """
 
 from collections.abc import Mapping
@@ -76,7 +73,8 @@ def shared_dimensions(
 
     Each has ``n_dims`` dimensions. With the default flat spectrum, the ENSD is ``n_shared``. The
     other arguments are those of ``power_law``. The truth has ``ensd``, ``cka``, ``distance``,
-    ``pr`` and ``pr_other``.
+    ``pr`` and ``pr_other``. It is that of all these stimuli and neurons, so draw a small share of
+    both at random before you try corrections or intervals.
 
     Examples
     --------

@@ -38,8 +38,11 @@ def cka_curve(
 
     Examples
     --------
-    >>> x, model, _ = ls.datasets.shared_dimensions(100, 200, n_shared=10, n_dims=20)
-    >>> ls.plot.cka_curve(x.sim.cka_curve(model, n_neurons=[20, 50, 200])).get_xlabel()
+    >>> rng = np.random.default_rng(0)
+    >>> features = rng.normal(size=(200, 10))
+    >>> x = ls.from_array(features @ rng.normal(size=(10, 100)))
+    >>> curve = x.sim.cka_curve(ls.from_array(features[:, :5]), n_neurons=[20, 50, 200])
+    >>> ls.plot.cka_curve(curve).get_xlabel()
     'neurons'
     """
     curve = over(variables(result, "sim.cka_curve", _CURVES, ["status"]), "n_neurons")

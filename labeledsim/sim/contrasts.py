@@ -95,11 +95,17 @@ def contrast(
         CKA or RSA with an ``other`` the true model's value lies between ``ceiling_low`` and
         ``ceiling_high``.
 
+        The second entry of a pair has a dim of its own, such as ``layer_other``. With ``by="area"``
+        and no ``other``, that name is taken, so it is ``area_other_other``: ``difference`` is how
+        much more ``area_other`` is like ``area`` than like ``area_other_other``.
+
     Examples
     --------
-    >>> x, good, _ = ls.datasets.shared_dimensions(200, 100, n_shared=8, n_dims=10)
-    >>> poor = good.isel(neuron=slice(3))
-    >>> result = x.sim.contrast(ls.from_layers({"poor": poor, "good": good}), by_other="layer")
+    >>> rng = np.random.default_rng(0)
+    >>> features = rng.normal(size=(200, 10))
+    >>> x = ls.from_array(features @ rng.normal(size=(10, 100)))
+    >>> model = ls.from_layers({"poor": features[:, :3], "good": features[:, :8]})
+    >>> result = x.sim.contrast(model, by_other="layer")
     >>> result["best"].values
     array([False,  True])
     """

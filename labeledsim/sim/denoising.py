@@ -78,6 +78,7 @@ def cka_denoised(
     --------
     >>> population, model, truth = ls.datasets.shared_dimensions(300, 5000, n_shared=30, n_dims=60)
     >>> recorded = population.isel(neuron=np.random.default_rng(0).choice(5000, 80)).compute()
+    >>> # Only the neurons are a sample here: the truth is that of these very stimuli.
     >>> result = recorded.sim.cka_denoised(model, correct="neurons").compute()
     >>> [round(float(cka), 1) for cka in (result["naive"], result["cka"], truth["cka"])]
     [0.4, 0.5, 0.5]
@@ -189,10 +190,12 @@ def cka_curve(
 
     Examples
     --------
-    >>> x, model, _ = ls.datasets.shared_dimensions(100, 400, n_shared=10, n_dims=20)
-    >>> curve = x.sim.cka_curve(model, n_neurons=[20, 400]).compute()
-    >>> curve["predicted"].values.round(1)
-    array([[0.4, 0.5]])
+    >>> rng = np.random.default_rng(0)
+    >>> features = rng.normal(size=(200, 10))
+    >>> x = ls.from_array(features @ rng.normal(size=(10, 100)))
+    >>> curve = x.sim.cka_curve(ls.from_array(features), n_neurons=[10, 400])
+    >>> curve["predicted"].values.round(1)  # The true CKA is 1.
+    array([[0.7, 1. ]])
     """
     from labeledsim.kernels.matrices.curve import VARIABLES, Curve
 
