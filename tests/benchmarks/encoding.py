@@ -61,14 +61,10 @@ def himalaya(features, y, penalties):
     )
 
 
-def in_memory(*shape):
-    peers = {"scikit-learn": scikit_learn, "himalaya": himalaya}
-    contenders = [
-        Contender(name, partial(on_each_fold, each, shape), peer=True)
-        for name, each in peers.items()
-    ]
+def in_memory(name, predictor, *shape):
+    peer = Contender(name, partial(on_each_fold, predictor, shape), peer=True)
     title = "{:,} × {:,} → {:,}".format(*shape)
-    return Case(title, [Contender("labeledsim", partial(ours, shape)), *contenders], tolerance=0.01)
+    return Case(title, [Contender("labeledsim", partial(ours, shape)), peer], tolerance=0.01)
 
 
 def write_stores(folder):
@@ -87,10 +83,11 @@ def from_stores(share, folder):
     return lambda: x.sim.predictivity(model)["score"].values
 
 
+# Each case has the peer that is quicker at its shape. The other takes at least three times as long.
 CASES = {
-    "features": in_memory(640, 100_000, 50),
-    "stimuli": in_memory(3200, 20_000, 168),
-    "neurons": in_memory(1000, 4096, 20_000),
+    "features": in_memory("himalaya", himalaya, 640, 100_000, 50),
+    "stimuli": in_memory("scikit-learn", scikit_learn, 3200, 20_000, 168),
+    "neurons": in_memory("himalaya", himalaya, 1000, 4096, 20_000),
     "zarr": Case(
         "1,000 × 2,000,000 → 100,000, from Zarr",
         [

@@ -47,8 +47,7 @@ def square(size, *others):
 
 CASES = {
     "quick": square(8000, "exact", "blas"),
-    "square": square(20_000, "exact"),
-    "peer": square(20_000, "torch"),
+    "square": square(20_000, "exact", "torch"),
     "products": square(20_000, "blas"),
     "lazy": Case(
         f"Lazy, two of 50,000 × 50,000, {PROBES} probes",

@@ -93,16 +93,16 @@ class Work:
         return self.ours.__code__.co_argcount
 
 
-WIDE = Layout({"stimulus": 700, "neuron": 70_000})
-TALL = Layout({"stimulus": 150_000, "neuron": 250}, grows="stimulus")
-TRIALS = Layout({"stimulus": 150, "trial": 24, "neuron": 15_000})
+WIDE = Layout({"stimulus": 640, "neuron": 77_000})
+TALL = Layout({"stimulus": 140_000, "neuron": 280}, grows="stimulus")
+TRIALS = Layout({"stimulus": 130, "trial": 22, "neuron": 18_000})
 FEW_TRIALS = Layout({"stimulus": 700, "trial": 4, "neuron": 18_000})
 RUNS = Layout({"stimulus": 92, "trial": 8, "neuron": 70_000})
 WITH_TRIALS = {
-    "trial first": Layout({"trial": 24, "stimulus": 150, "neuron": 15_000}),
-    "trial last": Layout({"neuron": 15_000, "stimulus": 150, "trial": 24}),
-    "one stimulus a chunk": replace(TRIALS, chunks={"stimulus": 150}),
-    "one trial a chunk": replace(TRIALS, chunks={"trial": 24}),
+    "trial first": Layout({"trial": 22, "stimulus": 130, "neuron": 18_000}),
+    "trial last": Layout({"neuron": 18_000, "stimulus": 130, "trial": 22}),
+    "one stimulus a chunk": replace(TRIALS, chunks={"stimulus": 130}),
+    "one trial a chunk": replace(TRIALS, chunks={"trial": 22}),
     "10,000 chunks": replace(TRIALS, chunks={"stimulus": 10, "neuron": 1000}),
     "one chunk": replace(TRIALS, chunks={}),
     "float16": replace(TRIALS, dtype="f2"),
@@ -111,13 +111,13 @@ WITH_TRIALS = {
     "ragged NaN": replace(TRIALS, ragged=True),
 }
 WITHOUT_TRIALS = {
-    "neuron first": Layout({"neuron": 70_000, "stimulus": 700}),
+    "neuron first": Layout({"neuron": 77_000, "stimulus": 640}),
     "30 stimuli": Layout({"stimulus": 30, "neuron": 1_500_000}),
     "tall": TALL,
     "20 neurons": Layout({"stimulus": 2_000_000, "neuron": 20}, grows="stimulus"),
     "shuffled": replace(WIDE, shuffled=True),
     "tall, shuffled": replace(TALL, shuffled=True),
-    "one stimulus a chunk": replace(WIDE, chunks={"stimulus": 700}),
+    "one stimulus a chunk": replace(WIDE, chunks={"stimulus": 640}),
     "10,000 chunks": replace(WIDE, chunks={"stimulus": 10, "neuron": 1000}),
     "one chunk": replace(WIDE, chunks={}),
     "float16": replace(WIDE, dtype="f2"),
