@@ -133,6 +133,10 @@ def describe(
     if overlaps(by):
         check_comparable(x, dims, alone=paired and other is None)
         feature, by, lights = features_of(by, feature), None, by
+    if other is not None and isinstance(by, str) and _has(other, by) and not _has(x, by):
+        raise ValueError(
+            f"by={by!r} is not a coordinate or dim of x, but of other. Pass by_other={by!r}."
+        )
     roles = [_roles(x, "x", options, feature, by)]
     if paired:
         roles.append(_other_roles(x, other, options))
@@ -182,6 +186,10 @@ def describe(
         lambda: Labelling.of(x, roles[0].dim).matched(matches[0]),
         tuple(roles),
     )
+
+
+def _has(x: xr.DataArray, name: str) -> bool:
+    return name in x.coords or name in x.dims
 
 
 def _roles(x: xr.DataArray, side: str, options: Mapping[str, Any], feature: Any, by: Any) -> Roles:

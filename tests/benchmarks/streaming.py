@@ -1,9 +1,5 @@
-"""Stores of every kind, clusters and slow links, against the loop and plain xarray.
+"""Stores of every kind, clusters and slow links, against the loop and plain xarray."""
 
-``SHRINK=10`` in the environment cuts the long side of each store to a tenth, to try the cases out.
-"""
-
-import os
 import shutil
 import warnings
 from contextlib import contextmanager
@@ -21,7 +17,6 @@ from tests.benchmarks.harness import Case, Contender, main
 from tests.benchmarks.server import serving
 from tests.benchmarks.similarity import from_stores, ours_from_zarr, pair_in, write_pair
 
-SHRINK = int(os.environ.get("SHRINK", 1))
 DELAY = 0.1
 
 
@@ -32,12 +27,6 @@ def by_xarray(x, path, **encoding):
 
 def in_shards(x, path):
     by_xarray(x, path, chunks=(len(x), 1000), shards=(len(x), 20_000))
-
-
-def stores(title, n_stimuli, n_neurons, n_trials=None, **options):
-    if n_stimuli > n_neurons:
-        return from_stores(title, n_stimuli // SHRINK, n_neurons, n_trials, **options)
-    return from_stores(title, n_stimuli, n_neurons // SHRINK, n_trials, **options)
 
 
 @contextmanager
@@ -79,7 +68,7 @@ def loop_as_tasks(folder, n_parts=8):
 
 
 def write_one(folder):
-    x, _ = ls.datasets.power_law(500, 500_000 // SHRINK, n_dims=10, noise=1)
+    x, _ = ls.datasets.power_law(500, 500_000, n_dims=10, noise=1)
     ls.save(x, folder / "x.zarr")
 
 
@@ -106,7 +95,7 @@ def opening(n_stores, delay, folder):
 
 def write_without_chunks(folder):
     for n_neurons in (25_000_000, 2_500_000):
-        x = xr.DataArray(da.zeros((10_000, n_neurons // SHRINK), dtype="f4", chunks=2048))
+        x = xr.DataArray(da.zeros((10_000, n_neurons), dtype="f4", chunks=2048))
         layout = lay_out(encode(x.rename(dim_0="stimulus", dim_1="neuron")))
         for key, content in layout.files.items():
             (file := folder / f"{n_neurons}.zarr" / key).parent.mkdir(parents=True, exist_ok=True)
@@ -126,13 +115,13 @@ def graph(n_neurons, folder):
 
 
 def write_trials(folder):
-    x, _ = ls.datasets.power_law(200, 20_000 // SHRINK, n_dims=10, n_trials=50, noise=1)
+    x, _ = ls.datasets.power_law(200, 20_000, n_dims=10, n_trials=50, noise=1)
     x.isel(neuron=slice(10)).noise.fit().compute()  # Numba compiles now, and not in a timed call.
     ls.save(x, folder / "x.zarr")
 
 
 def write_clips(folder):
-    x, _ = ls.datasets.aligned_noise(4_000 // SHRINK, family="poisson")
+    x, _ = ls.datasets.aligned_noise(4_000, family="poisson")
     x = x.astype(np.int16)
     x.isel(neuron=slice(50)).noise.subspaces(masks=False).compute()  # For Numba, as above.
     ls.save(xr.concat([x] * 4, "neuron"), folder / "x.zarr")
@@ -155,22 +144,26 @@ def one_and_two_workers(title, make, prepare):
 
 
 CASES = {
-    "trials": stores("Our Zarr, two of 120 × 40 trials × 60,000, int16", 120, 60_000, 40),
-    "trials-xarray": stores(
+    "trials": from_stores("Our Zarr, two of 120 × 40 trials × 60,000, int16", 120, 60_000, 40),
+    "trials-xarray": from_stores(
         "`to_zarr`, two of 120 × 40 trials × 60,000, int16", 120, 60_000, 40, save=by_xarray
     ),
-    "wide": stores("Our Zarr, two of 1,900 × 100,000", 1900, 100_000),
-    "wide-xarray": stores("`to_zarr`, two of 1,900 × 100,000", 1900, 100_000, save=by_xarray),
-    "tall": stores("Our Zarr, two of 100,000 × 1,000", 100_000, 1000),
-    "sharded": stores("Sharded Zarr, two of 500 × 200,000", 500, 200_000, save=in_shards),
-    "netcdf": stores("Our netCDF, two of 500 × 200,000", 500, 200_000, suffix=".nc"),
+    "wide": from_stores("Our Zarr, two of 1,900 × 100,000", 1900, 100_000, None),
+    "wide-xarray": from_stores(
+        "`to_zarr`, two of 1,900 × 100,000", 1900, 100_000, None, save=by_xarray
+    ),
+    "tall": from_stores("Our Zarr, two of 100,000 × 1,000", 100_000, 1000, None),
+    "sharded": from_stores(
+        "Sharded Zarr, two of 500 × 200,000", 500, 200_000, None, save=in_shards
+    ),
+    "netcdf": from_stores("Our netCDF, two of 500 × 200,000", 500, 200_000, None, suffix=".nc"),
     "workers": Case(
         "Our Zarr, two of 500 × 500,000, on two workers",
         [
             Contender("labeledsim", partial(on_workers, 2, ours_from_zarr)),
             Contender("the loop as Dask tasks", partial(on_workers, 2, loop_as_tasks)),
         ],
-        partial(write_pair, 500, 500_000 // SHRINK, None),
+        partial(write_pair, 500, 500_000, None),
     ),
     "delay": Case(
         "PR of 500 × 500,000 over HTTP, 100 ms a request",
@@ -183,10 +176,10 @@ CASES = {
     "opening": Case(
         "Opening 200 stores over HTTP, 100 ms a request",
         [
-            Contender("labeledsim", partial(opening, 200 // SHRINK, DELAY)),
+            Contender("labeledsim", partial(opening, 200, DELAY)),
             Contender("itself on 10 stores", partial(opening, 10, DELAY)),
             Contender("itself on one", partial(opening, 1, DELAY)),
-            Contender("itself with no delay", partial(opening, 200 // SHRINK, 0)),
+            Contender("itself with no delay", partial(opening, 200, 0)),
         ],
         write_archive,
     ),

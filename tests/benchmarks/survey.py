@@ -353,7 +353,6 @@ def row(name, times):
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("patterns", nargs="*", default=["*"], help=f"to match {list(WORK)}")
-    # The small size comes first, and so loads the kernels.
     parser.add_argument("--sizes", nargs="*", default=["tenth", "large"], help="besides small")
     parser.add_argument("--cpu-time", action="store_true", help="for a machine that is in use")
     arguments = parser.parse_args()
@@ -367,7 +366,8 @@ def main():
     with nullcontext() if arguments.cpu_time else local_cluster(2, "4GB") as cluster:
         for works in by_layout.values():
             layout = next(iter(works.values())).layout
-            times = survey(layout, works, ["small", *arguments.sizes], clock, cluster)
+            # The first round only loads the kernels.
+            times = survey(layout, works, ["small", "small", *arguments.sizes], clock, cluster)
             print(*(row(name, times) for name in works), sep="\n", flush=True)
 
 

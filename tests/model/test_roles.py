@@ -146,3 +146,9 @@ def test_methods_are_the_functions():
 def test_bad_input_names_its_cause(x, options, error, message):
     with pytest.raises(error, match=message):
         ls.sim.compare(x, Y, **options)
+
+
+def test_a_key_of_the_other_array_is_to_be_passed_as_by_other():
+    x = ls.from_array(np.eye(4))
+    with pytest.raises(ValueError, match="Pass by_other='layer'"):
+        x.sim.cka(x.assign_coords(layer=("neuron", [0, 0, 1, 1])), by="layer")
