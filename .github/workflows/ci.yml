@@ -4,19 +4,17 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "17 4 * * 1" # Mondays. Nothing is pinned, so this meets each library's new releases.
+  workflow_dispatch:
 
 permissions:
   contents: read
 
 jobs:
-  check:
-    name: ${{ matrix.steps }}
+  linux:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
-    strategy:
-      fail-fast: false
-      matrix:
-        steps: [lint docs package, readme extras, newest, oldest, examples, thorough]
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
         with:
@@ -29,6 +27,26 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version-file: .python-version
-      - run: .ci/run ${{ matrix.steps }}
+      - if: github.event_name == 'push' || github.event_name == 'pull_request'
+        run: .ci/run
+      - if: github.event_name == 'schedule' || github.event_name == 'workflow_dispatch'
+        run: .ci/run all
         env:
           NEWEST_PYTHON: ${{ steps.newest.outputs.python-path }}
+
+  plain-tests:
+    runs-on: ${{ matrix.system }}
+    timeout-minutes: 30
+    strategy:
+      fail-fast: false
+      matrix:
+        system: [macos-latest, windows-latest]
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version-file: .python-version
+      - run: python -m pip install -e ".[test]"
+      - run: python -m pytest -n 2
