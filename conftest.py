@@ -2,6 +2,7 @@ import doctest
 import os
 import re
 import sys
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,7 @@ os.environ["MPLBACKEND"] = "agg"
 
 
 def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
     parser.addoption(
         "--no-skips",
         action="store_true",
@@ -34,10 +36,25 @@ def pytest_configure(config):
         config.pluginmanager.register(_NoSkips())
 
 
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("slow") and not config.getoption("slow"):
+            item.add_marker(pytest.mark.skip("slow; add --slow to run them"), append=False)
+
+
 def pytest_terminal_summary(terminalreporter, config):
+    skipped = terminalreporter.stats.get("skipped", [])
+    for kind, count in Counter(map(_why_skipped, skipped)).most_common():
+        terminalreporter.line(f"{count} skipped: {kind}")
     if file := config.getoption("list_skips"):
-        names = {report.nodeid for report in terminalreporter.stats.get("skipped", [])}
+        names = {report.nodeid for report in skipped}
         file.write_text("".join(f"{name}\n" for name in sorted(names)), "utf-8")
+
+
+def _why_skipped(report):
+    reason = report.longrepr[-1].removeprefix("Skipped: ")
+    absent = re.search("could not import|is not installed", reason)
+    return "an optional library is absent" if absent else reason
 
 
 class _NoSkips:

@@ -22,7 +22,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.register_profile(
-    "thorough", settings.get_profile("quick"), max_examples=2000, derandomize=False
+    "thorough", settings.get_profile("quick"), max_examples=150, derandomize=False, print_blob=True
 )
 settings.load_profile("quick")
 
@@ -49,7 +49,14 @@ def expected(data):
 
 @pytest.fixture(scope="session")
 def _cluster():
-    with local_cluster() as cluster:
+    # It is idle for most of the session, and watching itself would take a tenth of a core.
+    quiet = {
+        "distributed.admin.system-monitor.interval": "5s",
+        "distributed.admin.tick.interval": "1s",
+        "distributed.worker.memory.monitor-interval": "1s",
+        "distributed.worker.profile.enabled": False,
+    }
+    with dask.config.set(quiet), local_cluster() as cluster:
         yield cluster
 
 

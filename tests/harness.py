@@ -1,7 +1,7 @@
 """Count reads, steer the planner and start a cluster."""
 
 import os
-import signal
+import sys
 import threading
 from collections import Counter
 from contextlib import contextmanager, nullcontext
@@ -13,6 +13,7 @@ from uuid import uuid4
 
 import dask.array as da
 import numpy as np
+import psutil
 from distributed import LocalCluster, WorkerPlugin
 from hypothesis import strategies as st
 
@@ -41,12 +42,15 @@ def local_cluster(n_workers=2, memory_limit="2GB"):
         yield cluster
 
 
+def _peak_memory():
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+
+
 def worker_report(dask_worker):
     """Return a worker's process, its peak memory, and the bytes that it has spilled and sent."""
-    status = Path("/proc/self/status").read_text()
     return {
         "pid": os.getpid(),
-        "peak": 1024 * int(status.split("VmHWM:")[1].split()[0]),
+        "peak": _peak_memory() if sys.platform == "linux" else None,
         "spilled": dask_worker.data.cumulative_metrics["disk-write", "bytes"],
         "sent": dask_worker.transfer_outgoing_bytes_total,
     }
@@ -62,7 +66,7 @@ class KillOnce(WorkerPlugin):
         self.left -= finish == "memory"
         if self.left == 0 and not self.flag.exists():
             self.flag.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            psutil.Process().kill()
 
 
 class _Sliced:

@@ -719,6 +719,7 @@ def test_a_scheduler_that_does_not_answer(fail):
         assert f"--scheduler {address}" in fail(f"compare @x.zarr --scheduler {address}")
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows reports a closed pipe otherwise")
 def test_buffered_output_meets_a_closed_pipe_before_python_exits(run, monkeypatch):
     reader, writer = os.pipe()
     os.close(reader)
@@ -728,6 +729,7 @@ def test_buffered_output_meets_a_closed_pipe_before_python_exits(run, monkeypatc
     assert (errors, left_to_flush) == ("", None)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows reports a closed pipe otherwise")
 def test_the_result_is_saved_though_the_reader_has_left(stores, tmp_path):
     line = ["compare", stores / "x.zarr", "--out", tmp_path / "result.nc"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

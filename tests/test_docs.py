@@ -2,8 +2,8 @@
 
 import os
 import re
-import subprocess
-import sysconfig
+import shlex
+import warnings
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 
 import labeledsim as ls
-from labeledsim.extras import EXTRAS
+from labeledsim.cli import main
+
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[1]
 
@@ -27,19 +29,12 @@ def commands(page):
 
 
 def run(command):
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-    done = subprocess.run(
-        ["bash", "-o", "pipefail", "-c", command],
-        env=os.environ | {"PATH": path},
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
-    for library in EXTRAS:
-        if f"pip install {library}" in done.stderr:
-            pytest.importorskip(library)
-    assert done.returncode == 0, f"{command}\n{done.stderr}"
-    print(done.stdout, end="")
+    """Run a command in this process, which spares it a second of imports."""
+    try:
+        with warnings.catch_warnings(action="default"):
+            main([*shlex.split(command, comments=True)[1:], "--traceback"])
+    except SystemExit as stop:
+        assert not stop.code, command  # noqa: PT017
 
 
 @pytest.fixture

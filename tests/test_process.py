@@ -113,6 +113,7 @@ def check_work_with_torch(folder):
     assert_no_trace(work_with_torch(folder), "torch")
 
 
+@pytest.mark.slow
 def test_no_setting_is_changed_by_importing_saving_or_any_method(tmp_path):
     in_fresh_process(check_ordinary_work, str(tmp_path))
 

@@ -18,6 +18,11 @@ from labeledsim.engine.blas import blas_threads
 from labeledsim.engine.graph import run_task
 from tests.processes import in_fresh_process
 
+pytestmark = pytest.mark.skipif(
+    not ThreadpoolController().select(user_api="blas").info(),
+    reason="this BLAS, like Apple's, has no limit on threads",
+)
+
 
 def threads():
     (count,) = {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
@@ -70,6 +75,7 @@ def threads_in_a_task():
         return threads()
 
 
+@pytest.mark.slow
 def test_a_limit_for_the_process_is_lifted_whichever_task_leaves_last():
     in_fresh_process(real_limits)
 
@@ -113,5 +119,6 @@ def products_under_each_scheduler():
         assert (min(seen), threads()) == (fewest, 2), scheduler
 
 
+@pytest.mark.slow
 def test_rival_products_share_the_cores_and_a_lone_one_has_them_all():
     in_fresh_process(products_under_each_scheduler)

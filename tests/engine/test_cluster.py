@@ -42,6 +42,7 @@ def test_every_method_is_listed():
     assert methods == {*CALLS, "sim.plan"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CALLS)
 def test_workers_give_what_threads_do(name, stores, client):
     with dask.config.set(scheduler="threads"):
@@ -58,6 +59,7 @@ def test_workers_follow_each_route(route, stores, client):
         oracles.assert_measures(x.sim.compare(y).compute(), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "call",
     [
@@ -95,6 +97,7 @@ def weight(result):
     return len(cloudpickle.dumps(dict(result.__dask_graph__())))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "call",
     [
@@ -134,6 +137,7 @@ def test_only_one_task_holds_a_covariate():
     assert sum(len(cloudpickle.dumps(task)) > v.nbytes for task in tasks) == 1
 
 
+@pytest.mark.slow
 def test_a_terabyte_takes_a_few_tasks_a_chunk_and_sums_them_in_pairs():
     counts = []
     for n_neurons in (2_500_000, 25_000_000):
@@ -146,6 +150,7 @@ def test_a_terabyte_takes_a_few_tasks_a_chunk_and_sums_them_in_pairs():
     assert counts[1] <= 1.02 * counts[0] < 5
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_small_workers_stream_more_than_they_hold_without_spilling():
     x = ls.datasets.power_law(100, 10, n_trials=20, noise=1, dtype=float)[0].compute()
@@ -167,6 +172,7 @@ def test_small_workers_stream_more_than_they_hold_without_spilling():
     np.testing.assert_allclose(snr[-10:], x.noise.summary()["snr"])
 
 
+@pytest.mark.slow
 def test_a_killed_worker_changes_nothing(tmp_path):
     x, y, _ = ls.datasets.shared_dimensions(60, 640, n_trials=6, noise=1, dtype=float)
     x, y = x.chunk(neuron=20), y.chunk(neuron=20)

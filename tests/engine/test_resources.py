@@ -1,6 +1,7 @@
 """Plans follow the scheduler that will run them, and the limits of a batch job."""
 
 import asyncio
+import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from math import inf
 from pathlib import Path
@@ -146,6 +147,7 @@ JOBS = {
 }
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX file names")
 @pytest.mark.parametrize("job", JOBS)
 def test_the_tightest_limit_above_a_process_is_found(job, tmp_path):
     groups, mounts, limits, expected = JOBS[job]
@@ -173,5 +175,6 @@ def with_query_planning():
             call()
 
 
+@pytest.mark.slow
 def test_dasks_query_planning_is_named_as_the_obstacle():
     in_fresh_process(with_query_planning, DASK_ARRAY__QUERY_PLANNING="True")

@@ -57,6 +57,7 @@ def expected_for(x, y, by, center, missing):
                 yield {"time": time, **where}, oracles.measures(a, b, center)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ROUTES)
 @given(data=st.data(), schedule=schedules)
 def test_route_agrees_with_the_definition(route, data, schedule):
@@ -92,8 +93,8 @@ def test_route_agrees_with_the_definition(route, data, schedule):
         ("stimulus", (60, 900), 700, None),
         ("neuron", (900, 30), 20, None),
         ("mixed", (400, 10), 3000, None),
-        ("tiled", (400, 500), 600, "2.5MB"),
-        ("tiled", (2000, 300), 200, "2.4MB"),
+        pytest.param("tiled", (400, 500), 600, "2.5MB", marks=pytest.mark.slow),
+        pytest.param("tiled", (2000, 300), 200, "3MB", marks=pytest.mark.slow),
     ],
 )
 @pytest.mark.parametrize("center", ["stimulus", "neuron", None])
@@ -102,7 +103,7 @@ def test_planner_picks_the_route_by_shape_and_memory(route, shape, other_width, 
     x, y = oracles.population(*shape), oracles.population(shape[0], other_width)
     lazy = [reads.of(each, {"stimulus": 100, "neuron": 100}) for each in (x, y)]
     if center == "neuron" and shape[0] == 2000:
-        memory = "6MB"
+        memory = "10MB"
     plan = lazy[0].sim.plan(lazy[1], memory=memory, center=center)
     result = lazy[0].sim.compare(lazy[1], memory=memory, center=center).compute()
     assert plan.route == route

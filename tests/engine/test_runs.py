@@ -33,6 +33,7 @@ def test_a_terabyte_in_small_chunks_takes_few_tasks():
     assert len(dict(x.sim.participation_ratio(memory="16GB").data.dask)) < 3000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "call", [lambda x: x.sim.cka(x[..., :5].compute()), lambda x: x.noise.summary()["snr"]]
 )
@@ -69,6 +70,7 @@ def test_chunks_are_fetched_ahead_over_a_network():
     np.testing.assert_allclose(found, oracles.measures(values, values)["pr"], 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", [20_000_000, 100_000_000])
 def test_fetching_ahead_stays_within_memory(memory):
     x = opened(SlowLink(1), (40, 2_000_000), (40, 5000), remote=True)
@@ -105,6 +107,7 @@ def test_dozens_of_interleaved_groups_stream_like_a_few():
         assert "open" not in map(key_split, x.sim.cka(y, by="area", memory="12GB").data.dask)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rounds", [1, 2])
 def test_one_side_lets_go_of_its_chunks_before_the_other_is_read(rounds):
     sides = (da.random.default_rng(seed).random((60, 100_000), chunks=(2, -1)) for seed in (0, 1))

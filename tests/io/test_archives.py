@@ -33,6 +33,7 @@ def archive(tmp_path_factory):
     return whole, paths
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS)
 def test_200_stores_in_different_orders_are_each_read_once(archive, way, monkeypatch):
     whole, paths = archive

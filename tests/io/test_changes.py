@@ -1,6 +1,7 @@
 """An array that is open gives the values that it had at the opening, or an OSError."""
 
 import os
+import sys
 from pathlib import Path
 
 import dask
@@ -162,6 +163,7 @@ def test_a_netcdf_file_that_is_edited_and_has_its_time_set_back(tmp_path):
         before.compute()
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows lets nobody rewrite a mapped file")
 @pytest.mark.parametrize("mode", ["r", "r+"])
 @pytest.mark.parametrize("rows", [6, 2])
 def test_a_memory_map_that_is_rewritten_in_place(mode, rows, tmp_path):

@@ -74,6 +74,7 @@ def test_layers_of_any_kind_are_lazy(kind):
     np.testing.assert_array_equal(model, np.hstack([VALUES, VALUES[:, :5]]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["memory map", "hdf5", "zarr 3", "csr_matrix"])
 def test_a_comparison_holds_a_fraction_of_the_array(kind):
     values = np.zeros((200, 250_000), np.float32)

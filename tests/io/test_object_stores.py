@@ -75,6 +75,7 @@ def test_an_archive_may_be_partly_local(url, save, open_, tmp_path):
     np.testing.assert_array_equal(open_([url, tmp_path / "y.zarr"]), np.hstack([X, X + 1]))
 
 
+@pytest.mark.slow
 def test_workers_write_and_read(url, save, open_, client):
     other = url.replace("x.zarr", "y.zarr")
     save(X.chunk(stimulus=10), url)
@@ -119,6 +120,7 @@ ls.save(x, sys.argv[1], storage_options=json.loads(sys.argv[2]))
 """
 
 
+@pytest.mark.slow
 def test_a_killed_save_does_not_open(url, options, open_):
     assert subprocess.run([sys.executable, "-c", _KILLED, url, json.dumps(options)]).returncode == 9
     with pytest.raises(OSError, match="incomplete"):

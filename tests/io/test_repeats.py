@@ -18,6 +18,7 @@ def rows(**coords):
     return ls.from_array(values, stimulus=SHOWN, **{k: ("stimulus", v) for k, v in coords.items()})
 
 
+@pytest.mark.slow
 @given(
     order=st.permutations(range(12)),
     n_rejected=st.integers(0, 3),

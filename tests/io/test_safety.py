@@ -87,6 +87,7 @@ ls.save(x, sys.argv[1], overwrite=True)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("moment", ["writing", "swapping"])
 def test_a_killed_save_leaves_the_old_store_whole(saved, moment):
     assert subprocess.run([sys.executable, "-c", _KILLED, saved.resolve(), moment]).returncode == 9
@@ -109,6 +110,7 @@ ls.save(x.copy(data=x.data.map_blocks(stall, meta=x.data._meta)), sys.argv[2])
 """
 
 
+@pytest.mark.slow
 def test_a_killed_conversion_leaves_nothing_that_opens(tmp_path):
     source, target = tmp_path / "x.nc", tmp_path / "x.zarr"
     ls.from_array(np.ones((100, 60_000), np.float32)).to_netcdf(source)
@@ -249,6 +251,7 @@ def test_tasks_that_outlive_a_failed_save_leave_nothing(saved):
     assert contents(saved.parent) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".zarr", ".nc"])
 def test_saving_with_a_pool_of_processes(suffix, tmp_path):
     x = X.astype("float16").chunk().to_dataset(name="a").assign(n=X.chunk().count())

@@ -77,6 +77,7 @@ def peak_while(compute):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("chunks", "in_order", "held"),
     [
@@ -100,6 +101,7 @@ def test_each_chunk_is_read_once_by_a_linear_graph(rows, expected, chunks, in_or
     assert peak < held * rows.nbytes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["memory map", "a row a chunk", "too large to hold"])
 def test_shuffled_rows_in_a_file_are_not_held(rows, kind, tmp_path, monkeypatch):
     if kind == "memory map":
@@ -119,6 +121,7 @@ def test_shuffled_rows_in_a_file_are_not_held(rows, kind, tmp_path, monkeypatch)
     assert peak < rows.nbytes / 2
 
 
+@pytest.mark.slow
 def test_shuffled_rows_of_a_derived_array_are_made_again_and_not_held(rows, monkeypatch):
     reads, narrow = Reads(), rows[:, :5000]
     limited = Resources(narrow.nbytes // 2, 2, 2)

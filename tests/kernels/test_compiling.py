@@ -55,6 +55,7 @@ class Installation:
         return list(Path(self.folder, "cache").rglob(pattern))
 
 
+@pytest.mark.slow
 def test_an_upgrade_runs_the_new_code_of_a_function_that_a_kernel_calls(tmp_path):
     installed = Installation(tmp_path)
     assert [installed.run(), installed.run()] == [(21, False), (21, True)]
@@ -63,6 +64,7 @@ def test_an_upgrade_runs_the_new_code_of_a_function_that_a_kernel_calls(tmp_path
     assert len(installed.cached("*.nbc")) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="limits the size of files")
 def test_a_kernel_works_on_a_full_disk_and_leaves_no_old_code_to_be_found(tmp_path):
     installed = Installation(tmp_path)
@@ -75,6 +77,7 @@ def test_a_kernel_works_on_a_full_disk_and_leaves_no_old_code_to_be_found(tmp_pa
     assert installed.run() == (31, False)
 
 
+@pytest.mark.slow
 def test_a_kernel_works_though_its_cache_cannot_be_read(tmp_path):
     installed = Installation(tmp_path)
     installed.run()
@@ -92,6 +95,7 @@ def test_a_kernel_works_with_nowhere_to_cache_it():
     assert double.targetoptions["nogil"]
 
 
+@pytest.mark.slow
 def test_numba_is_not_loaded_until_something_is_computed():
     script = (
         "import sys, labeledsim as ls\n"

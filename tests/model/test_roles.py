@@ -50,6 +50,7 @@ def test_an_area_of_padding_alone_is_nan():
     assert result["status"].values.tolist() == ["x has no neurons", "ok"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ROUTES)
 @settings(max_examples=settings().max_examples // 3)
 @given(data=st.data(), schedule=schedules)

@@ -56,6 +56,7 @@ def numbers(result):
     return result.astype(float).compute()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CALLS)
 def test_each_method(name):
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):

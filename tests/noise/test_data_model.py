@@ -61,6 +61,7 @@ def test_results_computed_together_share_one_read():
         assert_same(result, method(X))
 
 
+@pytest.mark.slow
 @each_method
 @pytest.mark.parametrize("suffix", ["zarr", "nc"])
 def test_results_can_be_saved(method, suffix, tmp_path):

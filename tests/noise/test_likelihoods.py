@@ -58,6 +58,7 @@ def test_the_shift_is_the_best_within_its_bounds_and_aic_counts_it(make):
         assert fit["n_trials"] == len(sample)
 
 
+@pytest.mark.slow
 def test_the_mixture_is_at_least_scikit_learns():
     makers = samples.gaussian, samples.lognormal, samples.six_sds_apart, samples.dropout
     wins = []

@@ -249,6 +249,7 @@ def test_areas_and_clips_may_be_dims():
     assert set(result["clip_coding_mask"].dims) == {"clip", "area", "neuron"}
 
 
+@pytest.mark.slow
 def test_counts_do_not_wrap_in_a_large_population():
     x = labelled(np.random.default_rng(0).normal(size=(4, 3, 70_000)), "aabb")
     result = x.noise.subspaces(n_draws=0)
@@ -388,6 +389,7 @@ def test_the_masks_of_an_unloaded_file_stay_lazy(tmp_path):
         assert_same(result, counts().noise.subspaces())
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_neurons():
     def peak(n_neurons):
         x, _ = ls.datasets.aligned_noise(n_neurons, 4, 4, 256)

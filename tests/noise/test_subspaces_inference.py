@@ -18,6 +18,7 @@ MOST_REJECTED = stats.binom.ppf(0.99, N_SIMULATIONS, 0.08) / N_SIMULATIONS
 """A rate of 8%, with its Monte Carlo margin."""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["gaussian", "exponential", "flat-poisson", "flat-ragged", "poisson", "sparse"]
 )
@@ -26,11 +27,13 @@ def test_true_nulls_are_seldom_rejected(name):
     assert (found.drop_vars("ks_p_value", errors="ignore").to_dataarray() <= MOST_REJECTED).all()
 
 
+@pytest.mark.slow
 def test_skewed_noise_does_not_pass_for_an_excess_in_a_large_population():
     x, _ = ls.datasets.aligned_noise(12_000, 6, 5, 20, family="exponential", alignment=0)
     assert (x.noise.subspaces(masks=False)["p_excess"] > 0.005).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rate", "standardise"), [(0.3, True), (3, False), (3, True)])
 def test_counts_less_a_baseline_count_show_no_excess(rate, standardise):
     x, _ = ls.datasets.aligned_noise(3000, 6, 5, 20, family="poisson", alignment=0, mean=rate)
@@ -40,18 +43,21 @@ def test_counts_less_a_baseline_count_show_no_excess(rate, standardise):
     assert (x.noise.subspaces(masks=False)["p_excess"] > 0.005).all()
 
 
+@pytest.mark.slow
 def test_a_shared_gain_does_not_pass_for_an_excess():
     options = {"gain": 0.5, "n_neurons": 400, "n_trials": 8}
     found = shared_noise.simulate(shared_noise.excess, options, 50)
     assert found.sum().to_dataarray().max() <= stats.binom.ppf(0.99, 50, 0.05)
 
 
+@pytest.mark.slow
 def test_choosing_reliable_neurons_does_not_link_the_halves():
     size = 150, *SIZES["tiny"][1:]
     found = rejections(SCENARIOS["flat-poisson"], size, N_SIMULATIONS, min_reliability=0.02)
     assert (found[["p_value", "p_excess"]].to_dataarray() <= MOST_REJECTED).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["poisson", "sparse", "sparser", "ragged", "signed", "gamma"])
 def test_surrogates_have_the_effect_of_the_noise_that_made_the_data(name):
     """With this many neurons, a small bias would stand far outside the surrogates' spread."""
@@ -65,6 +71,7 @@ def test_surrogates_have_the_effect_of_the_noise_that_made_the_data(name):
     np.testing.assert_allclose(result["surrogate_effect"], result["effect"], atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_both_tests_find_aligned_noise_at_the_size_of_the_paper(family):
     x, _ = ls.datasets.aligned_noise(family=family)

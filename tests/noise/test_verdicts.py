@@ -21,6 +21,7 @@ def share(fit, family, verdict="best"):
     return (fit[verdict] == family).mean().item()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_trials", [30, 98])
 @pytest.mark.parametrize(
     "make",

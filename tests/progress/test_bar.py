@@ -155,6 +155,7 @@ def draw_one_bar():
     assert multiprocessing.get_start_method(allow_none=True) is None
 
 
+@pytest.mark.slow
 def test_a_bar_leaves_the_process_as_it_was():
     in_fresh_process(draw_one_bar)
 

@@ -85,6 +85,7 @@ def test_p_values_are_uniform_on_independent_data():
     assert_uniform(found["p_value"].min(["component", "component_other"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["within", "between"])
 def test_blocks_keep_the_test_honest_on_dependent_samples(kind):
     x, y = (

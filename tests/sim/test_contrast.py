@@ -250,6 +250,7 @@ def test_a_subject_with_too_little_signal_is_not_left_out_in_silence():
     np.testing.assert_allclose(found["value"], found["subject_value"][:, 1:].mean("monkey"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"subject": "monkey", "missing": "per_group"}])
 def test_a_contrast_is_lazy_runs_on_a_cluster_and_can_be_saved(options, client, tmp_path):
     x, reads = study(2), Reads()
@@ -269,11 +270,13 @@ def world():
     return experiments.gaussian_world()
 
 
+@pytest.mark.slow
 def test_equally_good_models_are_seldom_said_to_differ(world):
     found = experiments.false_alarms(experiments.equally_good(world, 8), 60, 60, "none", 200)
     assert max(found.values()) < 0.07 + margin(200, 0.93)
 
 
+@pytest.mark.slow
 def test_subjects_values_are_covered_and_the_ceilings_enclose_the_best_model(world):
     found = experiments.over_subjects(experiments.subjects_of(world), 4, 40, 60, "none", 200)
     assert min(found["values"], found["differences"]) > 0.91 - margin(200, 0.91)
@@ -307,6 +310,7 @@ def test_bad_arguments_are_refused(options, message):
         x.sim.contrast(MODEL, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("missing", ["raise", "per_group"])
 def test_a_refusal_names_memory_that_does_for_the_ceilings_too(missing):
     call = partial(

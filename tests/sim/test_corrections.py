@@ -26,6 +26,7 @@ def recorded(n_neurons, n_trials, seed, n_stimuli=12):
     return (x + xr.DataArray(noise, dims=("trial", *x.dims))).assign_coords(trial=range(n_trials))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ROUTES)
 @settings(max_examples=settings().max_examples // 2)
 @given(data=st.data(), schedule=schedules, correct=st.sets(st.sampled_from(ALL), min_size=1))

@@ -83,6 +83,7 @@ def test_jackknife_of_two_sampled_sides_that_share_some_neurons(route, n_trials)
     np.testing.assert_allclose(found["stderr"], variance**0.5, 1e-8)
 
 
+@pytest.mark.slow
 def test_noise_alone_gives_the_spread_over_repeated_experiments():
     x, y, rng = population(200, 30), population(200, 25, seed=1), np.random.default_rng(0)
     shared = rng.normal(size=(300, 4, 200, 2))
@@ -98,6 +99,7 @@ def test_noise_alone_gives_the_spread_over_repeated_experiments():
     np.testing.assert_allclose(found["stderr"].mean(), found["unclipped"].std(), 0.1 + margin)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"method": "spectral"}, {"sampled": "both"}])
 @pytest.mark.parametrize("scale", [1e-12, 1e12])
 def test_route_units_padding_and_chunks_change_nothing(options, scale):
@@ -204,6 +206,7 @@ def test_a_curve_ends_at_the_recording_and_predicts_beyond_it():
         x.sim.cka_curve(y, n_neurons=5, correct=False, center=None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("correct", ["neurons", ("neurons", "stimuli")])
 def test_a_curve_has_the_spread_of_new_experiments_even_at_the_whole_recording(correct):
     rng = np.random.default_rng(0)

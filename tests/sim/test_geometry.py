@@ -183,6 +183,7 @@ ANALYSES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ANALYSES)
 def test_groups_extra_dims_gaps_and_chunks_equal_the_clean_subset(name, client, tmp_path):
     x, y = (

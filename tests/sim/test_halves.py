@@ -59,6 +59,7 @@ def trials_present(draw, n_trials):
     return has
 
 
+@pytest.mark.slow
 @settings(max_examples=2 * settings().max_examples)
 @given(data=st.data(), n_trials=st.sampled_from([3, 3, 4, 5, 12]), schedule=schedules)
 def test_the_correction_is_exact_or_refused_on_any_chunking(data, n_trials, schedule):

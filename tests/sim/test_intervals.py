@@ -56,6 +56,7 @@ def test_the_error_over_stimuli_is_the_jackknife_to_first_order(route, n_trials)
         np.testing.assert_allclose(found[f"{name}_stderr"], expected, 4 / n_stimuli)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*NaN or unreliable")
 @pytest.mark.parametrize("route", UNTILED)
 @settings(max_examples=settings().max_examples // 5)
@@ -188,6 +189,7 @@ def margin(n_experiments, share=0.9):
     return 3 * np.sqrt(share * (1 - share) / n_experiments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_stimuli", "noise"), [(30, "none"), (60, "Poisson"), (100, "ragged")])
 def test_intervals_cover_the_whole_population_s_measures(world, n_stimuli, noise):
     found = experiments.coverages(world, n_stimuli, 100, noise, 300)
@@ -195,17 +197,20 @@ def test_intervals_cover_the_whole_population_s_measures(world, n_stimuli, noise
     assert found["flagged"] < 0.02 + margin(300, 0.98)
 
 
+@pytest.mark.slow
 def test_the_few_faint_values_that_pass_are_mostly_covered_too(world):
     found = experiments.coverages(world, 30, 50, "ragged", 1000)
     assert found["flagged"] > 0.5
     assert min(found[name] for name in MEASURES[:3]) > 0.9 - margin(1000 * (1 - found["flagged"]))
 
 
+@pytest.mark.slow
 def test_stimuli_in_runs_are_covered_only_with_block(world):
     found = experiments.in_runs(world, 20, 100, "none", 200)
     assert found["cka"] > 0.9 - margin(200) > found["cka without block"]
 
 
+@pytest.mark.slow
 def test_the_participation_ratio_is_covered_in_few_runs(world):
     assert experiments.in_runs(world, 15, 168, "none", 1000)["pr"] > 0.92 - margin(1000, 0.92)
 

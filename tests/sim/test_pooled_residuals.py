@@ -53,6 +53,7 @@ def ragged():
     return x, y
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ROUTES)
 @settings(max_examples=settings().max_examples // 5)
 @given(data=st.data(), schedule=schedules, dim=st.permutations(ROWS), raw=st.booleans())
@@ -103,6 +104,7 @@ def test_corrected_measures_are_those_of_the_true_noise():
     assert np.all(np.abs(error) < 3 * np.std(found, axis=0) / np.sqrt(len(found)))
 
 
+@pytest.mark.slow
 def test_independent_areas_pass_every_test_at_its_level():
     found = []
     for seed in range(100):
@@ -122,6 +124,7 @@ def test_independent_areas_pass_every_test_at_its_level():
     assert abs(cka.mean()) < 3 * cka.std() / 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_trials", [2, 5])
 def test_canonical_correlations_of_independent_counts_pass_at_their_level(n_trials):
     rng, rejected = np.random.default_rng(0), 0

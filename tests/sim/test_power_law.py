@@ -48,6 +48,7 @@ def test_moments_are_free_of_shared_noise():
     assert (abs(moments.mean("draw") - truth) < 3 * moments.std("draw") / 150**0.5).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("exponent", "kind"), [(0.7, "steep"), (1.5, "aligned"), (1, "Poisson")])
 def test_the_interval_covers_and_true_power_laws_pass(exponent, kind):
     found = many("power_law", [recording(exponent, 150, 40, kind, seed=at) for at in range(80)])

@@ -300,6 +300,7 @@ def test_bad_arguments_are_refused(options, message):
         ls.sim.predictivity(*encoded(), **options)
 
 
+@pytest.mark.slow
 def test_both_sides_stream_once_within_the_memory_that_a_refusal_names():
     x, model = encoded(40, 3000, 2000, n_trials=2)
     reads = Reads()
@@ -336,6 +337,7 @@ def test_contrast_has_the_same_scores_and_pairs_their_errors():
         x.sim.contrast(layers, correct="noise", **options)
 
 
+@pytest.mark.slow
 def test_the_interval_of_a_useless_model_covers_with_many_alike_neurons():
     """Only the stimuli's error is left, and the folds' errors are far from independent."""
     world = calibration.gaussian(5, 0, n_stimuli=1000, n_neurons=1)
@@ -349,6 +351,7 @@ def test_the_interval_of_a_useless_model_covers_with_many_alike_neurons():
     assert np.mean(covered) > 0.9
 
 
+@pytest.mark.slow
 def test_the_interval_covers_and_equal_models_seldom_differ():
     world = calibration.gaussian(20, 0.7, n_stimuli=1000, n_neurons=200)
     found = calibration.rates(world, 60, 30, "ragged", 100)

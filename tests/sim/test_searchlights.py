@@ -284,6 +284,7 @@ def test_misuse_is_explained(message):
         _misuses()[message]()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options", "n_stimuli", "side"),
     [

@@ -123,6 +123,7 @@ def assert_covers(x, y, n_probes, n_seeds=100):
     assert min(covered) >= 0.9
 
 
+@pytest.mark.slow
 @always
 @pytest.mark.parametrize("exponent", [0, 0.5, 1])
 def test_two_standard_errors_cover_the_exact_value(exponent):
@@ -311,6 +312,7 @@ def test_chunks_are_not_read_again_to_save_a_little_memory():
         assert x.sim.plan(x + 1, probes=512, memory="32GB").passes == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunks", [(-1, 100), (100, 100), (50, -1)])
 def test_large_data_is_sketched_in_one_pass(chunks, tmp_path):
     reads, (x, y) = Reads(), power_laws(1, 600)
@@ -326,6 +328,7 @@ def test_large_data_is_sketched_in_one_pass(chunks, tmp_path):
     assert (saved["method"], saved["probes"], saved["seed"]) == ("sketch", 32, 0)
 
 
+@pytest.mark.slow
 @both_ways
 def test_a_cluster_computes_two_seeds_together(basis, client):
     x, y = power_laws(1)
@@ -398,6 +401,7 @@ print(plan.route, plan.passes, plan.peak_memory, resident("VmHWM:") - before)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 @pytest.mark.parametrize(
     ("shape", "chunks", "passes"), [((40_000, 2000), (-1, 100), 1), ((3000, 40_000), (100, -1), 2)]
