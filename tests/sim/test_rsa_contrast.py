@@ -209,4 +209,4 @@ def test_the_command_line_and_the_plot_take_it(tmp_path, capsys):
     np.testing.assert_allclose(
         found["low"], X.sim.contrast(MODELS, method="rho_a", correct=False, **RSA)["low"]
     )
-    assert ls.plot.contrast(found).get_ylabel() == "RSA"
+    assert ls.plot.contrast(found).get_ylabel() == "RDM similarity (rho-a)"
