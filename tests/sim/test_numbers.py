@@ -131,3 +131,12 @@ def test_infinite_repeats_of_both_signs_are_not_padding(chunks):
     x[0, :, 3], x[1, :, 3] = np.inf, -np.inf
     with pytest.raises(ValueError, match="infinite at stimulus 0, neuron at position 3"):
         x.chunk(chunks).sim.participation_ratio().compute()
+
+
+@pytest.mark.parametrize("dtype", ["f2", ">f4", ">f8", "longdouble"])
+def test_trials_of_any_float_type_are_averaged(dtype):
+    values = np.random.default_rng(0).poisson(5, (12, 3, 6)).astype(dtype)
+    values[0, 1] = np.nan
+    x = xr.DataArray(values, dims=("stimulus", "trial", "neuron"))
+    y = x.astype(float).mean("trial")
+    assert_measures(x.sim.compare(y**2), measures(y, y**2), 1e-5)

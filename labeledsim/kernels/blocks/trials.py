@@ -45,7 +45,8 @@ def sum_trials(values: Array) -> TrialSums:
     if values.dtype.kind != "f":
         total = values.sum(axis=0, dtype=_narrowest_accumulator(values))
         return TrialSums(total.astype(np.float64), count)
-    total = np.einsum("t...->...", values, dtype=np.float64)  # Quicker than `sum` along short runs.
+    # Quicker than `sum` along short runs.
+    total = np.einsum("t...->...", values, dtype=np.float64, casting="same_kind")
     if gaps := np.isnan(total).any():
         total[...] = 0
         count = np.zeros_like(total, np.int32)
