@@ -170,6 +170,14 @@ def test_matched_samples_need_no_copy_of_the_populations():
     assert x.values.flags.writeable
 
 
+@pytest.mark.parametrize("center", ["stimulus", "neuron"])
+def test_matched_samples_of_a_constant_side_have_the_usual_status(center):
+    flat = X.mean(center).broadcast_like(X)
+    with pytest.warns(RuntimeWarning, match="no variance"):
+        found = X.sim.compare_matched(flat, n_neurons=3, center=center)
+    assert found["status"] == "other has no variance"
+
+
 ANALYSES = {
     "overlap": {"null": "permute", "n_draws": 9, "n_components": 2},
     "null_test": {"n_draws": 9},

@@ -62,4 +62,8 @@ def matched(
     terms = (terms_of(sample(x, each[:, 0]), sample(y, each[:, 1])) for each in stacks)
     found = measures(terms, len(x.rows), Corrections())
     failed = found["status"][found["status"] != OK]
+    if center and len(failed) == n_draws:  # A whole side may be constant, and not yet centred.
+        for name, side in ("x", x), ("other", y):
+            if not np.ptp(side.values, axis=int(center == "neuron")).any():
+                raise UndefinedError(f"{name} has no variance")
     return found | {"status": np.array(f"in some draws, {failed[0]}" if len(failed) else OK)}
