@@ -5,17 +5,17 @@ import xarray as xr
 from labeledsim.engine import Job
 from labeledsim.kernels.types import Ints
 from labeledsim.model.labelling import Labelling, numbered, spread
-from labeledsim.model.roles import Names, Variable
+from labeledsim.model.roles import Names, Variable, of_neuron
 
 
 def neuron_labels(x: xr.DataArray, dims: Names, result: Labelling, shared: Names = ()) -> Labelling:
     """Label some dims of ``x`` apart from the rest of a result, except for the ``shared`` ones.
 
-    If a name is taken, a coordinate gets the prefix "neuron_", and a dim the suffix "_other".
+    If a name is taken, a coordinate gets the suffix "_of_neuron", and a dim the suffix "_other".
     """
     neurons, taken = Labelling.of(x, dims), result.names - Labelling.of(x, shared).names
-    prefixed = {name: f"neuron_{name}" for name in neurons.names & taken - set(dims)}
-    return Labelling(neurons.sizes, neurons.coords.rename(prefixed)).beside(taken)
+    renamed = {name: of_neuron(name) for name in neurons.names & taken - set(dims)}
+    return Labelling(neurons.sizes, neurons.coords.rename(renamed)).beside(taken)
 
 
 def numbers_along(x: xr.DataArray, dims: Names) -> Variable:

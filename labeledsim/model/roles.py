@@ -52,6 +52,11 @@ def of_other(name: Hashable) -> str:
     return f"{name}_other"
 
 
+def of_neuron(name: Hashable) -> str:
+    """Return what a coordinate of the neurons is called, if a result has a dim of its name."""
+    return f"{name}_of_neuron"
+
+
 def check_responses(x: object, side: str) -> None:
     if isinstance(x, xr.Dataset):
         raise TypeError(f"{side} is a Dataset; choose one of its variables: {list(x.data_vars)}.")

@@ -12,7 +12,7 @@ import xarray as xr
 from labeledsim.kernels.reasons import OK
 from labeledsim.kernels.types import Array, Floats
 from labeledsim.model.labelling import Labelling
-from labeledsim.model.roles import Names, Variable, as_names, listed
+from labeledsim.model.roles import Names, Variable, as_names, listed, of_neuron
 from labeledsim.noise.recording import describe
 
 _MEDIANS = "reliability", "fano", "snr", "r2", "r2_total"
@@ -84,7 +84,7 @@ class Groups:
         added[count] = self._reduced(recorded, recorded.sizes, "sum").fillna(0).astype(np.int64)
         for key in self.keys:
             if key not in result.dims:  # It becomes a dim, so the coordinate gives way.
-                result = result.rename({key: f"{key}_of_neuron"})
+                result = result.rename({key: of_neuron(key)})
                 result = result.assign_coords({key: self.labelling.coords[key].variable})
         return result.assign(added).assign_attrs(by=listed(self.keys))
 

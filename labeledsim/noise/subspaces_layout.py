@@ -15,7 +15,7 @@ from labeledsim.model.labelling import Labelling
 from labeledsim.model.labels import check_distinct, sample
 from labeledsim.model.repeats import Repeats
 from labeledsim.model.results import Field, warn
-from labeledsim.model.roles import as_names
+from labeledsim.model.roles import as_names, of_neuron
 from labeledsim.noise.recording import Stimuli
 
 _KINDS = Labelling.along("subspace", list(SUBSPACES))
@@ -62,7 +62,7 @@ class Layout:
         stimuli = _renamed(repeats.stimuli, group, f"{group}_of_stimulus")
         neurons = repeats.neurons
         for key in as_names(by):
-            neurons = _renamed(neurons, key, f"{key}_of_neuron")
+            neurons = _renamed(neurons, key, of_neuron(key))
         if shuffle_seed is not None:
             clips[order] = np.random.default_rng([shuffle_seed, 0]).permutation(clips[order])
             dealt = tuple(stimuli.sizes), names[clips].reshape(*stimuli.sizes.values())

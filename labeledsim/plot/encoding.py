@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from labeledsim.kernels.reasons import OK
+from labeledsim.model.roles import of_neuron
 from labeledsim.plot import canvas
 from labeledsim.plot.results import each_line, over, variables, why_nan
 
@@ -66,8 +67,8 @@ def _of_the_group(drawn: xr.Dataset, neurons: list[Hashable]) -> xr.Dataset:
     """Lay the neurons along ``place``. Selecting a group of the scores left those of all groups."""
     inside = xr.DataArray(True)
     for key in drawn.attrs.get("by", "").split(", "):
-        if key in drawn.coords and f"neuron_{key}" in drawn.coords:
-            inside = inside & (drawn[f"neuron_{key}"] == drawn[key])
+        if key in drawn.coords and of_neuron(key) in drawn.coords:
+            inside = inside & (drawn[of_neuron(key)] == drawn[key])
     masked = drawn.assign(drawn[["r2", "ceiling"]].where(inside)).reset_coords(drop=True)
     return masked.drop_vars(neurons, errors="ignore").stack(place=neurons, create_index=False)
 

@@ -13,7 +13,7 @@ from dask.base import compute
 from labeledsim.kernels.noise.distributions.families import FAMILIES, INVERSES
 from labeledsim.kernels.types import Floats
 from labeledsim.model.options import check_choice
-from labeledsim.model.roles import COMPONENT, TRIAL, check_responses
+from labeledsim.model.roles import COMPONENT, TRIAL, check_responses, of_neuron
 from labeledsim.plot import canvas
 from labeledsim.plot.canvas import COLOURS
 from labeledsim.plot.results import having, over, variables, why_nan
@@ -123,8 +123,8 @@ def best_family(
     """
     check_choice("variable", variable, ("best", "best_aic"))
     drawn = having(variables(result, "noise.fit", [variable, "n_trials"]))
-    if by not in drawn.variables and f"{by}_of_neuron" in drawn.coords:
-        drawn = drawn.rename({f"{by}_of_neuron": by})
+    if by not in drawn.variables and of_neuron(by) in drawn.coords:
+        drawn = drawn.rename({of_neuron(by): by})
     if by is not None and by not in drawn.coords and by not in drawn.dims:
         raise ValueError(
             f"by={by!r} is not a coordinate or dim of the result, which has "

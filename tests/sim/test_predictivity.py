@@ -150,7 +150,7 @@ def test_groups_batches_and_gram_matrices_are_separate_calls():
     models = xr.concat(list(map(ls.from_layers, at_times)), "time")
     found = both.sim.predictivity(models, by="area", by_other="layer")
     assert found["r2"].dims == ("time", "neuron", "layer")
-    assert found["neuron_area"].values.tolist() == x["area"].values.tolist()
+    assert found["area_of_neuron"].values.tolist() == x["area"].values.tolist()
     alone = later.sel(neuron=x["area"] == "V2").sim.predictivity(moved)
     one = found.isel(time=1, neuron=x["area"].values == "V2").sel(area="V2", layer="a")
     assert_measures(one, alone[NUMBERS], 1e-8)
@@ -163,7 +163,8 @@ def test_groups_batches_and_gram_matrices_are_separate_calls():
 def test_neurons_are_labelled_apart_from_their_groups_as_in_spectrum():
     x, model = encoded()
     indexed, r2 = x.swap_dims(neuron="area"), x.sim.predictivity(model)["r2"].values
-    for each, options, name in (x, {}, "neuron_area"), (indexed, {"feature": "area"}, "area_other"):
+    cases = (x, {}, "area_of_neuron"), (indexed, {"feature": "area"}, "area_other")
+    for each, options, name in cases:
         found = each.sim.predictivity(model, by="area", **options)
         np.testing.assert_allclose(found["r2"], r2)
         for result in found, each.sim.spectrum(neurons=True, by="area", **options):
