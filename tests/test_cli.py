@@ -422,6 +422,16 @@ def test_labels_stay_text_in_a_spreadsheet(run):
     assert read_back.tolist()[:-2] == labels[:-2]
 
 
+def test_no_formula_appears_in_a_spreadsheet_that_splits_at_semicolons(run):
+    labels = ["a;=1", "a; +1", 'a;"=1"', "a;;@b", ";-1", "a;'b", "a; b"]
+    ls.save(X[..., : len(labels)].assign_coords({"b;=2": ("neuron", labels)}), "odd.zarr")
+    run("noise odd.zarr --by b;=2 --out table.csv")
+    cells = Path("table.csv").read_bytes().split(b";")[1:]
+    assert {cell.strip()[:1] for cell in cells} == {b"'", b"b"}
+    read_back = pd.read_csv("table.csv").iloc[:, 0].str.removeprefix("'").str.replace(";'", ";")
+    assert read_back.tolist() == labels
+
+
 def test_numbers_stay_numbers_in_a_spreadsheet_unless_it_would_round_them(run):
     x = MODEL.expand_dims(time=np.float32([-0.1]), id=[7, 10**17 + 1])
     ls.save(x, "numbered.nc")

@@ -13,6 +13,8 @@ _MONTH = "|".join(name[:end] for name in _MONTHS.split() for end in range(3, len
 _DATE_OR_BOOLEAN = re.compile(rf"(?:{_MONTH})[ ./-]*\d[\d ,./:-]*|true|false", re.IGNORECASE)
 _MISSING_OR_NUMBER = re.compile("n/?a|nan|none|null|inf|infinity", re.IGNORECASE)
 """To pandas or R, anywhere but in a header."""
+_SEMICOLON_BEFORE_SYMBOL = re.compile(r";(?=\s*[^\w\s])")
+"""A spreadsheet that splits at semicolons would begin a cell with that symbol."""
 _LARGEST_EXACT = 10**15
 """A spreadsheet keeps 15 digits."""
 
@@ -41,8 +43,8 @@ def _as_text(label: object) -> str:
     """Put an apostrophe before text that could be read as something else. Quotes would not do.
 
     Whatever does not begin with a letter may be a formula, a number, a date or a time. That covers
-    a label's own apostrophe too, so that removing the first one always gives the label back.
+    a label's own apostrophe too, so that ours can always be removed to give the label back.
     """
-    text = printable(label)
+    text = _SEMICOLON_BEFORE_SYMBOL.sub(";'", printable(label))
     safe = text[:1].isalpha() and not _DATE_OR_BOOLEAN.fullmatch(text.rstrip())
     return text if safe else f"'{text}"
