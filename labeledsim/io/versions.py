@@ -72,8 +72,10 @@ def _remote_version(info: Mapping[str, Any], on_web: bool) -> Version:
 
 
 def _local_version(status: os.stat_result) -> Version:
-    # A program that copies files can set the mtime back, but not the ctime.
-    return Version(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    # A program that copies files can set the mtime back, but not the ctime. On Windows, though,
+    # that is when the file was created.
+    changed = status.st_mtime_ns if os.name == "nt" else status.st_ctime_ns
+    return Version(status.st_size, status.st_mtime_ns, changed)
 
 
 def exists(file: Place) -> bool:
