@@ -363,7 +363,7 @@ def main():
         by_layout[repr(WORK[name].layout)][name] = WORK[name]
     print("| Work | Small, ms | Large, s | Over NumPy's time | Over a tenth | On workers, s |")
     print("|---" * 6 + "|")
-    with nullcontext() if arguments.cpu_time else local_cluster(2, "4GB") as cluster:
+    with nullcontext() if arguments.cpu_time else local_cluster(2, "8GB") as cluster:
         for works in by_layout.values():
             layout = next(iter(works.values())).layout
             # The first round only loads the kernels.
