@@ -113,14 +113,12 @@ def raw_blocks(
 
     # A piece that nobody else can see needs no copy, if it is the whole block already.
     ours = not given and getattr(grid.source.array, "fresh", False)
+    as_is = (ours or feed.lent) and grid.source.array.dtype == grid.source.exact_dtype
     for window in windows:
-        whole = (ours or feed.lent) and grid.source.array.dtype == grid.source.exact_dtype
-        if not (
-            whole and all(map(ChunkedAxis.is_one_cell, grid.chunked_axes, window, strict=True))
-        ):
-            yield _assemble(grid, window, feed.crop, pieces(window))
-        else:
+        if as_is and all(map(ChunkedAxis.is_one_cell, grid.chunked_axes, window, strict=True)):
             yield next(pieces(window)) if ours else _read_only(next(pieces(window)))
+        else:
+            yield _assemble(grid, window, feed.crop, pieces(window))
 
 
 def _read_only(piece: Array) -> Array:
