@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import labeledsim as ls
-from labeledsim.engine import resources
+from labeledsim.engine import resources, terms_routes
 from labeledsim.engine.planning.search import choose
 from labeledsim.kernels.measures.sketch_errors import ESTIMATED
 from labeledsim.kernels.terms.sketch.probes import Probes, draw
@@ -301,7 +301,8 @@ def test_threads_are_not_idled_to_save_memory():
     options = with_defaults({"memory": "32GB"}, CorrectedPairOptions)
     with dask.config.set(num_workers=16):
         comparison = describe_probed(x, y, options, 512, 0)
-        assert choose(comparison.job, comparison.routes)[1].rounds == 1
+        routes = terms_routes(comparison.job, comparison.wanted, comparison.probes)
+        assert choose(comparison.job, routes)[1].rounds == 1
 
 
 def test_chunks_are_not_read_again_to_save_a_little_memory():
