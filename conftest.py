@@ -17,7 +17,7 @@ os.environ["MPLBACKEND"] = "agg"
 
 
 def pytest_addoption(parser):
-    parser.addoption("--slow", action="store_true", help="also run the tests that are marked slow")
+    parser.addoption("--slow", action="store_true", help="also run the slow and thorough tests")
     parser.addoption(
         "--no-skips",
         action="store_true",
@@ -38,7 +38,8 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(config, items):
     for item in items:
-        if item.get_closest_marker("slow") and not config.getoption("slow"):
+        marks = {mark.name for mark in item.iter_markers()}
+        if marks & {"slow", "thorough"} and not config.getoption("slow"):
             item.add_marker(pytest.mark.skip("slow; add --slow to run them"), append=False)
 
 

@@ -739,6 +739,7 @@ def test_buffered_output_meets_a_closed_pipe_before_python_exits(run, monkeypatc
     assert (errors, left_to_flush) == ("", None)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows reports a closed pipe otherwise")
 def test_the_result_is_saved_though_the_reader_has_left(stores, tmp_path):
     line = ["compare", stores / "x.zarr", "--out", tmp_path / "result.nc"]

@@ -150,7 +150,7 @@ def test_a_terabyte_takes_a_few_tasks_a_chunk_and_sums_them_in_pairs():
     assert counts[1] <= 1.02 * counts[0] < 5
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_small_workers_stream_more_than_they_hold_without_spilling():
     x = ls.datasets.power_law(100, 10, n_trials=20, noise=1, dtype=float)[0].compute()

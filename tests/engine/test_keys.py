@@ -75,7 +75,7 @@ def test_measures_of_one_pair_can_be_computed_together():
     assert_the_same_together_as_alone([getattr(LAZY.sim, name)(other) for name in names])
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 def test_a_store_and_its_persisted_copy_can_be_used_together(call):
     x, y = (each.compute() for each in small_pair())

@@ -29,6 +29,7 @@ def totals(block):
     return np.bincount(block.populations, block.values.sum(axis=0), 4)
 
 
+@pytest.mark.slow
 @given(data=st.data(), block_values=st.integers(1, 300))
 def test_blocks_hold_whole_neurons_on_any_chunking(data, block_values):
     reads = Reads()

@@ -76,6 +76,7 @@ def test_a_file_opened_without_chunks_is_streamed(tmp_path):
     oracles.assert_measures(result, oracles.measures(x[0], x[0]))
 
 
+@pytest.mark.slow
 def test_a_cluster_reads_again_from_persisted_and_derived_arrays(client):
     x, y = oracles.population(300, 200), oracles.population(300, 250)
     held, derived = x.chunk(100).persist(), (y.chunk(100) * 2).chunk(neuron=125)

@@ -112,6 +112,7 @@ def test_planner_picks_the_route_by_shape_and_memory(route, shape, other_width, 
     oracles.assert_measures(result, oracles.measures(x, y, center))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("stimuli", [[13], list(range(10, 20)), list(range(10, 30))])

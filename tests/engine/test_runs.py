@@ -84,6 +84,7 @@ def test_fetching_ahead_stays_within_memory(memory):
         tracemalloc.stop()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("time_first", [True, False])
 def test_thousands_of_groups_take_one_pass_and_little_memory(time_first):
     rng, reads = np.random.default_rng(0), Reads()

@@ -67,6 +67,7 @@ EDITS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_few_or_many_chunks")
 @pytest.mark.parametrize("edit", EDITS)
 @pytest.mark.parametrize("opener", OPENERS)

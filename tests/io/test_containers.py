@@ -52,6 +52,7 @@ def _in_own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", IN_FILES)
 def test_workers_in_another_folder_read_the_file_and_get_no_values(kind, client, monkeypatch):
     x = ls.from_array(IN_FILES[kind](VALUES))

@@ -106,6 +106,7 @@ QUIRKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("quirk", QUIRKS)
 @pytest.mark.parametrize("n_bins", [1, 2])
 def test_assemblies_with_other_quirks(quirk, n_bins, tmp_path):

@@ -39,6 +39,7 @@ def test_values_keep_their_dtype(dtype, lazy, path):
     assert (opened.dtype, opened.chunks is not None) == (dtype, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "labels",
     [

@@ -138,6 +138,7 @@ def test_a_missing_chunk_is_an_error_even_if_it_held_zeros(store, chunk):
         ls.open(store).compute()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunk", ["response/c/0/0", "stimulus/c/0", "area/c/0"])
 def test_every_flipped_bit_and_truncation_is_caught(store, chunk):
     whole = (store / chunk).read_bytes()
@@ -261,6 +262,7 @@ def test_saving_with_a_pool_of_processes(suffix, tmp_path):
     assert [each.name for each in tmp_path.iterdir()] == [f"x{suffix}"]
 
 
+@pytest.mark.slow
 def test_a_lazy_result_is_saved_on_a_cluster(saved, client):
     ls.save(X.chunk().sim.compare(by="area"), saved, overwrite=True)
     expected, opened = X.sim.compare(by="area"), ls.open(saved).compute()

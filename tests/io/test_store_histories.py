@@ -178,7 +178,7 @@ class History(RuleBasedStateMachine):
                 np.testing.assert_array_equal(lazy.values, expected)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.hypothesis
 def test_any_history():
     examples = settings().max_examples // 3

@@ -152,6 +152,7 @@ def test_a_persisted_array_is_not_read_again(tmp_path, monkeypatch):
     np.testing.assert_array_equal(ls.to_trials(held), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("memory", [300, 10**6])
 def test_workers_gather_from_chunks_and_from_files(memory, tmp_path, client, monkeypatch):
     monkeypatch.setattr(gathering, "find_resources", lambda *_, **__: Resources(memory, 1, 2))

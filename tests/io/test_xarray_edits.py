@@ -44,6 +44,7 @@ def assert_same(opened, expected):
         pd.testing.assert_index_equal(opened[name].to_index(), labels.to_index())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", LABELS)
 def test_labels_outlast_a_new_coordinate_a_subset_and_an_append(kind, path):
     x = X.assign_coords(area=("neuron", LABELS[kind]))
@@ -129,6 +130,7 @@ def test_missing_labels_outlast_the_loss_of_all_attributes(path):
     np.testing.assert_array_equal(x, X, strict=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dtype", "blank"),
     [("f2", np.nan), ("f4", np.nan), ("f8", 0), ("u1", 0), ("u1", 255), ("i8", 0)],

@@ -63,6 +63,7 @@ def test_any_box(kind, tmp_path):
     assert by_zarr.called == (kind in RARE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", ["cut", "emptied", "smaller", "larger"])
 @pytest.mark.parametrize("kind", COMMON)
 def test_a_file_that_does_not_hold_its_chunk(kind, damage, tmp_path):

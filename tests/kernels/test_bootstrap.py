@@ -30,6 +30,7 @@ def assert_alike(found, expected):
     np.testing.assert_array_less(abs(found - expected), 3.5 * error)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("n", "sigma", "shifted"),
     [(30, 0, False), (17, 0, False), (30, 0.4, False), (35, 1, False), (30, 0.7, True)],
@@ -44,6 +45,7 @@ def test_shared_tables_agree_with_a_bootstrap_of_one_neuron(n, sigma, shifted):
     assert_alike(found, LEVELS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("null", "parameters", "draw"),
     [

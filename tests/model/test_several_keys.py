@@ -86,6 +86,7 @@ def test_with_itself_saved_and_with_a_dim_for_a_key(tmp_path):
     assert_allclose(stacked.sim.cka(Y, by=KEYS[::-1]).transpose(*KEYS), X.sim.cka(Y, by=KEYS))
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*too little signal")  # Groups of 16 neurons.
 @pytest.mark.parametrize("other", [None, Y])
 def test_groups_that_saw_different_stimuli(other):

@@ -35,7 +35,7 @@ def test_the_sums_give_what_whole_covariance_matrices_give(group):
             assert x.noise.alignment()["alignment"] == pytest.approx(table.item())
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["independent", "factors", "messy"])
 def test_noise_that_is_not_aligned_is_seldom_found_so(name):
     options = shared_noise.SCENARIOS[name][1] | {"n_neurons": 64, "n_trials": 12}

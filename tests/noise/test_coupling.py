@@ -17,6 +17,7 @@ def x():
     return xr.DataArray(values, {"trial": np.arange(12)}, ("stimulus", "trial", "neuron"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_clusters", [6, 100])
 def test_the_papers_recipe_is_scikit_learn_with_statsmodels(x, n_clusters):
     found = x.noise.coupling(n_clusters, split="halves", ridge=False)

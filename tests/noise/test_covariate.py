@@ -61,7 +61,7 @@ def p_between_families(seed, at="pooled", **options):
     return x.noise.covariate("eye", at, fit=fit)["ks_p_value"][..., 0, 1]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("memory", [1, 20])
 def test_noise_that_a_family_shares_does_not_set_it_apart(memory):
     """By itself, the KS test rejects most of these."""
@@ -70,7 +70,7 @@ def test_noise_that_a_family_shares_does_not_set_it_apart(memory):
     assert rejected <= stats.binom.ppf(0.99, 200, 0.05)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("repeats", [[60] + [8] * 29, [60] + [3] * 59, [3] * 60])
 def test_families_are_calibrated_with_few_or_unequal_repeats(repeats):
     rng, second, rejected = np.random.default_rng(0), np.arange(20) % 2 == 1, 0

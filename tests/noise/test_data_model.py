@@ -77,6 +77,7 @@ def test_padded_trials_and_the_order_of_neurons_change_nothing(method):
     assert_same(method(x.reindex(trial=np.arange(26))[..., ::-1]), method(x))
 
 
+@pytest.mark.slow
 @each_method
 @pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.float16])
 def test_the_dtype_of_counts_changes_nothing(method, dtype):

@@ -92,7 +92,7 @@ CASES = {
 }
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("chunk", [None, 20])
 @pytest.mark.parametrize("case", CASES)

@@ -180,6 +180,7 @@ def test_continuous_clips_that_repeat_each_other_have_no_variance_subspace():
         assert not x.noise.subspaces(n_draws=0)["clip_variance_mask"].any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [counts, continuous])
 def test_storage_and_label_order_change_nothing(make):
     x = make()
@@ -389,7 +390,7 @@ def test_the_masks_of_an_unloaded_file_stay_lazy(tmp_path):
         assert_same(result, counts().noise.subspaces())
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_memory_does_not_grow_with_the_neurons():
     def peak(n_neurons):
         x, _ = ls.datasets.aligned_noise(n_neurons, 4, 4, 256)

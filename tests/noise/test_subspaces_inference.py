@@ -18,7 +18,7 @@ MOST_REJECTED = stats.binom.ppf(0.99, N_SIMULATIONS, 0.08) / N_SIMULATIONS
 """A rate of 8%, with its Monte Carlo margin."""
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "name", ["gaussian", "exponential", "flat-poisson", "flat-ragged", "poisson", "sparse"]
 )
@@ -27,13 +27,13 @@ def test_true_nulls_are_seldom_rejected(name):
     assert (found.drop_vars("ks_p_value", errors="ignore").to_dataarray() <= MOST_REJECTED).all()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_skewed_noise_does_not_pass_for_an_excess_in_a_large_population():
     x, _ = ls.datasets.aligned_noise(12_000, 6, 5, 20, family="exponential", alignment=0)
     assert (x.noise.subspaces(masks=False)["p_excess"] > 0.005).all()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(("rate", "standardise"), [(0.3, True), (3, False), (3, True)])
 def test_counts_less_a_baseline_count_show_no_excess(rate, standardise):
     x, _ = ls.datasets.aligned_noise(3000, 6, 5, 20, family="poisson", alignment=0, mean=rate)
@@ -57,7 +57,7 @@ def test_choosing_reliable_neurons_does_not_link_the_halves():
     assert (found[["p_value", "p_excess"]].to_dataarray() <= MOST_REJECTED).all()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("name", ["poisson", "sparse", "sparser", "ragged", "signed", "gamma"])
 def test_surrogates_have_the_effect_of_the_noise_that_made_the_data(name):
     """With this many neurons, a small bias would stand far outside the surrogates' spread."""
@@ -71,7 +71,7 @@ def test_surrogates_have_the_effect_of_the_noise_that_made_the_data(name):
     np.testing.assert_allclose(result["surrogate_effect"], result["effect"], atol=1e-3)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_both_tests_find_aligned_noise_at_the_size_of_the_paper(family):
     x, _ = ls.datasets.aligned_noise(family=family)
@@ -139,6 +139,7 @@ def test_mask_counts_are_binomial(n, chance):
     np.testing.assert_allclose(drawn + n * chance, stats.binom.ppf(uniforms, n, chance), atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("mean", "n_trials"), [(0.2, 20), (3, 20), (3, 2)])
 def test_surrogates_vary_about_as_much_as_poisson_data_do(mean, n_trials):
     x, _ = ls.datasets.aligned_noise(2000, 6, 5, n_trials, family="poisson", alignment=0, mean=mean)

@@ -21,7 +21,7 @@ def share(fit, family, verdict="best"):
     return (fit[verdict] == family).mean().item()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("n_trials", [30, 98])
 @pytest.mark.parametrize(
     "make",
@@ -158,6 +158,7 @@ def test_two_distinct_counts_are_no_evidence_of_a_mixture():
     assert (as_neurons(ones).noise.fit()["p_mixture"] > 0.05).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("unit", [1e-12, 1e-6, 1e-3, 1 / 0.3, 5, 1e6, 1e12])
 def test_the_unit_changes_no_verdict(unit, dtype):

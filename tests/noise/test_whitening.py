@@ -161,6 +161,7 @@ def test_copies_of_a_neuron_stay_finite():
     assert np.isfinite(x.noise.whiten(held_out=False)).all()
 
 
+@pytest.mark.slow
 @each_method
 @pytest.mark.parametrize("kind", ["shared", "sparse counts", "ragged runs"])
 def test_equal_stimuli_are_no_distance_apart(method, kind):

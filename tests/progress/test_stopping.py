@@ -78,6 +78,7 @@ def interrupt_each_way():
             assert all(compute(*graph_of(*(loop.was_cut_short for loop in loops)))), name
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
 def test_ctrl_c_stops_the_running_tasks():
     in_fresh_process(interrupt_each_way)
@@ -116,6 +117,7 @@ def patient_sum(under_way=None, go_on=None):
     return total
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheduler", ["threads", "sync", "processes", "cluster"])
 def test_wanted_work_is_never_stopped(scheduler, request):
     scheduler = request.getfixturevalue("client") if scheduler == "cluster" else scheduler

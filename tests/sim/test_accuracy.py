@@ -33,7 +33,7 @@ def assert_covers(share, n_draws):
     assert share >= 0.88 - 3 * (0.88 * 0.12 / n_draws) ** 0.5
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(("n_neurons", "limit"), [(20, 0.05), (50, 0.02), (168, 0.007)])
 def test_gaussian_power_law(gaussian, n_neurons, limit):
     results = estimates(gaussian, n_neurons, 40)
@@ -60,7 +60,7 @@ def test_real_layers_and_areas(real, n_neurons, limit, bias):
     assert_covers(np.mean(covered), 20 * len(covered))
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("kind", ["Poisson", "low-rank"])
 def test_intervals_cover_under_trial_noise(gaussian, kind):
     shares = [
@@ -74,7 +74,7 @@ def test_shuffled_stimuli_score_zero(recording):
     assert_bias(populations.shuffled(recording("allen_movie"), 40), 0, 0.02)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_spectral_on_a_gaussian_power_law(gaussian):
     assert_bias(estimates(gaussian, 50, 12, method="spectral")["cka"], gaussian.truth(None), 0.02)
 
@@ -91,7 +91,7 @@ def assert_predicts(pair, limit):
     ).all()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_curve_of_a_gaussian_population():
     assert_predicts(populations.gaussian(size=3000), 0.01)
 

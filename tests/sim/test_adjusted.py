@@ -63,7 +63,7 @@ def test_scales_do_not_matter_and_a_constant_cell_is_no_rival():
     np.testing.assert_array_equal(p_adjusted(values[:, 0], values[:, 1:]), [*expected, 1])
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_family_wise_rate_holds():
     n_runs, alpha, rejected = 200, 0.1, []
     for seed in range(n_runs):

@@ -115,7 +115,7 @@ MANY_DRAWS = [
 ]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore:.*(an end of the grid|would pass for signal)")
 @pytest.mark.parametrize(("name", "shape", "options"), LARGE_MATRICES + MANY_DRAWS, ids=str)
 def test_the_peak_is_within_the_memory_that_a_refusal_names(name, shape, options):

@@ -77,6 +77,7 @@ def assert_uniform(p_values):
         assert stats.binomtest(int((p_values <= level).sum()), p_values.size, level).pvalue > 0.001
 
 
+@pytest.mark.slow
 def test_p_values_are_uniform_on_independent_data():
     x, y = independent(300, 20, 0)
     assert_uniform(x.sim.null_test(y, n_draws=39)["p_value"].sel(measure="cka"))

@@ -224,6 +224,7 @@ def test_subjects_may_be_a_dim():
         xr.testing.assert_allclose(found, expected)
 
 
+@pytest.mark.slow
 def test_subjects_who_saw_different_stimuli_keep_all_of_their_own():
     x, options = study(), {"by_other": "layer", "subject": "monkey"}
     xr.testing.assert_allclose(
@@ -310,7 +311,7 @@ def test_bad_arguments_are_refused(options, message):
         x.sim.contrast(MODEL, **options)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("missing", ["raise", "per_group"])
 def test_a_refusal_names_memory_that_does_for_the_ceilings_too(missing):
     call = partial(

@@ -26,6 +26,7 @@ def jackknife(values, estimate, size):
     return weight * np.var(values), weight * (np.mean(values) - estimate)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", UNTILED)
 @settings(max_examples=settings().max_examples // 5)
 @given(
@@ -181,6 +182,7 @@ def test_spectral_corrects_the_neurons_of_x_only(options):
         population().sim.cka_denoised(method="spectral", **{"other": population()} | options)
 
 
+@pytest.mark.slow
 def test_a_curve_ends_at_the_recording_and_predicts_beyond_it():
     x, y = recorded(30, 3, 0, 40), recorded(24, 0, 1, 40)
     options = {"n_neurons": [5, 15, 100], "n_stimuli": [20, 40], "by": "area", "n_draws": 4}
@@ -206,7 +208,7 @@ def test_a_curve_ends_at_the_recording_and_predicts_beyond_it():
         x.sim.cka_curve(y, n_neurons=5, correct=False, center=None)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize("correct", ["neurons", ("neurons", "stimuli")])
 def test_a_curve_has_the_spread_of_new_experiments_even_at_the_whole_recording(correct):
     rng = np.random.default_rng(0)

@@ -101,6 +101,7 @@ def noisy_pair(n_stimuli, n_trials, seed):
     return x, y, oracles.measures(*signals)["cka"]
 
 
+@pytest.mark.slow
 def test_random_gaps_leave_no_bias():
     errors = []
     for seed in range(30):
@@ -124,6 +125,7 @@ def test_the_split_depends_on_neither_chunks_nor_padding(n_trials, data):
     np.testing.assert_allclose(held[0].sim.cka(held[1], correct="noise"), expected, 1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ROUTES)
 @pytest.mark.parametrize("kept", [False, True])
 @pytest.mark.parametrize(("n_trials", "dtype", "looks"), [(2, "f4", 0), (3, "i2", 0), (3, "f4", 1)])

@@ -204,13 +204,13 @@ def test_the_few_faint_values_that_pass_are_mostly_covered_too(world):
     assert min(found[name] for name in MEASURES[:3]) > 0.9 - margin(1000 * (1 - found["flagged"]))
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_stimuli_in_runs_are_covered_only_with_block(world):
     found = experiments.in_runs(world, 20, 100, "none", 200)
     assert found["cka"] > 0.9 - margin(200) > found["cka without block"]
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_participation_ratio_is_covered_in_few_runs(world):
     assert experiments.in_runs(world, 15, 168, "none", 1000)["pr"] > 0.92 - margin(1000, 0.92)
 

@@ -62,6 +62,7 @@ def test_small_integers_do_not_wrap(dtype):
     np.testing.assert_allclose(x.sim.cka(x.astype(float)), 1, 1e-5)
 
 
+@pytest.mark.slow
 def test_twenty_million_float32_values_are_summed_exactly():
     ones = np.ones((20_000_000, 1), np.float32)
     with pytest.warns(RuntimeWarning, match="no variance"):

@@ -84,6 +84,7 @@ def test_identities_bound_and_triangle_inequality(seed, widths):
     assert x.sim.distance(z) <= x.sim.distance(y) + y.sim.distance(z) + 1e-12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("center", ["stimulus", "neuron", None])
 def test_chance_is_the_mean_over_every_shuffling(center):
     a, b = np.random.default_rng(0).normal(2, 1, (2, 5, 4))

@@ -55,6 +55,7 @@ def test_each_pair_has_the_measures_of_its_own_stimuli(form, tmp_path):
         assert_measures(result.sel(at), measures(ours, theirs) | {"n_stimuli": len(ours)})
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*NaN or unreliable")
 @pytest.mark.parametrize("form", ["memory", "dask", "gram"])
 def test_predictivity_fits_each_pair_on_its_own_stimuli(form, tmp_path):
@@ -129,6 +130,7 @@ COMPLETE = population(40, 9, seed=1)
 SIZES = {"correct": "neurons", "population_size": {"a": 9, "b": 20, "c": 30}}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("x", "other", "options"),
     [

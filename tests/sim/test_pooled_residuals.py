@@ -92,6 +92,7 @@ def test_the_error_bar_is_a_jackknife_of_the_corrected_value(route):
     np.testing.assert_allclose(found["stderr"], np.sqrt(6 * np.var(without)))
 
 
+@pytest.mark.slow
 def test_corrected_measures_are_those_of_the_true_noise():
     # Six neurons with a variance of 1 each and of 1 in common have the eigenvalues 7, 1, …, 1.
     rng, found = np.random.default_rng(0), []
@@ -104,7 +105,7 @@ def test_corrected_measures_are_those_of_the_true_noise():
     assert np.all(np.abs(error) < 3 * np.std(found, axis=0) / np.sqrt(len(found)))
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_independent_areas_pass_every_test_at_its_level():
     found = []
     for seed in range(100):

@@ -153,6 +153,7 @@ def test_refusals(call, message):
         call(recording())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["white", "few shared", "like the signal"])
 def test_resolvable_on_noisy_trials(kind):
     rng = np.random.default_rng(0)

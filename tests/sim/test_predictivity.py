@@ -338,7 +338,7 @@ def test_contrast_has_the_same_scores_and_pairs_their_errors():
         x.sim.contrast(layers, correct="noise", **options)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_interval_of_a_useless_model_covers_with_many_alike_neurons():
     """Only the stimuli's error is left, and the folds' errors are far from independent."""
     world = calibration.gaussian(5, 0, n_stimuli=1000, n_neurons=1)
@@ -352,7 +352,7 @@ def test_the_interval_of_a_useless_model_covers_with_many_alike_neurons():
     assert np.mean(covered) > 0.9
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_the_interval_covers_and_equal_models_seldom_differ():
     world = calibration.gaussian(20, 0.7, n_stimuli=1000, n_neurons=200)
     found = calibration.rates(world, 60, 30, "ragged", 100)

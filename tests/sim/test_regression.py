@@ -99,6 +99,7 @@ def test_v1_and_v2(recording, expected):
     )
 
 
+@pytest.mark.slow
 def test_figure_2_ensd_varies_least_with_samples_and_sparsity():
     table = counts(8)
     assert (table.max() - table.min()).idxmin() == "ENSD"
@@ -122,6 +123,7 @@ def test_padding_does_not_count_as_neurons(name):
     assert_measures(found, dict(expected.drop_vars("status").data_vars))
 
 
+@pytest.mark.slow
 def test_a_penalty_finds_no_dimension_between_unrelated_populations():
     pairs = (np.random.default_rng(seed).normal(size=(2, 200, 25)) for seed in range(60))
     found = [ls.from_array(x).sim.rrr(ls.from_array(y))["n_dims"].item() for x, y in pairs]

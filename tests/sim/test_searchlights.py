@@ -220,6 +220,7 @@ def test_ties_among_neighbours_do_not_follow_the_order_of_the_neurons():
     np.testing.assert_array_equal(ours.toarray()[np.ix_(order, order)], theirs.toarray())
 
 
+@pytest.mark.slow
 def test_a_planted_patch_is_found_and_the_map_unstacks(tmp_path):
     rng, features = np.random.default_rng(0), model(30, 4)
     values = rng.normal(size=(30, 9, 8, 7))
@@ -284,7 +285,7 @@ def test_misuse_is_explained(message):
         _misuses()[message]()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     ("name", "options", "n_stimuli", "side"),
     [
@@ -315,6 +316,7 @@ def test_stacks_at_real_size_shrink_to_fit_in_memory():
         xr.testing.assert_allclose(call(memory="40MB"), call())
 
 
+@pytest.mark.slow
 def test_a_refusal_names_an_amount_even_if_the_regions_would_be_too_many():
     x = volume(4, (22, 22, 22), dtype="f4").chunk()
     call = partial(x.sim.plan, model(4), by=ls.searchlights(x, radius=1))

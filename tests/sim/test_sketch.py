@@ -123,7 +123,7 @@ def assert_covers(x, y, n_probes, n_seeds=100):
     assert min(covered) >= 0.9
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @always
 @pytest.mark.parametrize("exponent", [0, 0.5, 1])
 def test_two_standard_errors_cover_the_exact_value(exponent):
@@ -402,7 +402,7 @@ print(plan.route, plan.passes, plan.peak_memory, resident("VmHWM:") - before)
 """
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 @pytest.mark.parametrize(
     ("shape", "chunks", "passes"), [((40_000, 2000), (-1, 100), 1), ((3000, 40_000), (100, -1), 2)]
