@@ -52,13 +52,16 @@ def test_no_chunk_of_a_store_crosses_between_workers(call, client, tmp_path):
 
 
 class SlowLink:
-    """Answers only once ``at_once`` requests are waiting."""
+    """Answers nothing until ``at_once`` requests are waiting."""
 
     def __init__(self, at_once):
-        self.barrier = threading.Barrier(at_once, timeout=20)
+        self.at_once, self.requests, self.busy = at_once, [], threading.Event()
 
     def __getitem__(self, box):
-        self.barrier.wait()
+        self.requests.append(box)
+        if len(self.requests) >= self.at_once:
+            self.busy.set()
+        assert self.busy.wait(20), "Too few requests were made at once."
         return np.random.default_rng(box[1].start).random((40, 5000), "f4")
 
 
