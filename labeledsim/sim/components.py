@@ -97,7 +97,7 @@ def spectrum(
         places = by_column(numbers_along(x, dims), x, comparison.job)
         variables["neuron_loading"] = Field(labelling + variables["eigenvalue"].labelling)
         analysis = partial(overlaps.spectrum_with_neurons, count, n_rows, places)
-    forms = smaller_forms(comparison.job, (0,) if neurons else ())
+    forms = smaller_forms(comparison.job, (0,) if neurons else (), count)
     # The loadings of one group, as they are formed, scaled and laid out.
     forms = forms._replace(workspace=forms.workspace + 24 * count * (len(places) if neurons else 0))
     return evaluate_matrices(

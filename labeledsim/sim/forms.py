@@ -3,11 +3,11 @@
 from labeledsim.engine import Form, Job, Sides
 
 
-def smaller_forms(job: Job, held: Sides = (), copies: int = 4) -> Form:
+def smaller_forms(job: Job, held: Sides = (), n_components: int | None = None) -> Form:
     """Hold each side as data or as Gram matrices, whichever is smaller; ``held`` always as data.
 
-    An analysis works on ``copies`` of the smaller square matrix of each side, and keeps one for
-    each population.
+    An analysis keeps a matrix of that size for each population, and works on a few more. Those are
+    smaller if it needs only ``n_components`` eigenvectors of data.
     """
     widths = [widest(job, side) for side in range(len(job.sides))]
     held = tuple(
@@ -20,7 +20,10 @@ def smaller_forms(job: Job, held: Sides = (), copies: int = 4) -> Form:
         job.n_rows * (job.n_rows if as_grams else min(job.n_rows, width)) for width in widths
     ]
     kept = sum(square * count for square, count in zip(squares, job.n_populations, strict=True))
-    return Form(held, workspace=8 * (2 * kept + copies * max(squares)))
+    at_work = max(squares)
+    if n_components and not as_grams:
+        at_work = min(at_work, max(widths) ** 2 + 2 * n_components * job.n_rows)
+    return Form(held, workspace=8 * (2 * kept + 4 * at_work))
 
 
 def gram_forms(job: Job) -> Form:

@@ -12,7 +12,7 @@ import labeledsim  # noqa: F401
 
 WIDE, NARROW, SQUARE, TALL = (300, 900), (900, 30), (400, 300), (1500, 150)
 SMALL, REPEATED = (30, 40), (100, 4, 1500)
-FEW_REPEATED, LONG = (200, 3, 20), (400, 60)
+FEW_REPEATED, LONG, VERY_TALL = (200, 3, 20), (400, 60), (10_000, 100)
 
 
 def counts(shape, seed):
@@ -51,6 +51,8 @@ def peak(call):
 LARGE_MATRICES = [
     ("spectrum", WIDE, {"n_components": 300}),
     ("spectrum", TALL, {"n_components": 150}),
+    ("spectrum", VERY_TALL, {"n_components": 2, "by": "area"}),
+    ("spectrum", VERY_TALL, {"n_components": 20, "neurons": True}),
     ("overlap", WIDE, {"n_components": 300}),
     ("overlap", TALL, {"n_components": 150, "null": "permute", "n_draws": 2}),
     ("overlap", WIDE, {"null": "marginals", "n_draws": 2}),
@@ -124,6 +126,12 @@ def test_the_peak_is_within_the_memory_that_a_refusal_names(name, shape, options
     # A first call imports and compiles, which is not the analysis's memory.
     call(**options | ({"n_draws": 2} if "n_draws" in options else {}))
     assert peak(lambda: call(memory=memory, **options)) <= memory
+
+
+def test_a_few_components_of_many_stimuli_ask_for_less_memory_than_all():
+    spectrum = counts(VERY_TALL, 0).sim.spectrum
+    few, whole = (named_memory(spectrum, {"n_components": count}) for count in (2, 100))
+    assert few < whole / 2
 
 
 @pytest.mark.parametrize(
