@@ -108,8 +108,7 @@ def noise_correlation(
 
     Only the trials that both have count.
     """
-    sums = _paired_sums(responses, covariates, which)
-    cross, own, other, n_trials, n_means = sums.sum(axis=-1, keepdims=True) if pooled else sums
+    cross, own, other, n_trials, n_means = _paired_sums(responses, covariates, which, pooled)
     few = n_trials - n_means < 2  # Two trials about their mean always correlate by ±1.
     reasons = {
         "no trials": n_trials == 0,
@@ -133,14 +132,14 @@ def _row_moments(rows: Floats) -> Floats:
 
 
 @compiled
-def _paired_sums(responses: Floats, covariates: Floats, which: Ints) -> Floats:
+def _paired_sums(responses: Floats, covariates: Floats, which: Ints, pooled: bool) -> Floats:
     n_neurons, n_stimuli, _ = responses.shape
-    sums = np.empty((5, n_neurons, n_stimuli))
+    sums = np.zeros((5, n_neurons, 1 if pooled else n_stimuli))
     for s in range(n_stimuli):
         for at in range(n_neurons):
             count, _, own, other, cross = _comoments(responses[at, s], covariates[which[at], s])
-            sums[0, at, s], sums[1, at, s], sums[2, at, s] = cross, own, other
-            sums[3, at, s], sums[4, at, s] = count, count > 0
+            for kind, part in enumerate((cross, own, other, 1.0 * count, 1.0 * (count > 0))):
+                sums[kind, at, 0 if pooled else s] += part
     return sums
 
 
