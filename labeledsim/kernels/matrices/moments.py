@@ -34,16 +34,19 @@ class FoldMoments(SizedRecord):
             return FoldMoments(self.matrix + other.matrix, None)
         mean, left, right = self.mean + other.mean, [], []
         for matrix, own in (self.matrix, self.mean), (other.matrix, other.mean):
-            # Adding d to each of n rows with the sums s adds duᵀ + udᵀ, where u = s + nd / 2.
-            sums = matrix[..., -1, :]
-            d = np.broadcast_to(own.value - mean.value, sums.shape)
-            u = sums + sums[..., -1:] * d / 2
+            d, u = shift_factors(matrix, own.value - mean.value)
             left += [d, u]
             right += [u, d]
         total = np.stack(left, axis=-1) @ np.stack(right, axis=-2)
         total += self.matrix
         total += other.matrix
         return FoldMoments(total, mean)
+
+
+def shift_factors(matrix: Floats, shift: Floats) -> tuple[Floats, Floats]:
+    """Return d and u such that adding ``shift`` to every row adds duᵀ + udᵀ to their moments."""
+    sums = matrix[..., -1, :]  # The last of them, that of the ones, is the number of rows.
+    return np.broadcast_to(shift, sums.shape), sums + sums[..., -1:] * shift / 2
 
 
 def moments(sides: Sequence[Floats], kept: Mask, folds: Ints | None, count: int) -> Floats:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import chdtrc, stdtrit
 
 from labeledsim.kernels.matrices.folds import Dealer
-from labeledsim.kernels.matrices.moments import moments
+from labeledsim.kernels.matrices.moments import moments, shift_factors
 from labeledsim.kernels.matrices.populations import Representation, UndefinedError
 from labeledsim.kernels.matrices.ridge import NEGLIGIBLE_R2, NULL, default_penalties, principal_axes
 from labeledsim.kernels.reasons import OK
@@ -193,8 +193,8 @@ class _Fold:
 
 def _about(moments: Floats, mean: Floats) -> Floats:
     """Return the sums of products about ``mean``."""
-    shift = np.outer(mean, moments[-1, :-1] - moments[-1, -1] * mean / 2)
-    about: Floats = moments[:-1, :-1] - shift - shift.T
+    shift = np.outer(*shift_factors(moments, np.append(-mean, 0)))[:-1, :-1]
+    about: Floats = moments[:-1, :-1] + shift + shift.T
     return about
 
 
