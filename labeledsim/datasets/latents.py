@@ -1,4 +1,4 @@
-"""The probabilistic CCA model, on which the ENSD paper compares counts of shared dimensions."""
+"""The probabilistic CCA model, on which Giaffar et al. (2024) count shared dimensions."""
 
 import dask.array as da
 import numpy as np
@@ -21,7 +21,8 @@ def pcca(
 ) -> tuple[xr.DataArray, xr.DataArray, xr.Dataset]:
     """Return two populations that mix shared and private Gaussian latents, and ``n_shared``.
 
-    Latents and mixing weights are standard normal. The default sizes are the paper's.
+    Latents and mixing weights are standard normal. The default sizes are those of Giaffar et al.
+    (2024).
 
     Parameters
     ----------

@@ -152,7 +152,7 @@ def _decay(n_dims: int, exponent: float) -> Floats:
 
 
 def _truth(ours: xr.DataArray, theirs: xr.DataArray) -> xr.Dataset:
-    """Apply equation 2 of the ENSD paper to eigenvalues on common eigenvectors."""
+    """Apply equation 2 of Giaffar et al. (2024) to eigenvalues on common eigenvectors."""
 
     def total(values: xr.DataArray) -> xr.DataArray:
         return values.sum(COMPONENT)

@@ -31,7 +31,7 @@ from labeledsim.model.roles import (
     as_names,
     check_responses,
     find_roles,
-    listed,
+    spell_out,
 )
 from labeledsim.model.searchlights import attrs_of, check_comparable, features_of, overlapping_side
 from labeledsim.model.sides import (
@@ -214,11 +214,11 @@ def _other_roles(x: xr.DataArray, other: xr.DataArray | None, options: Mapping[s
 
 def _attrs(options: Mapping[str, Any], roles: list[Roles]) -> dict[str, Any]:
     """Record the options as plain text, which every file format can hold."""
-    attrs = {"dim": listed(roles[0].dim), "center": center_attr(options["center"])}
+    attrs = {"dim": spell_out(roles[0].dim), "center": center_attr(options["center"])}
     for role, suffix in zip(roles, ("", "_other"), strict=False):
-        attrs[f"feature{suffix}"] = listed(role.feature)
+        attrs[f"feature{suffix}"] = spell_out(role.feature)
         if role.by is not None:
-            attrs[f"by{suffix}"] = listed(role.by)
+            attrs[f"by{suffix}"] = spell_out(role.by)
     return (
         attrs | {"missing": options["missing"]} | ({"join": options["join"]} if roles[1:] else {})
     )

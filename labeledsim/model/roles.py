@@ -42,7 +42,7 @@ def as_names(dims: Dims | None) -> Names:
     return tuple(dims) if isinstance(dims, Iterable) and not isinstance(dims, str) else (dims,)
 
 
-def listed(dims: Dims | None) -> str:
+def spell_out(dims: Dims | None) -> str:
     """Spell some names as plain text, which every file format can hold."""
     return ", ".join(map(str, as_names(dims)))
 

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from labeledsim.model.roles import NEURON, Roles, listed
+from labeledsim.model.roles import NEURON, Roles, spell_out
 
 METHOD = "whitened"
 """An attribute, because those survive selection, arithmetic and saving."""
@@ -23,9 +23,9 @@ def marked(x: xr.DataArray, method: str, roles: Roles, *, held_out: bool) -> dic
     if method == "shrinkage":
         # The levels of a MultiIndex are the dims that it unstacks to.
         levels = [at for dim in roles.feature if dim in x.indexes for at in x.indexes[dim].names]
-        dims = listed(list(dict.fromkeys([*roles.feature, *levels])))
+        dims = spell_out(list(dict.fromkeys([*roles.feature, *levels])))
         attrs |= {_DIMS: dims, _SIZE: _size(x, roles.feature)}
-        attrs |= {_BY: listed(roles.by)} if roles.keys else {}
+        attrs |= {_BY: spell_out(roles.by)} if roles.keys else {}
     return attrs
 
 
@@ -69,7 +69,7 @@ def check_groups_apart(x: xr.DataArray, side: str, roles: Roles) -> None:
     n_whitened = len(labels.iloc[:, len(keys) :].drop_duplicates()) if before else 1
     if len(labels.drop_duplicates()) > n_whitened:
         raise ValueError(
-            f"{side} was whitened across these groups of neurons ({listed(keys)}), so each holds "
-            "some of the others' signal. Pass the same groups to whiten as by=, or use its "
+            f"{side} was whitened across these groups of neurons ({spell_out(keys)}), so each "
+            "holds some of the others' signal. Pass the same groups to whiten as by=, or use its "
             "method='diagonal'."
         )

@@ -18,7 +18,7 @@ from labeledsim.model.labels import sample
 from labeledsim.model.options import documents, whole_number
 from labeledsim.model.repeats import Repeats
 from labeledsim.model.results import Field, labelled, warn
-from labeledsim.model.roles import TRIAL, listed
+from labeledsim.model.roles import TRIAL, spell_out
 from labeledsim.noise.recording import (
     MOST_DRAWS,
     NoiseOptions,
@@ -134,8 +134,8 @@ def alignment(
     )
     run = partial(sum_neurons, job, partial(tally, analysis), partial(conclude, analysis, shapes))
     chosen = {"group": group, "n_draws": n_draws, "seed": seed} if teams is None else {}
-    chosen |= {} if by is None else {"by": listed(by)}
-    attrs = {"estimator": "alignment", "dim": listed(repeats.stimuli.sizes), **chosen}
+    chosen |= {} if by is None else {"by": spell_out(by)}
+    attrs = {"estimator": "alignment", "dim": spell_out(repeats.stimuli.sizes), **chosen}
     return labelled(xr.Dataset, run, fields, each + relations, attrs)
 
 

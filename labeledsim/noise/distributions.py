@@ -69,7 +69,7 @@ def fit(
         ``preferred_stimulus`` on ``x`` overrides the former.
     families : names
         Any of "gaussian", "mixture" (of two Gaussians), "lognormal" and, for counts, "poisson" and
-        "negative_binomial". ``("gaussian", "mixture")`` gives the paper's own test.
+        "negative_binomial". ``("gaussian", "mixture")`` gives the test of Hu et al.
     kind : {"auto", "counts", "continuous"}
         Counts, also when multiplied by a constant, are scored as probabilities of bins, and other
         values as densities. By default each neuron's values decide.

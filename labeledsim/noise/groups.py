@@ -12,7 +12,7 @@ import xarray as xr
 from labeledsim.kernels.reasons import OK
 from labeledsim.kernels.types import Array, Floats
 from labeledsim.model.labelling import Labelling
-from labeledsim.model.roles import Names, Variable, as_names, listed, of_neuron
+from labeledsim.model.roles import Names, Variable, as_names, of_neuron, spell_out
 from labeledsim.noise.recording import describe
 
 _MEDIANS = "reliability", "fano", "snr", "r2", "r2_total"
@@ -86,7 +86,7 @@ class Groups:
             if key not in result.dims:  # It becomes a dim, so the coordinate gives way.
                 result = result.rename({key: of_neuron(key)})
                 result = result.assign_coords({key: self.labelling.coords[key].variable})
-        return result.assign(added).assign_attrs(by=listed(self.keys))
+        return result.assign(added).assign_attrs(by=spell_out(self.keys))
 
     def _reduced(self, values: Variable, sizes: Mapping[Any, int], statistic: str) -> Any:
         shape = tuple(self.labelling.sizes.values())

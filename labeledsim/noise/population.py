@@ -16,7 +16,7 @@ from labeledsim.model.options import check_choice, documents, whole_number
 from labeledsim.model.repeats import Repeats
 from labeledsim.model.residuals import is_residual
 from labeledsim.model.results import Field
-from labeledsim.model.roles import TRIAL, listed
+from labeledsim.model.roles import TRIAL, spell_out
 from labeledsim.noise.recording import (
     NoiseOptions,
     Stimuli,
@@ -82,10 +82,11 @@ def coupling(
     -------
     xarray.Dataset
         On the test trials: ``r2``, the share of trial-to-trial variance that is predicted;
-        ``r2_total``, the paper's share of all variance, tuning included; ``raw_residual``, the
-        response less the paper's prediction; and ``residual``, the one to fit. That is the same
-        for continuous responses, and a randomised quantile residual for counts. Also ``status``.
-        The coordinate ``preferred_stimulus`` tells ``.noise.fit`` where the responses peaked.
+        ``r2_total`` and ``raw_residual``, as in Hu et al. (2019): the share of all variance, tuning
+        included, and the response less its prediction; and ``residual``, the one to fit. That is
+        the same for continuous responses, and a randomised quantile residual for counts. Also
+        ``status``. The coordinate ``preferred_stimulus`` tells ``.noise.fit`` where the responses
+        peaked.
 
     Examples
     --------
@@ -131,7 +132,7 @@ def coupling(
     kernel = partial(_predict, np.argsort(stimuli.rows_in_order(trial_order)), chosen)
     run = partial(map_populations, job, prepare, kernel, neurons_per_task=_NEURONS_PER_TASK)
     attrs = {"estimator": "coupling", **chosen._asdict(), "ridge": int(ridge)}
-    result = per_neuron(repeats, run, fields, attrs | ({} if by is None else {"by": listed(by)}))
+    result = per_neuron(repeats, run, fields, attrs | ({} if by is None else {"by": spell_out(by)}))
     # The preferred stimuli are labels, which must still mean the same after a selection.
     positions = {dim: x[dim].variable for dim in repeats.stimuli.sizes if dim not in x.coords}
     marked = x.drop_vars(fields, errors="ignore").assign_attrs(estimator="coupling")

@@ -11,11 +11,12 @@ import xarray as xr
 
 from labeledsim.kernels.types import Array, Floats, Ints
 from labeledsim.model.labelling import Labelling
+from labeledsim.model.labels import ranks
 from labeledsim.model.options import Dims, with_defaults
 from labeledsim.model.repeats import Repeats, describe_repeats
 from labeledsim.model.residuals import is_residual
 from labeledsim.model.results import Field, Fields, labelled
-from labeledsim.model.roles import TRIAL, as_names, check_responses, listed
+from labeledsim.model.roles import TRIAL, as_names, check_responses, spell_out
 
 MOST_DRAWS = 10**7
 BLOCK_VALUES = 2**20
@@ -123,7 +124,7 @@ class Stimuli:
 
 def label_order(*labels: Array) -> Ints:
     """Return the positions in order of label, by the first labels and then by the next."""
-    return np.lexsort([pd.factorize(each, sort=True)[0] for each in labels[::-1]])
+    return np.lexsort([ranks(each) for each in labels[::-1]])
 
 
 def _label_names(labelling: Labelling) -> dict[str, Hashable]:
@@ -182,7 +183,7 @@ def per_neuron(
         return {name: flat.reshape(full[name].shape) for name, flat in run(fields).items()}
 
     full = {name: Field(field.labelling + neurons, field.dtype) for name, field in fields.items()}
-    dims = listed(repeats.stimuli.sizes)
+    dims = spell_out(repeats.stimuli.sizes)
     return labelled(xr.Dataset, unflattened, full, leading + neurons, {**attrs, "dim": dims})
 
 

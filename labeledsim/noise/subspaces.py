@@ -16,7 +16,7 @@ from labeledsim.model.labelling import Labelling
 from labeledsim.model.options import check_choice, documents, whole_number
 from labeledsim.model.repeats import Repeats
 from labeledsim.model.results import Field, Fields, labelled
-from labeledsim.model.roles import listed
+from labeledsim.model.roles import spell_out
 from labeledsim.noise.recording import MOST_DRAWS, NoiseOptions, describe, refuse_residuals
 from labeledsim.noise.subspaces_layout import Layout
 
@@ -68,9 +68,9 @@ def subspaces(
     min_reliability : float, optional
         Use only neurons with at least this ``reliability`` in ``.noise.summary``.
     min_neurons : int, default 1
-        A population with fewer neurons left is NaN. The paper asks for 20.
+        A population with fewer neurons left is NaN. Hu et al. (2019) ask for 20.
     shuffle : bool, default False
-        Run the paper's control: first deal the stimuli to the clips at random.
+        Run the control of Hu et al.: first deal the stimuli to the clips at random.
     masks : bool, default True
         Include the masks. ``noise_mask`` takes a byte for each value of ``x`` once computed.
     n_draws : int, default 199
@@ -89,8 +89,8 @@ def subspaces(
         ``at_most``. Over ``subspace``:
 
         - ``effect``: ``hamming``, out minus in;
-        - ``ks_statistic``, ``ks_p_value``: the paper's test. It takes dependent distances for
-          independent ones and often rejects a true null, so use it only to compare with the paper;
+        - ``ks_statistic``, ``ks_p_value``: the test of Hu et al. It takes dependent distances for
+          independent ones and often rejects a true null, so use it only to compare with theirs;
         - ``p_value``: one-sided, against noise that does not depend on the stimulus;
         - ``surrogate_effect``: the effect of independent noise that depends on each neuron's mean
           as its real noise does; ``p_excess``: one-sided, against that noise, with room for noise
@@ -141,9 +141,9 @@ def subspaces(
         (statistics | layout.masks(), layout.whole) if masks else (statistics, layout.summary)
     )
     chosen = {
-        "dim": listed(repeats.stimuli.sizes),
+        "dim": spell_out(repeats.stimuli.sizes),
         "group": group,
-        "by": listed(by) or None,
+        "by": spell_out(by) or None,
         "min_reliability": min_reliability,
         "min_neurons": min_neurons,
         "shuffle": int(shuffle),

@@ -10,7 +10,7 @@ import xarray as xr
 
 from labeledsim.engine import Mixing, Neurons, map_neurons, mix_neurons
 from labeledsim.kernels.noise.whitening import blocks
-from labeledsim.kernels.noise.whitening.folds import Design, check_freedom
+from labeledsim.kernels.noise.whitening.folds import FoldDesign, check_freedom
 from labeledsim.kernels.types import Array
 from labeledsim.model.options import check_choice, documents
 from labeledsim.model.repeats import Repeats
@@ -86,7 +86,7 @@ def whiten(
     n_stimuli, n_trials = prod(repeats.stimuli.sizes.values()), x.sizes[TRIAL]
     check_freedom((n_stimuli - 1) * (n_trials // (1 + held_out) - 1), held_out=held_out)
 
-    design = Design(label_order(x[TRIAL].to_numpy()), bool(held_out))
+    design = FoldDesign(label_order(x[TRIAL].to_numpy()), bool(held_out))
     run = _scaling(repeats, design) if method == "diagonal" else _mixing(repeats, design)
     field = Field(repeats.stimuli + repeats.trials, repeats.job.sources[0].exact_dtype)
     result = per_neuron(repeats, run, {_NAME: field}, {})[_NAME]
@@ -95,12 +95,12 @@ def whiten(
     return whitened
 
 
-def _scaling(repeats: Repeats, design: Design) -> Callable[..., dict[str, Any]]:
+def _scaling(repeats: Repeats, design: FoldDesign) -> Callable[..., dict[str, Any]]:
     needs = repeats.needing(per_sample=_BYTES_FOR_OWN_GAPS * len(design.trial_order))
     return partial(map_neurons, needs, partial(_scale, design))
 
 
-def _mixing(repeats: Repeats, design: Design) -> Callable[..., dict[str, Any]]:
+def _mixing(repeats: Repeats, design: FoldDesign) -> Callable[..., dict[str, Any]]:
     job = repeats.job
     # The residuals of each fold times themselves, its responses and the means.
     products = job.n_rows * (job.n_rows + 1) * (2 - design.held_out)
@@ -118,17 +118,17 @@ def _mixing(repeats: Repeats, design: Design) -> Callable[..., dict[str, Any]]:
     return partial(mix_neurons, needs, mixing)
 
 
-def _scale(design: Design, block: Neurons) -> dict[str, Array]:
+def _scale(design: FoldDesign, block: Neurons) -> dict[str, Array]:
     return {_NAME: blocks.scale(design, block.values)}
 
 
-def _whole(design: Design, block: Neurons) -> dict[str, Array]:
+def _whole(design: FoldDesign, block: Neurons) -> dict[str, Array]:
     return {_NAME: blocks.whiten_whole(design, block.values, block.populations)}
 
 
-def _gather(design: Design, block: Neurons) -> dict[int, blocks.Sums]:
+def _gather(design: FoldDesign, block: Neurons) -> dict[int, blocks.FoldProducts]:
     return blocks.gather(design, block.values, block.populations)
 
 
-def _part(design: Design, block: Neurons, solved: Any) -> dict[str, Array]:
+def _part(design: FoldDesign, block: Neurons, solved: Any) -> dict[str, Array]:
     return {_NAME: blocks.whiten_part(design, block.values, block.populations, solved)}

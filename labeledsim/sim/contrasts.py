@@ -24,7 +24,7 @@ from labeledsim.model.options import (
     with_defaults,
 )
 from labeledsim.model.results import Field, Fields, labelled, refuse_clashes
-from labeledsim.model.roles import as_names, listed, of_other
+from labeledsim.model.roles import as_names, of_other, spell_out
 from labeledsim.model.subjects import Subjects, by_subject, take
 from labeledsim.sim.cells import (
     CEILINGS,
@@ -146,7 +146,7 @@ def contrast(
     attrs["alpha"] = float(alpha)
     if subjects:
         del attrs["by"]
-        attrs |= {"subject": str(subject)} | ({} if by is None else {"by": listed(by)})
+        attrs |= {"subject": str(subject)} | ({} if by is None else {"by": spell_out(by)})
     table = planned.locate(cells).reshape(-1, *cells.shape[cells.get_axis_num(across) :])
     tests = partial(contrasts.contrast, measure, alpha, table)
     fields, dims = _fields(cells, across, subject)

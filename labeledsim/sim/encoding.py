@@ -35,7 +35,7 @@ from labeledsim.sim.per_group import split_pairs
 from labeledsim.sim.regression import describe_regression
 
 if TYPE_CHECKING:
-    from labeledsim.kernels.matrices.predictivity import Design
+    from labeledsim.kernels.matrices.predictivity import RidgeDesign
 
 N_FOLDS = 5
 _OF_NEURONS = "r2", "correlation", "penalty", "ceiling"
@@ -120,7 +120,7 @@ def _run_each_pair(
     other: xr.DataArray,
     options: Mapping[str, Any],
     block: Hashable | None,
-    plan: Callable[..., tuple[list[Route], Design]],
+    plan: Callable[..., tuple[list[Route], RidgeDesign]],
     fields: Fields,
 ) -> dict[str, Any]:
     """Fit each pair of groups on the stimuli that both have, and lay out the results as one."""
@@ -177,14 +177,14 @@ def plan_encoding(
     n_folds: int = N_FOLDS,
     penalties: ArrayLike | None = None,
     seed: int = 0,
-) -> tuple[list[Route], Design]:
-    from labeledsim.kernels.matrices.predictivity import Design, predict, prepare
+) -> tuple[list[Route], RidgeDesign]:
+    from labeledsim.kernels.matrices.predictivity import RidgeDesign, predict, prepare
 
     job, ours = comparison.job, comparison.job.sources[0]
     dtype = np.result_type(*(source.product_dtype for source in job.sources.values()))
     populations = np.zeros(ours.shape[2], int) if ours.populations is None else ours.populations
     repeated = 1 in job.sources and min(each.n_trials for each in job.sources.values()) > 1
-    design = Design(
+    design = RidgeDesign(
         find_dealer(comparison, n_folds, block, seed),
         checked_penalties(penalties),
         dtype,

@@ -18,7 +18,7 @@ from labeledsim.model.roles import (
     Names,
     as_names,
     check_responses,
-    listed,
+    spell_out,
 )
 from labeledsim.model.searchlights import Searchlights
 
@@ -59,7 +59,7 @@ def searchlights(
         raise ValueError("Give either radius= or n_neighbours=, and not both.")
     names = as_names(coords)
     dims, points, rounding = _positions(x, names)
-    attrs: dict[str, Any] = {"coords": listed(names)}
+    attrs: dict[str, Any] = {"coords": spell_out(names)}
     if radius is None:
         attrs["n_neighbours"] = whole_number("n_neighbours", n_neighbours, 1, len(points))
         members = _nearest(points, attrs["n_neighbours"])

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from labeledsim.engine.blocks.schedule import Panel, Schedule
-from labeledsim.engine.planning.route import Route, Sums
+from labeledsim.engine.planning.route import Route, SumSizes
 from labeledsim.kernels.blocks.splits import MOST_CANDIDATES
 from labeledsim.kernels.products import devices
 
@@ -92,7 +92,7 @@ def _sweeps(schedule: Schedule, side: int, touched: int) -> int:
 
 
 def _peak_memory(
-    route: Route, schedule: Schedule, sums: dict[int, Sums], runs: dict[int, list[range] | None]
+    route: Route, schedule: Schedule, sums: dict[int, SumSizes], runs: dict[int, list[range] | None]
 ) -> int:
     job, threads, workspace = schedule.job, schedule.concurrent, route.workspace(schedule)
 
@@ -122,7 +122,7 @@ def _peak_memory(
     return int(in_use + min(in_use * 3 // 4, threads * _SLACK))
 
 
-def _lasting_bytes(schedule: Schedule, side: int, sums: Sums) -> int:
+def _lasting_bytes(schedule: Schedule, side: int, sums: SumSizes) -> int:
     """Count what stays while the other side is swept: finished sums, kept chunks and surveys."""
     blocking, resources = schedule.blockings[side], schedule.job.resources
     source = blocking.grid.source

@@ -18,7 +18,7 @@ _BLOCK_LENGTH = 4096
 _SMALL_WORK = 50_000_000
 
 
-class Sums(NamedTuple):
+class SumSizes(NamedTuple):
     """How many numbers one side adds up: for one block, and in a whole sweep."""
 
     of_block: int
@@ -69,7 +69,7 @@ class Route:
     """Adds the tasks for one span of batches, and returns the last."""
     access: Access
     multiply_adds: int
-    sums: Callable[[Schedule, int], Sums]
+    sums: Callable[[Schedule, int], SumSizes]
     workspace: Callable[[Schedule], Workspace]
     remedy: str
     """What else a user can do if it does not fit in memory."""

@@ -11,7 +11,7 @@ from labeledsim.engine.blocks.schedule import Access, Panel, Schedule
 from labeledsim.engine.blocks.stream import Stream
 from labeledsim.engine.graph import Ref, add
 from labeledsim.engine.job import Job
-from labeledsim.engine.planning.route import Route, Sums, Workspace, is_small
+from labeledsim.engine.planning.route import Route, SumSizes, Workspace, is_small
 from labeledsim.engine.routes import stimulus
 from labeledsim.engine.routes.terms import (
     Wanted,
@@ -48,9 +48,9 @@ def many_groups_routes(job: Job, wanted: Wanted | None) -> list[Route]:
     return [route]
 
 
-def _sums(schedule: Schedule, side: int) -> Sums:
+def _sums(schedule: Schedule, side: int) -> SumSizes:
     sums = stimulus.sums(schedule, side)
-    return Sums(sums.of_block, 0) if side in schedule.access.by_population else sums
+    return SumSizes(sums.of_block, 0) if side in schedule.access.by_population else sums
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from labeledsim.engine.blocks.stream import Stream
 from labeledsim.engine.graph import Ref
 from labeledsim.engine.job import Job, Sides
 from labeledsim.engine.planning.costs import longest
-from labeledsim.engine.planning.route import Route, Sums, Workspace, is_small
+from labeledsim.engine.planning.route import Route, SumSizes, Workspace, is_small
 from labeledsim.engine.routes import neuron, stimulus
 from labeledsim.kernels.blocks.block import Block
 from labeledsim.kernels.matrices import populations
@@ -65,7 +65,7 @@ def matrices_route(job: Job, form: Form, results: int = 0, dealer: Dealer | None
     )
 
 
-def _sums(n_folds: int, schedule: Schedule, side: int) -> Sums:
+def _sums(n_folds: int, schedule: Schedule, side: int) -> SumSizes:
     sources, batch = schedule.job.sources, longest(schedule.batches)
     if n_folds:
         entries = n_folds * sum(each.shape[2] for each in sources.values()) ** 2 // len(sources)
@@ -73,12 +73,12 @@ def _sums(n_folds: int, schedule: Schedule, side: int) -> Sums:
         entries = prod(sources[side].shape[1:]) * sources[side].depth
     else:
         return stimulus.sums(schedule, side)
-    return Sums(batch * entries, batch * entries)
+    return SumSizes(batch * entries, batch * entries)
 
 
-def sums_of_other(schedule: Schedule, side: int) -> Sums:
+def sums_of_other(schedule: Schedule, side: int) -> SumSizes:
     """Count the sums of a route that gathers only other, and streams x past it."""
-    return _sums(0, schedule, side) if side else Sums(0, 0)
+    return _sums(0, schedule, side) if side else SumSizes(0, 0)
 
 
 def _moments(form: Form, dealer: Dealer | None, stream: Stream) -> Ref:

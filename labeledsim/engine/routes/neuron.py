@@ -14,7 +14,7 @@ from labeledsim.engine.blocks.stream import Stream
 from labeledsim.engine.graph import Ref, add
 from labeledsim.engine.job import Job
 from labeledsim.engine.planning.costs import longest
-from labeledsim.engine.planning.route import Route, Sums, Workspace, is_small
+from labeledsim.engine.planning.route import Route, SumSizes, Workspace, is_small
 from labeledsim.engine.routes.terms import (
     Wanted,
     breakdown_of,
@@ -71,7 +71,7 @@ def multiply_adds(job: Job) -> int:
     return int(work * job.n_rows * job.n_batch)
 
 
-def _sums(schedule: Schedule, side: int) -> Sums:
+def _sums(schedule: Schedule, side: int) -> SumSizes:
     job, blockings = schedule.job, schedule.blockings
     source = job.sources[side]
     if schedule.tiled:
@@ -81,7 +81,7 @@ def _sums(schedule: Schedule, side: int) -> Sums:
     else:
         entries = source.shape[2] ** 2 if job.paired else source.entries_within
     entries *= longest(schedule.batches) * source.depth**2
-    return Sums(entries, entries)
+    return SumSizes(entries, entries)
 
 
 def _workspace(wanted: Wanted | None, schedule: Schedule) -> Workspace:

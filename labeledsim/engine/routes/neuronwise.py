@@ -16,7 +16,7 @@ from labeledsim.engine.chunking import CHUNK_BYTES
 from labeledsim.engine.graph import Outputs, Ref, output_bytes
 from labeledsim.engine.job import Job
 from labeledsim.engine.planning.costs import longest
-from labeledsim.engine.planning.route import Route, Sums, Workspace
+from labeledsim.engine.planning.route import Route, SumSizes, Workspace
 from labeledsim.engine.planning.search import check_memory
 from labeledsim.engine.routes.terms import FEWER_THREADS
 from labeledsim.engine.run import begin, run
@@ -57,7 +57,7 @@ def neuronwise_route(needs: Neuronwise, build: Callable[[Stream], Ref] = _built_
         build,
         Access(),
         0,
-        lambda *_: Sums(needs.summed_bytes // 4, needs.summed_bytes // 4),
+        lambda *_: SumSizes(needs.summed_bytes // 4, needs.summed_bytes // 4),
         lambda _: Workspace(needs.held_bytes),
         needs.remedy,
         16 * prod(job.sides[0].array.shape) < needs.block_values,

@@ -18,7 +18,7 @@ from labeledsim.engine.planning.costs import longest
 from labeledsim.engine.planning.route import (
     BLOCK_VALUES,
     Route,
-    Sums,
+    SumSizes,
     Workspace,
     is_small,
 )
@@ -74,11 +74,11 @@ def _block_length(k: int, job: Job, grid: Grid, n_batch: int, width: int, by_row
     return max(2 * k * (1 + grid.source.viewable), BLOCK_VALUES // (n_batch * width))
 
 
-def _sums(k: int, schedule: Schedule, side: int) -> Sums:
+def _sums(k: int, schedule: Schedule, side: int) -> SumSizes:
     if not schedule.access.by_rows:
         return stimulus.sums(schedule, side, k)._replace(rounded=True)
     entries = longest(schedule.batches) * schedule.job.sources[side].shape[2] * k
-    return Sums(entries, entries, rounded=True)
+    return SumSizes(entries, entries, rounded=True)
 
 
 def _workspace(wanted: Wanted | None, k: int, schedule: Schedule) -> Workspace:

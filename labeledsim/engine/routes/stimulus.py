@@ -18,7 +18,7 @@ from labeledsim.engine.chunking import stretches
 from labeledsim.engine.graph import Ref, add
 from labeledsim.engine.job import Job, Sides
 from labeledsim.engine.planning.costs import longest
-from labeledsim.engine.planning.route import Route, Sums, Workspace, is_small
+from labeledsim.engine.planning.route import Route, SumSizes, Workspace, is_small
 from labeledsim.engine.routes.terms import (
     Wanted,
     breakdown_of,
@@ -87,14 +87,14 @@ def multiply_adds(job: Job, held: Sides) -> int:
     return int(work * job.n_batch)
 
 
-def sums(schedule: Schedule, side: int, columns: int | None = None) -> Sums:
+def sums(schedule: Schedule, side: int, columns: int | None = None) -> SumSizes:
     """Count the entries of a side's matrices, which are square unless ``columns`` is given."""
     blocking, batch = schedule.blockings[side], longest(schedule.batches)
     source, rows = blocking.grid.source, longest(blocking.outer)
     if side in schedule.access.held:
         # Its product with itself, and the block with the other side's matrices applied to it.
         entries = source.entries_within * source.depth + 4 * rows * source.shape[2]
-        return Sums(batch * entries * source.depth, batch * entries * source.depth)
+        return SumSizes(batch * entries * source.depth, batch * entries * source.depth)
     begun = source.n_populations
     if source.populations is not None and len(blocking.inner) > 1:
         visited = source.populations[blocking.grid.columns.indices(range(source.shape[2]))]
@@ -102,7 +102,7 @@ def sums(schedule: Schedule, side: int, columns: int | None = None) -> Sums:
     # With split trials there is ABᵀ, the plain XXᵀ and, off the diagonal, BAᵀ.
     layers = 1 if source.trial_numbers is None else 2 + schedule.tiled
     each = batch * layers * rows * (columns or rows)
-    return Sums(each * begun, each * source.n_populations)
+    return SumSizes(each * begun, each * source.n_populations)
 
 
 def _workspace(wanted: Wanted | None, schedule: Schedule) -> Workspace:

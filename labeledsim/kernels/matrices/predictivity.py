@@ -34,7 +34,7 @@ _SHARED_TRIALS = "shared noise would pass for signal: average other over trials 
 _OF_PAIRS = "r2", "correlation", "penalty", "at_edge"
 
 
-class Design(NamedTuple):
+class RidgeDesign(NamedTuple):
     """What does not depend on the responses."""
 
     dealer: Dealer
@@ -71,7 +71,7 @@ class Layer(SizedRecord):
         return np.asarray((low | high | all_too_strong) & (len(penalties) > 1))
 
 
-def prepare(design: Design, model: Representation) -> Layer | str:
+def prepare(design: RidgeDesign, model: Representation) -> Layer | str:
     """Return a population that is ready to predict from, or the reason why it cannot be."""
     try:
         model.check("other")
@@ -87,7 +87,7 @@ def prepare(design: Design, model: Representation) -> Layer | str:
 
 
 def predict(
-    design: Design, block: Block, batch: int, layers: Sequence[Layer | str]
+    design: RidgeDesign, block: Block, batch: int, layers: Sequence[Layer | str]
 ) -> dict[Any, Any]:
     """Return the values of a block's neurons, and what they add to their populations' sums."""
     values = block.values[0, batch]
@@ -167,7 +167,9 @@ def by_neuron(sums: Mapping[str, Any]) -> dict[str, Floats]:
 
 
 @np.errstate(all="ignore")
-def scores(design: Design, sums: Mapping[str, Any], reasons: Sequence[str], keep: Mask) -> Cells:
+def scores(
+    design: RidgeDesign, sums: Mapping[str, Any], reasons: Sequence[str], keep: Mask
+) -> Cells:
     """Return the cells (population, layer) of one batch, with a column for each of its neurons."""
     found, (n_ours, n_layers) = by_neuron(sums), design.n_populations
     (weight,), groups = found["weight"], design.populations
@@ -237,7 +239,7 @@ def scores(design: Design, sums: Mapping[str, Any], reasons: Sequence[str], keep
 
 @np.errstate(all="ignore")
 def results(
-    design: Design, sums: Mapping[str, Any], reasons: Sequence[str], keep: Mask
+    design: RidgeDesign, sums: Mapping[str, Any], reasons: Sequence[str], keep: Mask
 ) -> dict[str, Array]:
     """Return the variables of one batch."""
     cells = scores(design, sums, reasons, keep)
@@ -247,7 +249,7 @@ def results(
 
 
 def cells(
-    design: Design,
+    design: RidgeDesign,
     numbers: Ints,
     n_neurons: int,
     sums: Mapping[str, Any],

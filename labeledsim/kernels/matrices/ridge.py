@@ -64,7 +64,7 @@ def _without_rounding(rising: Floats) -> Floats:
     return np.where(rising > max(-2 * rising[0], NULL * rising[-1]), rising, 0)
 
 
-class Fit(NamedTuple):
+class PenaltyFit(NamedTuple):
     """What one penalty gives on one fold, for some neurons."""
 
     inner_error: Floats
@@ -76,7 +76,7 @@ class Fit(NamedTuple):
     """The summed squares of the weights with which the fold's predictions use the responses."""
 
 
-Solver = Callable[[Floats], Iterator[Fit]]
+Solver = Callable[[Floats], Iterator[PenaltyFit]]
 """Fits centred responses with one penalty, on each fold in turn."""
 
 
@@ -185,7 +185,7 @@ class _ByStimulus(SizedRecord):
         m = product(root, root)
         fits = [_without_fold(m, unit, span, folds.training(span)) for span in folds.spans]
 
-        def solve(y: Floats) -> Iterator[Fit]:
+        def solve(y: Floats) -> Iterator[PenaltyFit]:
             # With neurons running fastest, each fold's rows are one stretch of memory.
             whole = product(m, y.astype(m.dtype, copy=False)).T
             return (fit(whole) for fit in fits)
@@ -195,7 +195,7 @@ class _ByStimulus(SizedRecord):
 
 def _without_fold(
     m: Floats, unit: float, span: slice, training: Sequence[Ints]
-) -> Callable[[Floats], Fit]:
+) -> Callable[[Floats], PenaltyFit]:
     """Return what turns the residuals of a fit to all rows into a fit without those in ``span``."""
     inverse, links = np.linalg.inv(m[span, span]), np.delete(m[:, span], span, axis=0)
     gain = product(links, inverse)
@@ -208,7 +208,7 @@ def _without_fold(
 
     error = _left_out([np.searchsorted(others, rows) for rows in training], within, len(others))
 
-    def fit(whole: Floats) -> Fit:
+    def fit(whole: Floats) -> PenaltyFit:
         rest = product(gain, whole[:, span]).T
         rest[:, : span.start] -= whole[:, : span.start]
         rest[:, span.start :] -= whole[:, span.stop :]
@@ -217,7 +217,7 @@ def _without_fold(
             return product(whole.T[span].take(neurons, axis=1).T, inverse)
 
         inner, plain = error(rest)
-        return Fit(inner, unit**2 * plain, held_out, noise_gain)
+        return PenaltyFit(inner, unit**2 * plain, held_out, noise_gain)
 
     return fit
 
@@ -260,7 +260,7 @@ class _ByFeature(SizedRecord):
             kept = np.append(variance / (variance + penalty), 1)
             gains.append(float(np.square(root[span]).sum(axis=0) @ kept))
 
-        def solve(y: Floats) -> Iterator[Fit]:
+        def solve(y: Floats) -> Iterator[PenaltyFit]:
             for span, root, error, gain in zip(folds.spans, roots, errors, gains, strict=True):
                 before, after = slice(span.start), slice(span.stop, None)
                 weights = product(y[:, before], root[before].T) + product(
@@ -268,7 +268,7 @@ class _ByFeature(SizedRecord):
                 )
                 residuals = y - product(weights, root)
                 held_out = residuals[:, span].copy()
-                yield Fit(*error(residuals), held_out.__getitem__, gain)
+                yield PenaltyFit(*error(residuals), held_out.__getitem__, gain)
 
         return solve
 

@@ -37,7 +37,7 @@ class Estimate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sums:
+class PairSums:
     """The sums of some pairs of populations, and the part that pairs a neuron with itself."""
 
     total: Floats
@@ -45,9 +45,9 @@ class Sums:
     fraction: Floats
     """How much of the population was recorded."""
 
-    def __getitem__(self, index: tuple[object, ...]) -> Sums:
+    def __getitem__(self, index: tuple[object, ...]) -> PairSums:
         at: Array = (..., *index)  # type: ignore[assignment]
-        return Sums(self.total[at], self.same[at], self.fraction[at])
+        return PairSums(self.total[at], self.same[at], self.fraction[at])
 
     def of_stimuli(self, weights: Floats | None) -> list[Estimate]:
         """Undo only the sampling of stimuli, in the total and in the same-neuron part."""
@@ -93,7 +93,7 @@ def _stimulus_weights(terms: Terms, n_stimuli: Ints) -> Floats:
 class Sample:
     """One side's sums with itself (batch, population), and what it knows of its neurons."""
 
-    sums: Sums
+    sums: PairSums
     own: Own
     breakdown: Breakdown
     size: Floats | None
@@ -118,7 +118,7 @@ class Sample:
         total = np.array([*own.squares[:2], own.trace[0] ** 2, fourth])
         if size is None:
             return cls(
-                Sums(total, 0 * total, np.ones_like(own.total)), own, breakdown, size, weights
+                PairSums(total, 0 * total, np.ones_like(own.total)), own, breakdown, size, weights
             )
         size = np.broadcast_to(size, own.total.shape[1])
         if (excess := own.n_neurons > size).any():
@@ -129,7 +129,7 @@ class Sample:
                 "whole population, or None if it is unknown."
             )
         same = by_group(same_neuron_sums(breakdown), breakdown.populations(), len(size))
-        return cls(Sums(total, same, own.n_neurons / size), own, breakdown, size, weights)
+        return cls(PairSums(total, same, own.n_neurons / size), own, breakdown, size, weights)
 
     def n_varying(self) -> Floats:
         """Count each population's neurons that are not constant."""
@@ -143,7 +143,7 @@ class Pairs:
 
     x: Sample
     y: Sample
-    cross: Sums
+    cross: PairSums
     same_neurons: bool
 
     @classmethod
@@ -158,7 +158,7 @@ class Pairs:
         same = over_shared_neurons(same_neuron_sums(x.breakdown), x, y) if shared else 0 * total
         # All that two populations share was recorded if all of either was.
         fraction = np.maximum(x.sums.fraction[:, :, None], y.sums.fraction[:, None])
-        return cls(x, y, Sums(total, same, fraction), shared)
+        return cls(x, y, PairSums(total, same, fraction), shared)
 
     def estimates(self) -> list[Estimate]:
         """Return the estimates between the sides and of each, which broadcast together."""
@@ -178,7 +178,7 @@ class Pairs:
         )
 
     def swapped(self) -> Self:
-        cross = Sums(self.cross.total.mT, self.cross.same.mT, self.cross.fraction.mT)
+        cross = PairSums(self.cross.total.mT, self.cross.same.mT, self.cross.fraction.mT)
         return replace(self, x=self.y, y=self.x, cross=cross)
 
 

@@ -24,7 +24,7 @@ _NOT_CONVERGED = "the spectral solver did not converge"
 
 
 @dataclass(frozen=True)
-class Fit:
+class SpectrumFit:
     """A population's eigenvalues, which sum to 1, and the overlaps Q of a sample with them."""
 
     exponent: float
@@ -97,7 +97,7 @@ def spectral(corrections: Corrections, terms: Terms, n_stimuli: Ints) -> dict[st
     for batch, population in steps(defined, len(defined)):
         at, n_dims = (batch, population), int(terms.freedom(n_stimuli)[batch])
         try:
-            fit = Fit.of(sample, batch, population, n_dims)
+            fit = SpectrumFit.of(sample, batch, population, n_dims)
             mu = np.repeat(*fit.spectrum)
             exponent[at], eigenvalue[at][:n_dims] = fit.exponent, mu
             for layer in np.flatnonzero(has_value[at]):
@@ -131,7 +131,7 @@ def resolvable(
     defined, n_dims = np.argwhere(status == OK).tolist(), terms.freedom(n_stimuli).tolist()
     for batch, population in steps(defined, len(defined)):
         try:
-            fit = Fit.of(sample, batch, population, n_dims[batch], singles=length)
+            fit = SpectrumFit.of(sample, batch, population, n_dims[batch], singles=length)
         except NotConvergedError:
             status[batch, population] = _NOT_CONVERGED
             continue

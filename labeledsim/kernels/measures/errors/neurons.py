@@ -6,8 +6,8 @@ import numpy as np
 
 from labeledsim.kernels.measures.corrections import (
     Pairs,
+    PairSums,
     Sample,
-    Sums,
     by_group,
     same_neuron_sums,
 )
@@ -45,13 +45,13 @@ def leave_one_out(pairs: Pairs) -> Estimates:
         removed = removed + inside * (mirrored - itself[_SHARES])
         same, their_trace = same - inside * itself, their_trace - inside * x.norms[0][..., None]
         fewer = _without_each(pairs.y)[:, :, None]
-        theirs = Sums(
+        theirs = PairSums(
             np.where(inside, fewer.total, theirs.total),
             np.where(inside, fewer.same, theirs.same),
             np.where(inside, fewer.fraction, theirs.fraction),
         )
     total = np.insert(cross.total[_SHARES] - removed, _S3, our_trace * their_trace, axis=0)
-    cross = Sums(total, same, np.maximum(ours.fraction, theirs.fraction))
+    cross = PairSums(total, same, np.maximum(ours.fraction, theirs.fraction))
     return Estimates(*(sums.estimate(pairs.x.weights) for sums in (cross, ours, theirs)))
 
 
@@ -89,7 +89,7 @@ def _in_y(pairs: Pairs) -> Mask:
     return inside
 
 
-def _without_each(sample: Sample) -> Sums:
+def _without_each(sample: Sample) -> PairSums:
     """Return the sums of each neuron's population with itself, less that neuron."""
     breakdown = sample.breakdown
     assert sample.size is not None
@@ -101,4 +101,4 @@ def _without_each(sample: Sample) -> Sums:
     # With one varying neuron left there are no distinct pairs, only rounding error.
     too_few = sample.n_varying()[at] - (itself[1] != 0) < 2
     total = np.where(too_few, np.nan, full.total - 2 * shares + itself)
-    return Sums(total, full.same - itself, full.fraction - 1 / sample.size[at[1]])
+    return PairSums(total, full.same - itself, full.fraction - 1 / sample.size[at[1]])

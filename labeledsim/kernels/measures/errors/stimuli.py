@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from labeledsim.kernels.measures.corrections import Pairs, Sample, Sums
+from labeledsim.kernels.measures.corrections import Pairs, PairSums, Sample
 from labeledsim.kernels.measures.errors.factors import Estimates, Factors
 from labeledsim.kernels.terms.record import Breakdown, Terms
 from labeledsim.kernels.terms.rows import bundle_totals
@@ -22,9 +22,9 @@ from labeledsim.kernels.types import Floats, Ints, Mask
 class Shares:
     """Each unit's share of the sums, as (batch, x, y, unit) or what broadcasts to that."""
 
-    cross: Sums
-    x: Sums
-    y: Sums
+    cross: PairSums
+    x: PairSums
+    y: PairSums
     sizes: Floats
     """The rows in use of each (batch, unit)."""
     inflation: Floats | float
@@ -38,15 +38,15 @@ class Shares:
         starts = np.arange(len(bundles)) if pooled else np.unique(bundles, return_index=True)[1]
         x, y = pairs.x.breakdown, pairs.y.breakdown
 
-        def sums(product: Floats, traces: Floats, same: Floats, fraction: Floats) -> Sums:
+        def sums(product: Floats, traces: Floats, same: Floats, fraction: Floats) -> PairSums:
             product, traces, same = (
                 np.add.reduceat(x, starts, -1) for x in (product, traces, same)
             )
             # No stimulus meets itself, so S₂ and S₄ are not needed.
             total = np.stack([product, product, traces, 0 * product])
-            return Sums(total, np.stack([same, same, same, 0 * same]), fraction)
+            return PairSums(total, np.stack([same, same, same, 0 * same]), fraction)
 
-        def own(side: Sample) -> Sums:
+        def own(side: Sample) -> PairSums:
             rows = _Rows.of(side.breakdown, keep, bundles)
             same = side.breakdown.same_rows if side.size is not None else 0 * rows.diagonal
             found = _centred(side.breakdown.own_rows, rows, rows)
@@ -77,9 +77,9 @@ class Shares:
         return count
 
     def leave_one_out(self) -> Estimates:
-        def without(sums: Sums) -> Sums:
+        def without(sums: PairSums) -> PairSums:
             total, same = (x.sum(-1, keepdims=True) - 2 * x for x in (sums.total, sums.same))
-            return Sums(total, same, sums.fraction)
+            return PairSums(total, same, sums.fraction)
 
         return Estimates(*(without(each).estimate(None) for each in (self.cross, self.x, self.y)))
 
@@ -94,12 +94,12 @@ class Shares:
     def between_bundles(self, pairs: Pairs) -> Pairs:
         """Return sums in which no two stimuli of one bundle meet, which need no more correcting."""
 
-        def whole(shares: Sums, old: Sums) -> Sums:
+        def whole(shares: PairSums, old: PairSums) -> PairSums:
             total, same = (x.sum(-1).reshape(old.total.shape) for x in (shares.total, shares.same))
             total[1] += old.total[1] - old.total[0]
-            return Sums(total, same, old.fraction)
+            return PairSums(total, same, old.fraction)
 
-        def side(shares: Sums, old: Sample) -> Sample:
+        def side(shares: PairSums, old: Sample) -> Sample:
             # At worst all of a bundle has the same noise; the shares' spread may rule that out.
             worst = np.sqrt(2) * (old.sums.total[1] - old.sums.total[0]) / self.n_units[:, None]
             own, sizes = shares.total[0].reshape(*worst.shape, -1), self.sizes[:, None]

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from scipy.special import stdtr
 
-from labeledsim.kernels.noise.alignment.sums import Diagonals, Sums
+from labeledsim.kernels.noise.alignment.sums import Diagonals, FoldSums
 from labeledsim.kernels.noise.pieces import pieces
 from labeledsim.kernels.p_values import p_above
 from labeledsim.kernels.products.product import product
@@ -35,7 +35,7 @@ def exemplar_weights(clips: Ints) -> Floats:
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def alignments(folds: Iterable[tuple[Sums, Diagonals]], clips: Ints) -> Floats:
+def alignments(folds: Iterable[tuple[FoldSums, Diagonals]], clips: Ints) -> Floats:
     """Return (clip of the noise, clip of the signal), which is NaN where either has no variance."""
     weights, members = exemplar_weights(clips), np.eye(clips.max() + 1)[clips]
     along, usual = np.zeros(weights.shape), np.zeros(members.shape)
@@ -65,7 +65,7 @@ def p_over_clips(table: Floats, n_draws: int, seed: int) -> float:
     return float(p_above(draws, np.asarray(table[rows, rows].sum())))
 
 
-def p_over_teams(teams: Sequence[Sequence[Sums]], clips: Ints) -> float:
+def p_over_teams(teams: Sequence[Sequence[FoldSums]], clips: Ints) -> float:
     """Test the alignment between teams of neurons against reversing some teams' signal.
 
     If noise correlations know nothing of tuning, every pattern of reversals is as likely as none.
@@ -88,7 +88,7 @@ def p_over_teams(teams: Sequence[Sequence[Sums]], clips: Ints) -> float:
     return float(max(chances.mean(), 1 / len(patterns)))
 
 
-def _between_teams(teams: Sequence[Sequence[Sums]], clips: Ints) -> Floats:
+def _between_teams(teams: Sequence[Sequence[FoldSums]], clips: Ints) -> Floats:
     """Return (exemplar, team, team): the sum of Cᵢⱼ Sᵢⱼ over neurons of two different teams."""
     weights, parts = exemplar_weights(clips), np.zeros((len(clips), len(teams), len(teams)))
     for fold in zip(*teams, strict=True):
@@ -102,7 +102,7 @@ def _between_teams(teams: Sequence[Sequence[Sums]], clips: Ints) -> Floats:
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def _coefficients(sums: Sums) -> Floats:
+def _coefficients(sums: FoldSums) -> Floats:
     """Regress the signal on the common directions. Return (stimulus, U, a or b, exemplar).
 
     The mean response has an error, for which least squares would leave some of a gain behind.
@@ -123,7 +123,7 @@ def _coefficients(sums: Sums) -> Floats:
     return np.asarray(coefficients)
 
 
-def _noise_along_signal(sums: Sums, coefficients: Floats) -> Floats:
+def _noise_along_signal(sums: FoldSums, coefficients: Floats) -> Floats:
     """Return (a or b, stimulus, trial, exemplar), for signal without the common directions."""
     common = sums.noise_common @ coefficients.transpose(2, 0, 1, 3)
     return np.subtract(sums.noise_signal.transpose(2, 0, 1, 3), common, out=common)
@@ -141,7 +141,7 @@ def _signal_products(sums: Diagonals, coefficients: Floats) -> Floats:
     )
 
 
-def _common_covariance(sums: Sums, diagonals: Diagonals) -> Floats:
+def _common_covariance(sums: FoldSums, diagonals: Diagonals) -> Floats:
     """Fit U₀U₀, U₀U₁ + U₁U₀ and U₁U₁ to the covariances of different neurons, by least squares.
 
     Return (stimulus, 3): what each of those three weights of a neuron adds to its variance.

@@ -21,7 +21,7 @@ class _Additive(SizedRecord):
 
 
 @dataclass(frozen=True)
-class Sums(_Additive):
+class FoldSums(_Additive):
     """Sums over neurons for one fold, each neuron in units of its noise in the stimulus's clip.
 
     ``stimulus`` is that of the noise, and ``exemplar`` that of the signal.
@@ -57,12 +57,12 @@ class Diagonals(_Additive):
 
 
 def sums_bytes(n_stimuli: int, n_trials: int) -> tuple[int, int]:
-    """Return the size of the ``Sums``, and of the ``Diagonals``, of all folds."""
+    """Return the size of the ``FoldSums``, and of the ``Diagonals``, of all folds."""
     table = 8 * n_stimuli * (n_stimuli + 3)
     return table * (2 * n_trials + 6 * N_FOLDS), table * 45 * N_FOLDS
 
 
-def fold_sums(responses: Floats, clips: Ints) -> list[tuple[Sums, Diagonals]]:
+def fold_sums(responses: Floats, clips: Ints) -> list[tuple[FoldSums, Diagonals]]:
     """Sum up (neuron, stimulus, trial) for each fold as the noise. NaN is a missing trial."""
     folds = [np.ascontiguousarray(responses[..., at::N_FOLDS]) for at in range(N_FOLDS)]
     moments = [trial_moments(fold) for fold in folds]
@@ -104,7 +104,7 @@ def _centred(means: Floats, clips: Ints) -> Floats:
 
 def _sums(
     noise: Floats, a: Floats, b: Floats, response: Floats, error: Floats, precision: Floats
-) -> tuple[Sums, Diagonals]:
+) -> tuple[FoldSums, Diagonals]:
     """All arguments have the stimuli first and the neurons last."""
     n_stimuli, _, n_neurons = noise.shape
     root = np.sqrt(precision)
@@ -126,7 +126,7 @@ def _sums(
         weighted @ common[:, None].mT,
         squares.sum(axis=1),
     )
-    sums = Sums(
+    sums = FoldSums(
         against(noise * root[:, None], signal),
         noise @ common.mT,
         diagonals.common_signal[:, 0].copy(),

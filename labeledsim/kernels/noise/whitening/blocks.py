@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from labeledsim.kernels.noise.whitening.folds import Design, Fold, Trials
+from labeledsim.kernels.noise.whitening.folds import Fold, FoldDesign, Trials
 from labeledsim.kernels.noise.whitening.shrinkage import Mixture, Products, decorrelate
 from labeledsim.kernels.steps import steps
 from labeledsim.kernels.types import Floats, Index, Ints, Mask, SizedRecord
@@ -21,19 +21,21 @@ _OWN_GAPS = (
 
 
 @dataclass(frozen=True)
-class Sums(SizedRecord):
+class FoldProducts(SizedRecord):
     """What some neurons add to each fold of their population."""
 
     present: Mask
     folds: list[Products]
 
-    def __add__(self, other: Self) -> Sums:
+    def __add__(self, other: Self) -> FoldProducts:
         if not np.array_equal(self.present, other.present):
             raise ValueError(_OWN_GAPS)
-        return Sums(self.present, [a + b for a, b in zip(self.folds, other.folds, strict=True)])
+        return FoldProducts(
+            self.present, [a + b for a, b in zip(self.folds, other.folds, strict=True)]
+        )
 
 
-def scale(design: Design, values: Floats) -> Floats:
+def scale(design: FoldDesign, values: Floats) -> Floats:
     """Divide each neuron by the SD of its noise."""
     result = np.full_like(values, np.nan)
     for _, columns, trials in _by_population(design, values, np.zeros(values.shape[1], int)):
@@ -41,19 +43,19 @@ def scale(design: Design, values: Floats) -> Floats:
     return result
 
 
-def whiten_whole(design: Design, values: Floats, populations: Ints) -> Floats:
+def whiten_whole(design: FoldDesign, values: Floats, populations: Ints) -> Floats:
     """Whiten a block that holds all neurons of its populations."""
     return _mixed(design, values, populations, lambda _, fold: decorrelate(fold))
 
 
-def gather(design: Design, values: Floats, populations: Ints) -> dict[int, Sums]:
+def gather(design: FoldDesign, values: Floats, populations: Ints) -> dict[int, FoldProducts]:
     return {
-        population: Sums(_common_gaps(trials), list(map(Products.of, trials.folds())))
+        population: FoldProducts(_common_gaps(trials), list(map(Products.of, trials.folds())))
         for population, _, trials in _by_population(design, values, populations)
     }
 
 
-def solve(sums: Mapping[int, Sums]) -> dict[int, list[Mixture]]:
+def solve(sums: Mapping[int, FoldProducts]) -> dict[int, list[Mixture]]:
     return {
         population: [fold.solve() for fold in steps(each.folds, len(each.folds))]
         for population, each in sums.items()
@@ -61,14 +63,14 @@ def solve(sums: Mapping[int, Sums]) -> dict[int, list[Mixture]]:
 
 
 def whiten_part(
-    design: Design, values: Floats, populations: Ints, solved: Mapping[int, list[Mixture]]
+    design: FoldDesign, values: Floats, populations: Ints, solved: Mapping[int, list[Mixture]]
 ) -> Floats:
     """Whiten any block, given what ``solve`` made of the sums over all."""
     return _mixed(design, values, populations, lambda at, fold: solved[at][fold.number].apply(fold))
 
 
 def _mixed(
-    design: Design, values: Floats, populations: Ints, transform: Callable[[int, Fold], Floats]
+    design: FoldDesign, values: Floats, populations: Ints, transform: Callable[[int, Fold], Floats]
 ) -> Floats:
     result = np.full_like(values, np.nan)
     for population, columns, trials in _by_population(design, values, populations):
@@ -84,7 +86,7 @@ def _common_gaps(trials: Trials) -> Mask:
 
 
 def _by_population(
-    design: Design, values: Floats, populations: Ints
+    design: FoldDesign, values: Floats, populations: Ints
 ) -> Iterator[tuple[int, Index, Trials]]:
     """Yield each population's neurons, but for those that are only padding."""
     recorded = (values == values).any(axis=0)

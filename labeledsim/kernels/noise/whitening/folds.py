@@ -16,7 +16,7 @@ _ROUNDING = 2.0**-46
 """Residuals below this share of a neuron's largest response are only rounding."""
 
 
-class Design(NamedTuple):
+class FoldDesign(NamedTuple):
     """How the rows of a block are laid out, and whether trials are held out."""
 
     trial_order: Ints
@@ -49,10 +49,10 @@ class Trials:
     """Has one entry on its last axis if all neurons have the same gaps."""
     means: Floats
     peaks: Floats
-    design: Design
+    design: FoldDesign
 
     @classmethod
-    def of(cls, values: Floats, design: Design) -> Self:
+    def of(cls, values: Floats, design: FoldDesign) -> Self:
         """Take (row, neuron), in which each neuron has some value."""
         shape = -1, len(design.trial_order), values.shape[1]
         centred = np.array(values, np.float64, order="C").reshape(shape)
@@ -62,7 +62,8 @@ class Trials:
             present = present[..., :1].copy()
         peaks = np.maximum(centred.max(axis=(0, 1)), -centred.min(axis=(0, 1)))
         means = centred.sum(axis=(0, 1)) / present.sum(axis=(0, 1))
-        np.subtract(centred, means, out=centred, where=present)
+        centred -= means
+        centred *= present
         return cls(centred, present, means, peaks, design)
 
     def folds(self) -> Iterator[Fold]:
@@ -88,7 +89,7 @@ class Trials:
         noisy = spread > _ROUNDING * self.peaks
         weights = 1 / np.where(noisy, spread, np.inf)
         residuals *= weights
-        responses = np.vstack([self.centred[:, trials].reshape(-1, len(weights)), self.means])
+        responses = np.vstack([self.centred.take(trials, 1).reshape(-1, len(weights)), self.means])
         responses *= weights
         chosen = (self.present & ours)[:, trials]
         return Fold(number, trials, chosen, responses, residuals, freedom, noisy)
@@ -101,7 +102,8 @@ class Trials:
         for fold in self.folds():
             rows, has_fold = transform(fold), fold.chosen.any(axis=(0, 1))
             ours = rows[:-1].reshape(len(result), len(fold.trials), -1)
-            result[:, fold.trials] = np.where(fold.chosen, ours, result[:, fold.trials])
+            for at, trial in enumerate(fold.trials):
+                np.copyto(result[:, trial], ours[:, at], where=fold.chosen[:, at])
             means += rows[-1] * has_fold
             n_folds += has_fold
             noisy |= fold.noisy
