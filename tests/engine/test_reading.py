@@ -133,7 +133,7 @@ print(plan.route, plan.peak_memory, resident("VmHWM:") - before)
 """
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 @pytest.mark.parametrize(
     ("route", "shape", "other_width", "trials", "options"),

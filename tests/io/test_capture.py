@@ -537,6 +537,7 @@ def test_listed_labels_need_an_order_that_is_known(path, loader, doubt):
         ls.capture(nn.Identity(), loader(), path, "", stimulus=range(6))
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("how", ["whole", "in place", "a part"])
 def test_a_compiled_model_that_has_run(path, how):
     inner, batch = nn.Sequential(nn.Linear(4, 3), nn.ReLU()), torch.randn(5, 4)

@@ -43,7 +43,7 @@ def test_counts_less_a_baseline_count_show_no_excess(rate, standardise):
     assert (x.noise.subspaces(masks=False)["p_excess"] > 0.005).all()
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_shared_gain_does_not_pass_for_an_excess():
     options = {"gain": 0.5, "n_neurons": 400, "n_trials": 8}
     found = shared_noise.simulate(shared_noise.excess, options, 50)

@@ -277,7 +277,7 @@ def test_equally_good_models_are_seldom_said_to_differ(world):
     assert max(found.values()) < 0.07 + margin(200, 0.93)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_subjects_values_are_covered_and_the_ceilings_enclose_the_best_model(world):
     found = experiments.over_subjects(experiments.subjects_of(world), 4, 40, 60, "none", 200)
     assert min(found["values"], found["differences"]) > 0.91 - margin(200, 0.91)
