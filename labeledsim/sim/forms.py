@@ -6,7 +6,7 @@ from labeledsim.engine import Form, Job, Sides
 def smaller_forms(job: Job, held: Sides = (), n_components: int | None = None) -> Form:
     """Hold each side as data or as Gram matrices, whichever is smaller; ``held`` always as data.
 
-    An analysis keeps a matrix of that size for each population, and works on a few more. Those are
+    An analysis keeps one such matrix for each population, and works on a few more. Those are
     smaller if it needs only ``n_components`` eigenvectors of data.
     """
     widths = [widest(job, side) for side in range(len(job.sides))]
